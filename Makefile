@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := "$(BIN)/python" -m pip install --quiet --constraint constraints.txt
+IN_VENV := PATH="$(BIN):$$PATH"
+NATIVE := $(wildcard fairseq_natlev/csrc/*)
+
+.PHONY: install demo test test-install lint sanitize bench
+
+install: $(VENV)/.installed
+
+# pip 24.1 and later refuse omegaconf 2.0, which fairseq needs; constraints.txt holds pip back.
+$(VENV)/.dependencies: constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) pip setuptools wheel Cython
+	$(PIP) --no-build-isolation fastBPE
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.dependencies pyproject.toml setup.py natlev_boot.pth $(NATIVE)
+	$(PIP) --editable '.[dev,bench]'
+	touch $@
+
+demo: install
+	$(IN_VENV) examples/toy.sh work/demo
+
+test: install
+	$(IN_VENV) pytest --numprocesses 2 -m 'not install' $(PYTEST_FLAGS)
+
+test-install: install
+	$(IN_VENV) pytest -m install
+
+lint: install
+	$(IN_VENV) ruff check .
+	$(IN_VENV) ruff format --check .
+	$(IN_VENV) mypy
+	$(IN_VENV) lint-imports
+	$(IN_VENV) clang-format --dry-run --Werror $(NATIVE) tests/native/*.cpp
+
+sanitize:
+	mkdir -p build
+	$(CXX) -std=c++17 -O1 -g -Wall -Wextra -pthread -fsanitize=address,undefined \
+		-fno-sanitize-recover=all -Ifairseq_natlev/csrc -o build/sanitized tests/native/main.cpp \
+		fairseq_natlev/csrc/oracle_cpu.cpp fairseq_natlev/csrc/aligner.cpp
+	build/sanitized
+
+bench: install
+	$(IN_VENV) python -m benchmarks $(BENCH_FLAGS)
