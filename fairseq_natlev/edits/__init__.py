@@ -1,0 +1,5 @@
+"""The edit oracle, edit operations and roll-in. Needs torch but not fairseq."""
+
+from .oracle import MAX_LENGTH, Actions, oracle_actions
+
+__all__ = ["MAX_LENGTH", "Actions", "oracle_actions"]
