@@ -1,0 +1,1 @@
+"""What we keep on disk: data folders, exported models and their formats. Needs no torch."""

@@ -1,0 +1,54 @@
+"""A data folder's fertilities: a number for each source token, tied to the data they fit."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import NatlevError
+from .folder import Folder
+from .formats import read_record
+
+FERTILITY_TYPE = np.dtype("<u2")
+
+
+def folder_of(data: Folder) -> Path:
+    return data.path / "fertilities"
+
+
+def file_name(split: str) -> str:
+    return f"{split}.fertility.bin"
+
+
+def digests(data: Folder, split: str) -> list[str]:
+    return [side.digest() for side in data.read(split)]
+
+
+def current_record(data: Folder, split: str) -> dict[str, Any]:
+    """The fertilities' record if it describes this split as it is now, or else an empty one."""
+    record = read_record(folder_of(data))
+    return record if record.get("splits", {}).get(split) == digests(data, split) else {}
+
+
+class Fertilities:
+    def __init__(
+        self, data: Folder, split: str, source_words: NDArray[Any], target_words: NDArray[Any]
+    ) -> None:
+        path = folder_of(data) / file_name(split)
+        advice = f"run `natlev align {data.path}`"
+        if not path.exists():
+            raise NatlevError(f"{data.path}: has no fertilities for {split}; {advice}")
+        stale = NatlevError(f"{path}: made for other data, or damaged; {advice}")
+        self.starts = np.concatenate([[0], source_words.cumsum()])
+        expected_bytes = self.starts[-1] * FERTILITY_TYPE.itemsize
+        if not current_record(data, split) or path.stat().st_size != expected_bytes:
+            raise stale
+        self.values = np.fromfile(path, FERTILITY_TYPE)
+        linked = source_words > 0
+        sums = np.add.reduceat(self.values, self.starts[:-1][linked], dtype=np.int64)
+        if not np.array_equal(sums, target_words[linked]):
+            raise stale
+
+    def __getitem__(self, index: int) -> list[int]:
+        return list(self.values[self.starts[index] : self.starts[index + 1]].tolist())

@@ -1,0 +1,134 @@
+"""Byte-pair encoding: checking, learning and applying merges."""
+
+import contextlib
+import functools
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from ..errors import NatlevError
+from ..symbols import CONTINUATION
+from .reader import read_whole_lines
+
+Merges = list[tuple[str, str]]
+
+_NMT_HEADER = "#version: 0.2"
+# Merging takes quadratic time, and nothing this long is a word.
+_MAX_WORD_CHARACTERS = 256
+
+
+def read_merges(path: str | Path) -> Merges:
+    """Codes in fastBPE's or subword-nmt's format. Blank lines and repeats are passed over."""
+    merges: dict[tuple[str, str], None] = {}
+    columns = None
+    for number, line in read_whole_lines(path):
+        parts = [part for part in line.replace("\t", " ").split(" ") if part]
+        if not parts:
+            continue
+        if columns is None and " ".join(parts) == _NMT_HEADER:
+            columns = 2
+            continue
+        if (columns is None and parts[0] == "#version:") or parts[1:2] == ["</w>"]:
+            raise NatlevError(f"{path}, line {number}: only version 0.2 BPE codes are supported")
+        columns = columns or (2 if len(parts) == 2 else 3)
+        if len(parts) != columns or (columns == 3 and not parts[2].isdecimal()):
+            expected = "two symbols" + (" and a count" if columns == 3 else "")
+            raise NatlevError(f"{path}, line {number}: a merge needs {expected}; is the line cut?")
+        merges.setdefault((parts[0], parts[1]))
+    if not merges:
+        raise NatlevError(f"{path}: holds no BPE merges")
+    return list(merges)
+
+
+def write_merges(merges: Merges, path: Path) -> None:
+    """In fastBPE's format. Only the order matters, so the counts are ranks."""
+    lines = (f"{left} {right} {len(merges) - rank}\n" for rank, (left, right) in enumerate(merges))
+    path.write_text("".join(lines), encoding="utf-8")
+
+
+def learn_merges(word_counts: Mapping[str, int], count: int) -> Merges:
+    """Up to `count` merges; fewer if no more pairs occur twice."""
+    from subword_nmt.learn_bpe import learn_bpe
+
+    entries = [f"{w} {n}" for w, n in word_counts.items() if 1 < len(w) <= _MAX_WORD_CHARACTERS]
+    codes = io.StringIO()
+    if entries:
+        # Its messages and bar ignore whether there is a terminal. ValueError: no pair is left.
+        quiet = (
+            contextlib.nullcontext() if os.isatty(2) else contextlib.redirect_stderr(io.StringIO())
+        )
+        with quiet, contextlib.suppress(ValueError):
+            learn_bpe(entries, codes, count, is_dict=True)
+    pairs = (line.split(" ") for line in codes.getvalue().split("\n")[1:-1])
+    merges = list(dict.fromkeys((left, right) for left, right in pairs if right != "</w>"))
+    if not merges:
+        raise NatlevError("the training text is too small to learn BPE from; use --bpe none")
+    return merges
+
+
+class Segmenter:
+    """Splits words into subwords, through fastBPE where it is installed."""
+
+    def __init__(self, merges: Merges, backend: str | None = None) -> None:
+        self.merges = merges
+        self._apply = _BACKENDS[backend or default_backend()](merges)
+        self.split = functools.lru_cache(maxsize=1 << 16)(self._split)
+
+    def _split(self, word: str) -> tuple[str, ...]:
+        """The subwords, unmarked."""
+        if len(word) <= _MAX_WORD_CHARACTERS:
+            parts = self._apply(word).split(CONTINUATION + " ")
+            if "".join(parts) == word and all(parts):  # a literal </w> can confuse both libraries
+                return tuple(parts)
+        return tuple(word)
+
+
+def default_backend() -> str:
+    try:
+        import fastBPE  # noqa: F401
+    except ImportError:
+        return "subword-nmt"
+    return "fastBPE"
+
+
+def _fast_bpe(merges: Merges) -> Callable[[str], str]:
+    import fastBPE
+
+    # It aborts the process on odd codes, so it reads only what we wrote. It splits lines at any
+    # ASCII space, and cleaned words hold none of those.
+    usable = [
+        pair for pair in merges if len("".join(pair).split()) == 1 and all(map(str.strip, pair))
+    ]
+    with tempfile.TemporaryDirectory() as folder, _silent_stderr():
+        write_merges(usable, Path(folder, "codes"))
+        model = fastBPE.fastBPE(str(Path(folder, "codes")))
+    return lambda word: model.apply([word])[0]
+
+
+def _subword_nmt(merges: Merges) -> Callable[[str], str]:
+    from subword_nmt.apply_bpe import BPE
+
+    model = BPE(io.StringIO("\n".join([_NMT_HEADER, *map(" ".join, merges)])))
+
+    def apply(word: str) -> str:
+        model.cache.clear()  # it has no bound; ours has
+        return " ".join(model.segment_tokens([word]))
+
+    return apply
+
+
+_BACKENDS = {"fastBPE": _fast_bpe, "subword-nmt": _subword_nmt}
+
+
+@contextlib.contextmanager
+def _silent_stderr() -> Iterator[None]:
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
