@@ -1,0 +1,171 @@
+"""Repairs to fairseq 0.12.2 that can wait until the plugin loads."""
+
+import argparse
+import collections
+import functools
+import os
+import pickle
+import re
+import shutil
+import socket
+import sys
+import typing
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import omegaconf
+import torch
+from fairseq import checkpoint_utils, file_io
+from fairseq.distributed import utils as distributed_utils
+from fairseq.models import distributed_fairseq_model
+from fairseq.models.transformer import transformer_encoder
+from fairseq.modules import transformer_layer
+
+from .errors import NatlevError
+from .store.formats import check_checkpoint_version
+
+
+@functools.cache
+def repair_fairseq() -> None:
+    _allow_checkpoint_classes()
+    _explain_bad_checkpoints()
+    _copy_checkpoints_atomically()
+    _switch_off_encoder_fast_path()
+    _hide_unparsable_torch_version()
+    _allow_cpu_workers()
+    _print_refusals_as_one_line()
+
+
+def _allow_checkpoint_classes() -> None:
+    """Safe loading stays on. These classes only hold data."""
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype]
+    allowed += {type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}
+    for function in (np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]):
+        name = function.__name__  # type: ignore[union-attr]
+        allowed += [(function, f"numpy.{core}.multiarray.{name}") for core in ("core", "_core")]
+    # A state that was loaded and saved again holds its configuration as omegaconf objects.
+    allowed += [omegaconf.DictConfig, omegaconf.ListConfig, omegaconf.nodes.AnyNode]
+    allowed += [omegaconf.base.ContainerMetadata, omegaconf.base.Metadata]
+    allowed += [omegaconf.StringNode, omegaconf.IntegerNode, omegaconf.FloatNode]
+    allowed += [omegaconf.BooleanNode, (typing.Any, "typing.Any"), collections.defaultdict]
+    allowed += [dict, list, int, float, str, bool]
+    # Workers receive the first one's checkpoint through a second torch.load.
+    if hasattr(distributed_utils, "_TensorPlaceholder"):
+        allowed.append(distributed_utils._TensorPlaceholder)
+    torch.serialization.add_safe_globals(allowed)
+
+
+def _explain_bad_checkpoints() -> None:
+    load = checkpoint_utils.load_checkpoint_to_cpu
+
+    @functools.wraps(load)
+    def load_checkpoint_to_cpu(path: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            state = load(str(path), *args, **kwargs)
+        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+            raise NatlevError(f"{path}: {error.strerror}") from error
+        except MemoryError:
+            raise
+        except Exception as error:  # a damaged file can fail anywhere in torch or fairseq
+            foreign = re.search(r"GLOBAL (\S+)", str(error))
+            if isinstance(error, pickle.UnpicklingError) and foreign:
+                cause = f"holds {foreign[1]}, which is not safe to load; nothing in it was run"
+            else:
+                cause = "is cut short, damaged or not a fairseq checkpoint"
+            raise NatlevError(f"{path}: {cause}") from error
+        check_checkpoint_version(state, path)
+        return state
+
+    checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
+
+
+def _copy_checkpoints_atomically() -> None:
+    """fairseq copies onto checkpoint_last.pt in place, so a kill would cut it."""
+    copy = file_io.PathManager.copy
+
+    def atomic_copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
+        if not (overwrite and os.path.isfile(src_path) and "://" not in dst_path):
+            return bool(copy(src_path, dst_path, overwrite))
+        shutil.copyfile(src_path, f"{dst_path}.tmp")
+        os.replace(f"{dst_path}.tmp", dst_path)
+        return True
+
+    file_io.PathManager.copy = staticmethod(atomic_copy)
+
+
+def _switch_off_encoder_fast_path() -> None:
+    """With it, a post-norm `transformer` cannot decode a padded batch."""
+    layer_class = transformer_layer.TransformerEncoderLayerBase
+    initialise = layer_class.__init__
+
+    @functools.wraps(initialise)
+    def without_fast_path(layer: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(layer, *args, **kwargs)
+        if hasattr(layer, "can_use_fastpath"):
+            layer.can_use_fastpath = False
+
+    layer_class.__init__ = without_fast_path
+
+
+def _hide_unparsable_torch_version() -> None:
+    """The fast path's code reads each part of a version like 2.6.0a0+abc as an integer."""
+    if re.match(r"\d+\.\d+\.\d+($|[.+])", torch.__version__):
+        return
+
+    class TorchWithPlainVersion:
+        __version__ = ".".join([*re.findall(r"\d+", torch.__version__), "0"][:3])
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(torch, name)
+
+    transformer_layer.torch = transformer_encoder.torch = TorchWithPlainVersion()
+
+
+def _allow_cpu_workers() -> None:
+    wrap = distributed_fairseq_model.DistributedDataParallel
+    call_main = distributed_utils.call_main
+
+    def wrap_on_any_device(module: torch.nn.Module, **options: Any) -> Any:
+        if next(module.parameters()).is_cpu:
+            options.update(device_ids=None, output_device=None)
+        return wrap(module, **options)
+
+    def call_main_on_any_device(cfg: Any, main: Callable[..., None], **kwargs: Any) -> None:
+        workers = cfg.distributed_training
+        if cfg.common.cpu or not torch.cuda.is_available():
+            if workers.distributed_backend == "nccl":  # the default, which needs GPUs
+                workers.distributed_backend = "gloo"
+            launched = "RANK" in os.environ or workers.distributed_port > 0
+            if workers.distributed_world_size > 1 and not launched:
+                if workers.distributed_init_method is None:
+                    return _spawn_cpu_workers(cfg, main, kwargs)
+                workers.distributed_no_spawn = True  # fairseq would start one for each GPU: none
+        call_main(cfg, main, **kwargs)
+
+    distributed_fairseq_model.DistributedDataParallel = wrap_on_any_device
+    distributed_utils.call_main = call_main_on_any_device
+
+
+def _spawn_cpu_workers(cfg: Any, main: Callable[..., None], kwargs: dict[str, Any]) -> None:
+    workers = cfg.distributed_training
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        workers.distributed_init_method = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    workers.distributed_rank = None  # each worker then takes its own number
+    count = workers.distributed_world_size
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // count)))
+    torch.multiprocessing.spawn(distributed_utils.distributed_main, (main, cfg, kwargs), count)
+
+
+def _print_refusals_as_one_line() -> None:
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if isinstance(error, NatlevError):
+            print(f"natlev: error: {error}", file=sys.stderr)
+        else:
+            previous(kind, error, trace)
+
+    sys.excepthook = hook

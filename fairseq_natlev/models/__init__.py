@@ -1,0 +1,11 @@
+"""The two models. Importing this package registers them and their sizes with fairseq."""
+
+from .base import NatlevModel
+from .fertility import FertilityModel
+from .levenshtein import LevenshteinModel
+
+MODELS: dict[str, type[NatlevModel]] = {
+    model.kind: model for model in (LevenshteinModel, FertilityModel)
+}
+
+__all__ = ["MODELS", "FertilityModel", "LevenshteinModel", "NatlevModel"]

@@ -1,0 +1,19 @@
+"""The network that both models share. Needs torch but not fairseq.
+
+States are packed: [tokens, width] with no padding. Only attention sees a padded batch.
+"""
+
+from .embedding import Embedder, make_table
+from .layout import Layout, to_device
+from .stacks import Decoder, Encoder, Memory, StackShape
+
+__all__ = [
+    "Decoder",
+    "Embedder",
+    "Encoder",
+    "Layout",
+    "Memory",
+    "StackShape",
+    "make_table",
+    "to_device",
+]

@@ -1,0 +1,62 @@
+"""From logits to choices and losses, with few passes over the vocabulary."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def best_classes(logits: Tensor) -> Tensor:
+    """The argmax of the last dimension. On a CPU numpy's is vectorised and torch's is not."""
+    if logits.is_cpu and logits.dtype == torch.float32:
+        return torch.from_numpy(logits.numpy().argmax(-1))
+    return logits.argmax(-1)
+
+
+def row_blocks(rows: int, classes: int, device: torch.device) -> list[slice]:
+    """Blocks of rows whose logits stay in a CPU's cache, or take little of a GPU's memory."""
+    size = max(128, (1 << (19 if device.type == "cpu" else 26)) // classes)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def mixture(logits: Sequence[Tensor]) -> Tensor:
+    """Logits of the mean of an ensemble's distributions."""
+    if len(logits) == 1:
+        return logits[0]
+    stacked = torch.stack([part.log_softmax(-1, dtype=torch.float32) for part in logits])
+    return stacked.logsumexp(0) - math.log(len(logits))
+
+
+class _SmoothedCrossEntropy(torch.autograd.Function):
+    """Keeps one [N, classes] tensor, and turns that very tensor into the gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, labels: Tensor, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        log_probabilities = logits.log_softmax(-1, dtype=torch.float32)
+        plain = -log_probabilities.gather(1, labels[:, None]).sum()
+        spread = -log_probabilities.sum() / logits.shape[1] if smoothing else 0
+        ctx.save_for_backward(log_probabilities, labels)
+        ctx.smoothing, ctx.dtype = smoothing, logits.dtype
+        loss = (1 - smoothing) * plain + smoothing * spread
+        ctx.mark_non_differentiable(plain)
+        return loss, plain
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, None, None]:
+        log_probabilities, labels = ctx.saved_tensors
+        gradient = log_probabilities.exp_().sub_(ctx.smoothing / log_probabilities.shape[1])
+        gradient.scatter_add_(
+            1, labels[:, None], gradient.new_full((len(labels), 1), ctx.smoothing - 1)
+        )
+        return gradient.mul_(scale).to(ctx.dtype), None, None
+
+
+def smoothed_cross_entropy(
+    logits: Tensor, labels: Tensor, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """The summed fp32 loss of logits [N, classes] with label smoothing, and without."""
+    return _SmoothedCrossEntropy.apply(logits, labels, smoothing)  # type: ignore[no-any-return]
