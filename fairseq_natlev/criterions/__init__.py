@@ -1,0 +1,12 @@
+"""The losses. Importing this package registers them with fairseq."""
+
+from .base import NatlevCriterion
+from .fertility import FertilityCriterion, FertilityFinetuneCriterion
+from .levenshtein import LevenshteinCriterion
+
+__all__ = [
+    "FertilityCriterion",
+    "FertilityFinetuneCriterion",
+    "LevenshteinCriterion",
+    "NatlevCriterion",
+]

@@ -1,0 +1,62 @@
+"""The fertility NAT's training and fine-tuning losses."""
+
+from typing import Any
+
+from fairseq.criterions import register_criterion
+from torch import Tensor
+
+from ..errors import NatlevError
+from ..models.base import unpad
+from ..models.config import require_range
+from ..models.fertility import FertilityOutput
+from .base import Log, NatlevCriterion
+from .config import FertilityCriterionConfig, FinetuneCriterionConfig
+
+
+@register_criterion("natlev_fertility", dataclass=FertilityCriterionConfig)
+class FertilityCriterion(NatlevCriterion):
+    kind = "fertility"
+    heads = ("fertility", "token")
+    counters = ("capped_fertilities",)
+    cfg: FertilityCriterionConfig
+
+    def model_inputs(self, sample: dict[str, Any]) -> dict[str, Any]:
+        return {"fertilities": sample.get("fertilities")}
+
+    def loss(self, output: FertilityOutput, log: Log) -> Tensor:
+        log["capped_fertilities"] = output.capped_fertilities
+        fertility = self.head_loss("fertility", output.fertility, log)
+        token = self.head_loss("token", output.token, log, self.cfg.label_smoothing)
+        return self.cfg.fertility_weight * fertility + token
+
+
+@register_criterion("natlev_fertility_finetune", dataclass=FinetuneCriterionConfig)
+class FertilityFinetuneCriterion(FertilityCriterion):
+    sentence_means = ("kd_loss", "bp_loss", "rl_loss", "sampled_reward", "baseline_reward")
+    uses_teacher = True
+    cfg: FinetuneCriterionConfig
+
+    def __init__(self, cfg: FinetuneCriterionConfig, task: Any) -> None:
+        super().__init__(cfg, task)
+        require_range(cfg, 0, 1, "finetune_lambda")
+        if task.teacher is None:
+            raise NatlevError("--criterion natlev_fertility_finetune needs --teacher")
+
+    def model_inputs(self, sample: dict[str, Any]) -> dict[str, Any]:
+        sources = sample["net_input"]["src_tokens"]
+        reading = self.task.teacher.to(sources.device).read(unpad(sources))
+        return super().model_inputs(sample) | {"judge": reading.word_log_probabilities}
+
+    def loss(self, output: FertilityOutput, log: Log) -> Tensor:
+        cfg, rewards = self.cfg, output.rewards
+        assert rewards is not None
+        advantage = rewards.sampled - rewards.expected
+        if cfg.rl_subtract_batch_mean:
+            advantage = advantage - advantage.mean()
+        distillation = super().loss(output, log)
+        backpropagated = -rewards.aligned.sum()
+        reinforced = -(advantage * rewards.sample_log_probability).sum()
+        terms = (distillation, backpropagated, reinforced, rewards.sampled, rewards.expected)
+        log.update(zip(self.sentence_means, (term.detach().sum() for term in terms), strict=True))
+        from_teacher = cfg.rl_weight * reinforced + cfg.bp_weight * backpropagated
+        return cfg.finetune_lambda * from_teacher + (1 - cfg.finetune_lambda) * distillation

@@ -1,0 +1,5 @@
+"""Datasets for fairseq's trainer and generator."""
+
+from .pairs import PairDataset, usable_rows
+
+__all__ = ["PairDataset", "usable_rows"]

@@ -1,0 +1,126 @@
+"""One sequence under refinement: its tokens, what protects them, and the edits on it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ..symbols import BOS, EOS
+from .base import Hypothesis, TokenStep
+
+# Marks on a token.
+LOCKED = 1  # it is never deleted
+SEALED = 2  # nothing is inserted before it
+STARTS_TERM = 4  # the token before it must end a word
+DRAFT_GAP = 8  # the gap before it is as the draft had it
+
+
+@dataclass
+class Canvas:
+    row: int
+    """Its source's place in the batch."""
+    tokens: list[int]
+    """With <s> and </s>."""
+    marks: list[int] | None
+    """None, which is quicker, when no token has any."""
+    limit: int
+    continues: Callable[[int], bool]
+    steps: list[TokenStep] | None = None
+    rank: int = 0
+    """Which of the first step's best guesses it follows."""
+    iterations: int = 0
+    converged: bool = False
+    hit_length_limit: bool = False
+    scores: list[float] = field(init=False)
+    seen: set[tuple[int, ...]] = field(init=False)
+    # The model's answers to the states that it has met. A cycle meets them again.
+    known_counts: dict[tuple[int, ...], list[int]] = field(default_factory=dict)
+    known_fills: dict[tuple[int, ...], list[tuple[int, float]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        assert self.tokens[0] == BOS and self.tokens[-1] == EOS
+        self.scores = [0.0] * len(self.tokens)
+        self.seen = {tuple(self.tokens)}
+        if self.steps is not None:
+            self._record("start", [0] * len(self.tokens))
+
+    def key(self) -> tuple[int, ...]:
+        return (*self.tokens, *(self.marks or ()))
+
+    def gap_biases(self, keep_bias: float) -> list[float]:
+        """What to add to the logit of inserting nothing after each token."""
+        if self.marks is None:
+            return [0.0] * len(self.tokens)
+        return [
+            math.inf if mark & SEALED else keep_bias if mark & DRAFT_GAP else 0.0
+            for mark in (*self.marks[1:], 0)
+        ]
+
+    def delete(self, wanted: list[bool]) -> bool:
+        """Delete the wanted tokens that are not protected. True if any went."""
+        wanted[0] = wanted[-1] = False
+        if self.marks is not None:
+            before_term = False
+            for place in range(len(wanted) - 1, 0, -1):
+                glued = before_term and self.continues(self.tokens[place])
+                wanted[place] = (wanted[place] or glued) and not self.marks[place] & LOCKED
+                if not wanted[place]:
+                    before_term = bool(self.marks[place] & STARTS_TERM)
+        if True not in wanted:
+            return False
+        if self.steps is not None:
+            self._record("delete", wanted)
+        kept = [place for place, gone in enumerate(wanted) if not gone]
+        self.tokens = [self.tokens[place] for place in kept]
+        self.scores = [self.scores[place] for place in kept]
+        if self.marks is not None:
+            self.marks = [
+                self.marks[p] & ~DRAFT_GAP if wanted[p - 1] else self.marks[p] for p in kept
+            ]
+        return True
+
+    def insert(self, counts: Sequence[int], placeholder: int) -> list[int]:
+        """Put `counts[k]` placeholders after token k, up to the limit. Returns their places."""
+        room = max(0, self.limit - (len(self.tokens) - 2))
+        self.hit_length_limit = sum(counts) > room
+        places: list[int] = []
+        for gap, wanted in enumerate(counts):
+            if wanted and (count := min(wanted, room - len(places))):
+                at = gap + 1 + len(places)
+                self.tokens[at:at] = [placeholder] * count
+                self.scores[at:at] = [0.0] * count
+                if self.marks is not None:
+                    self.marks[at : at + 1] = [0] * count + [self.marks[at] & ~DRAFT_GAP]
+                places += range(at, at + count)
+        if places and self.steps is not None:
+            self._record("insert", [token == placeholder for token in self.tokens])
+        return places
+
+    def precedes_term(self, place: int) -> bool:
+        return self.marks is not None and bool(self.marks[place + 1] & STARTS_TERM)
+
+    def fill(self, places: Sequence[int], fills: Sequence[tuple[int, float]]) -> None:
+        for place, (token, score) in zip(places, fills, strict=True):
+            self.tokens[place], self.scores[place] = token, score
+        if self.steps is not None:
+            self._record("fill", [place in places for place in range(len(self.tokens))])
+
+    def end_iteration(self) -> None:
+        self.iterations += 1
+        state = tuple(self.tokens)
+        self.converged = state in self.seen
+        self.seen.add(state)
+
+    def hypothesis(self) -> Hypothesis:
+        return Hypothesis(
+            self.tokens[1:-1],
+            self.scores[1:],
+            self.iterations,
+            self.converged,
+            self.hit_length_limit,
+            self.steps or [],
+        )
+
+    def _record(self, action: str, marks: Sequence[int]) -> None:
+        assert self.steps is not None
+        iteration = 0 if action == "start" else self.iterations + 1
+        self.steps.append(TokenStep(iteration, action, self.tokens[1:-1], [*map(int, marks[1:-1])]))

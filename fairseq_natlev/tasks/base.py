@@ -1,0 +1,239 @@
+"""What both tasks do: load data, check the command line, own the teacher and build generators."""
+
+import argparse
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from fairseq import utils
+from fairseq.data import Dictionary, encoders
+from fairseq.dataclass.configs import GenerationConfig
+from fairseq.tasks import FairseqTask
+from fairseq.tasks.translation import TranslationTask
+from torch import Tensor
+
+from .. import checkpoints
+from ..data import PairDataset, usable_rows
+from ..edits.randomness import SentenceRandom
+from ..errors import NatlevError, flag
+from ..generators import make_generator
+from ..generators.adapter import FairseqGenerator
+from ..models import NatlevModel
+from ..models.base import Vocabularies
+from ..store.folder import Folder
+from ..symbols import CONTINUATION, EOS, UNK
+from ..teacher import Teacher, is_teacher
+from . import bleu, flags
+from .config import TaskConfig
+
+_DECODING_FLAGS = (
+    "keep_bias",
+    "soft_terms",
+    "fertility_decoding",
+    "npd_samples",
+    "collapse_repeats",
+)
+
+
+class NatlevTask(TranslationTask):
+    kind: ClassVar[str]
+    unsupported: ClassVar[tuple[str, ...]] = (
+        "load_alignments",
+        "left_pad_target",
+        "num_batch_buckets",
+    )
+    cfg: TaskConfig
+
+    def __init__(self, cfg: TaskConfig, src_dict: Dictionary, tgt_dict: Dictionary) -> None:
+        super().__init__(cfg, src_dict, tgt_dict)
+        # Taken now, because fairseq-generate adds words to the dictionary while it scores.
+        self.vocabularies = Vocabularies.of(src_dict.symbols, tgt_dict.symbols)
+        self._stamp = checkpoints.task_state([src_dict.symbols, tgt_dict.symbols])
+        self._continuations = [symbol.endswith(CONTINUATION) for symbol in tgt_dict.symbols]
+        self._limits = (cfg.max_source_positions, cfg.max_target_positions)
+        self._generation: Any = None
+        self.model_in_training: NatlevModel | None = None
+
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        super().add_args(parser)
+        flags.refuse_wide_beam(parser)
+
+    @classmethod
+    def setup_task(cls, cfg: TaskConfig, **kwargs: Any) -> "NatlevTask":
+        cls._refuse_changed(cfg, cls.unsupported, f"is not supported by natlev_{cls.kind}")
+        if str(cfg.teacher_init) != "none" and cfg.teacher is None:
+            raise NatlevError("--teacher-init needs --teacher")
+        folder = Folder(utils.split_paths(cfg.data)[0], cfg.source_lang, cfg.target_lang)
+        cfg.source_lang, cfg.target_lang = folder.source_lang, folder.target_lang
+        return super().setup_task(cfg, **kwargs)  # type: ignore[no-any-return]
+
+    @staticmethod
+    def _refuse_changed(cfg: TaskConfig, names: Sequence[str], reason: str) -> None:
+        for option in fields(TaskConfig):
+            if option.name in names and getattr(cfg, option.name) != option.default:
+                raise NatlevError(f"{flag(option.name)} {reason}")
+
+    def folder(self, epoch: int = 1) -> Folder:
+        paths = utils.split_paths(self.cfg.data)
+        return Folder(paths[(epoch - 1) % len(paths)], self.cfg.source_lang, self.cfg.target_lang)
+
+    @cached_property
+    def teacher(self) -> Teacher | None:
+        return Teacher.load(self.cfg.teacher, self.folder()) if self.cfg.teacher else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._stamp)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        checkpoints.check_dictionaries(state_dict, self._stamp, "the checkpoint")
+
+    # Data
+
+    def extra_sides(self, folder: Folder, split: str, pairs: Any) -> dict[str, Any]:
+        """Drafts or fertilities, as arguments for `PairDataset`."""
+        raise NotImplementedError
+
+    def load_dataset(
+        self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any
+    ) -> None:
+        for_training = split == self.cfg.train_subset and self.model_in_training is not None
+        folder = self.folder(epoch if split == self.cfg.train_subset else 1)
+        if str(self.cfg.dataset_impl) in ("None", "mmap") and folder.has(split, folder.target_lang):
+            folder.read(split)  # explains cut files and unequal sides
+        try:
+            super().load_dataset(split, epoch, combine)
+        except FileNotFoundError:
+            raise NatlevError(f"{folder.path}: has no {split} split for {folder.pair}") from None
+        pairs = self.datasets[split]
+        extras = self.extra_sides(folder, split, pairs)
+        self.datasets[split] = PairDataset(pairs, self._limits, split, for_training, **extras)
+
+    def build_dataset_for_inference(
+        self, src_tokens: list[Tensor], src_lengths: list[int], constraints: Tensor | None = None
+    ) -> PairDataset:
+        pairs = super().build_dataset_for_inference(src_tokens, src_lengths, constraints)
+        return PairDataset(pairs, self._limits, "input buffer")
+
+    def get_interactive_tokens_and_lengths(
+        self, lines: list[str], encode_fn: Callable[[str], str]
+    ) -> tuple[list[Tensor], list[int]]:
+        reason = "has no effect in fairseq-interactive; use fairseq-generate or natlev translate"
+        self._refuse_changed(self.cfg, ["draft_lang", "truncate_source"], reason)
+        for name in ("print_step", "retain_iter_history", "prefix_size"):
+            if getattr(self._generation, name, None):
+                raise NatlevError(f"{flag(name)} {reason}")
+        sentences, lengths = super().get_interactive_tokens_and_lengths(lines, encode_fn)
+        for tokens in sentences:
+            tokens[:-1][tokens[:-1] <= EOS] = UNK  # a typed <pad> or </s> is text
+        return sentences, lengths
+
+    # Training
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        model = FairseqTask.build_model(self, cfg, from_checkpoint)
+        if from_checkpoint:
+            self._limits = utils.resolve_max_positions(self._limits, model.max_positions())
+            return model
+        if not isinstance(model, NatlevModel):
+            raise NatlevError(
+                f"--task natlev_{self.kind} needs an --arch natlev_{self.kind}[_SIZE]"
+            )
+        self.model_in_training = model
+        if str(self.cfg.teacher_init) != "none":
+            assert self.teacher is not None
+            self.teacher.start(model, with_decoder=str(self.cfg.teacher_init) == "all")
+        if self.cfg.eval_bleu:
+            self._set_up_bleu(model)
+        else:
+            self._refuse_changed(self.cfg, _DECODING_FLAGS, "has no effect without --eval-bleu")
+        return model
+
+    def _set_up_bleu(self, model: NatlevModel) -> None:
+        detokenizer = _json_flag(self.cfg, "eval_bleu_detok_args")
+        languages = {"source_lang": self.cfg.source_lang, "target_lang": self.cfg.target_lang}
+        self.tokenizer = encoders.build_tokenizer(
+            argparse.Namespace(tokenizer=self.cfg.eval_bleu_detok, **languages | detokenizer)
+        )
+        given = _json_flag(self.cfg, "eval_bleu_args")
+        usable = {option.name for option in fields(GenerationConfig)} - flags.HANDLED_ELSEWHERE
+        for name in given:
+            if name not in usable or (name == "beam" and given[name] != 1):
+                raise NatlevError(f"--eval-bleu-args: {name} is not supported")
+        # A teacher that only lends its weights must not slow validation down.
+        reranks = given.get("iter_decode_with_beam", 1) > 1 or self.cfg.fertility_decoding == "npd"
+        self.sequence_generator = self._generator(
+            [model], argparse.Namespace(**given), self.teacher if reranks else None
+        )
+
+    def build_criterion(self, cfg: Any) -> Any:
+        criterion = super().build_criterion(cfg)
+        if getattr(criterion, "kind", None) != self.kind:
+            name = getattr(cfg, "_name", None) or getattr(cfg, "criterion", cfg)
+            raise NatlevError(
+                f"--criterion {name} does not fit: pass --criterion natlev_{self.kind}"
+            )
+        # Whatever needs the teacher has loaded it by now.
+        if self.model_in_training and self.cfg.teacher and "teacher" not in vars(self):
+            raise NatlevError("--teacher has no effect here without --teacher-init")
+        return criterion
+
+    def random_for(self, sentence_ids: Tensor, model: Any) -> SentenceRandom:
+        """Validation always meets the same states, so that its losses can be compared."""
+        update = model.num_updates if model.training else -1
+        return SentenceRandom.for_update(sentence_ids, self.cfg.seed, update)
+
+    def valid_step(
+        self, sample: dict[str, Any], model: Any, criterion: Any
+    ) -> tuple[Any, int, Any]:
+        model.eval()
+        loss, size, log = torch.zeros(()), 0, criterion.empty_log()
+        if (usable := usable_rows(sample)) is not None:
+            loss, size, log = FairseqTask.valid_step(self, usable, model, criterion)
+        if self.cfg.eval_bleu:
+            log |= bleu.statistics(
+                self._inference_with_bleu(self.sequence_generator, sample, model)
+            )
+        return loss, size, log
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        FairseqTask.reduce_metrics(self, logging_outputs, criterion)
+        bleu.log_bleu(logging_outputs)
+
+    # Decoding
+
+    def build_generator(self, models: Sequence[Any], args: Any, **_: Any) -> FairseqGenerator:
+        self._refuse_changed(self.cfg, ["bf16_autocast"], "is for training; decode with --fp16")
+        self._generation, students = args, list(models)
+        if getattr(args, "iter_decode_with_external_reranker", False):
+            if len(students) < 2 or self.cfg.teacher:
+                raise NatlevError(
+                    "--iter-decode-with-external-reranker takes the teacher as the last --path, "
+                    "after the model and in place of --teacher"
+                )
+            teacher = Teacher(students.pop(), "--iter-decode-with-external-reranker")
+            return self._generator(students, args, teacher)
+        return self._generator(students, args, self.teacher)
+
+    def _generator(self, models: list[Any], args: Any, teacher: Teacher | None) -> FairseqGenerator:
+        for model in models:
+            if is_teacher(model):
+                raise NatlevError("a teacher in --path needs --iter-decode-with-external-reranker")
+            if not isinstance(model, NatlevModel):
+                raise NatlevError("--path holds a stock model; convert it with `natlev export`")
+        options = flags.decoding_options(args, self.cfg, self.kind)
+        return FairseqGenerator(
+            make_generator(models, options, self._continuations, teacher),
+            wants_history=getattr(args, "retain_iter_history", False),
+            wants_constraints=bool(getattr(args, "constraints", None)),
+        )
+
+
+def _json_flag(cfg: TaskConfig, name: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(getattr(cfg, name)))
+    except (ValueError, TypeError):
+        raise NatlevError(f"{flag(name)} must be a JSON object") from None

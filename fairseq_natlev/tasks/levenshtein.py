@@ -1,0 +1,30 @@
+"""Translation and post-editing with the Levenshtein Transformer."""
+
+from typing import Any
+
+from fairseq.data import data_utils
+from fairseq.tasks import register_task
+
+from ..errors import NatlevError
+from ..store.folder import Folder
+from .base import NatlevTask
+from .config import TaskConfig
+
+
+@register_task("natlev_levenshtein", dataclass=TaskConfig)
+class LevenshteinTask(NatlevTask):
+    kind = "levenshtein"
+
+    def extra_sides(self, folder: Folder, split: str, pairs: Any) -> dict[str, Any]:
+        language = self.cfg.draft_lang
+        if language is None:
+            return {}
+        if not folder.has(split, language):
+            advice = "make them with `natlev prepare --draft-lang`"
+            raise NatlevError(
+                f"--draft-lang {language}: {folder.path} has none for {split}; {advice}"
+            )
+        if len(folder.read(split, folder.source_lang, language)[0]) != len(pairs):
+            raise NatlevError(f"--draft-lang cannot be used with the numbered parts of {split}")
+        prefix = str(folder.prefix(split, language))
+        return {"drafts": data_utils.load_indexed_dataset(prefix, self.tgt_dict)}
