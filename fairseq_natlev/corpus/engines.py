@@ -1,0 +1,120 @@
+"""Two ways to run a teacher's beam search: fairseq's own, and CTranslate2."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq.sequence_generator import SequenceGenerator
+
+from ..errors import NatlevError
+from ..models.base import Sentences
+from ..store.folder import Folder
+from ..symbols import EOS, PAD
+from ..teacher import Teacher
+
+Engine = Callable[[Sentences], list[list[int]]]
+"""Translates non-empty sources that fit the teacher, in their order."""
+
+
+@dataclass(frozen=True)
+class Search:
+    engine: str = "fairseq"
+    beam: int = 4
+    lenpen: float = 1.0
+    precision: str = "float32"
+    max_tokens: int = 2000
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that change the output."""
+        return {name: value for name, value in asdict(self).items() if name != "max_tokens"}
+
+
+def make_engine(teacher: Teacher, folder: Folder, device: torch.device, search: Search) -> Engine:
+    if search.engine == "ctranslate2":
+        return _in_batches(_ctranslate2_engine(teacher, folder, device, search), search.max_tokens)
+    return _in_batches(_fairseq_engine(teacher, device, search), search.max_tokens)
+
+
+def length_limit(source_length: int, teacher: Teacher) -> int:
+    """Far beyond any real translation: an output that gets here is a loop."""
+    return min(3 * source_length + 20, teacher.limits[1])
+
+
+def _in_batches(translate: Engine, max_tokens: int) -> Engine:
+    """Sorts by length, so that batches hold little padding."""
+
+    def run(sources: Sentences) -> list[list[int]]:
+        waiting = sorted(range(len(sources)), key=lambda row: -len(sources[row]))
+        outputs: dict[int, list[int]] = {}
+        while waiting:
+            size = max(1, max_tokens // (len(sources[waiting[0]]) + 1))
+            rows, waiting = waiting[:size], waiting[size:]
+            outputs.update(zip(rows, translate([sources[row] for row in rows]), strict=True))
+        return [outputs[row] for row in range(len(sources))]
+
+    return run
+
+
+def _fairseq_engine(teacher: Teacher, device: torch.device, search: Search) -> Engine:
+    if search.precision == "int8":
+        raise NatlevError("--precision int8 needs --engine ctranslate2")
+    model = teacher.to(device, getattr(torch, search.precision)).model
+    generator = SequenceGenerator(
+        [model], model.decoder.dictionary, search.beam, len_penalty=search.lenpen
+    )
+
+    def translate(sources: Sentences) -> list[list[int]]:
+        tokens = teacher.batch([[*source, EOS] for source in sources], left_pad=True)
+        generator.max_len_b = length_limit(max(map(len, sources)), teacher)
+        batch = {"net_input": {"src_tokens": tokens, "src_lengths": (tokens != PAD).sum(1)}}
+        return [ranked[0]["tokens"].tolist()[:-1] for ranked in generator.generate([model], batch)]
+
+    return translate
+
+
+def load_ctranslate2(teacher: Teacher, folder: Folder, device: torch.device, precision: str) -> Any:
+    try:
+        import ctranslate2
+    except ImportError:
+        raise NatlevError("--engine ctranslate2 needs `pip install ctranslate2`") from None
+    with tempfile.TemporaryDirectory() as scratch:
+        converter = ctranslate2.converters.FairseqConverter(
+            teacher.name,
+            str(folder.path),
+            source_lang=folder.source_lang,
+            target_lang=folder.target_lang,
+        )
+        try:
+            converter.convert(str(Path(scratch, "model")))
+            return ctranslate2.Translator(
+                str(Path(scratch, "model")),
+                device.type,
+                device_index=device.index or 0,
+                compute_type=precision,
+                intra_threads=torch.get_num_threads(),
+            )
+        except (ValueError, AttributeError, RuntimeError) as error:
+            cause = " ".join(str(error).split())
+            raise NatlevError(f"{teacher.name}: {cause}; use --engine fairseq") from error
+
+
+def _ctranslate2_engine(
+    teacher: Teacher, folder: Folder, device: torch.device, search: Search
+) -> Engine:
+    translator = load_ctranslate2(teacher, folder, device, search.precision)
+    source_vocabulary, target_vocabulary = folder.vocabularies
+
+    def translate(sources: Sentences) -> list[list[int]]:
+        results = translator.translate_batch(
+            [[source_vocabulary.symbols[token] for token in source] for source in sources],
+            beam_size=search.beam,
+            length_penalty=search.lenpen,
+            max_input_length=0,
+            max_decoding_length=length_limit(max(map(len, sources)), teacher),
+        )
+        return [target_vocabulary.encode(result.hypotheses[0]) for result in results]
+
+    return translate
