@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Trains a Levenshtein Transformer to edit drafts, and reports BLEU and TER before and after.
+#
+#   examples/post_edit.sh CORPUS WORK [SRC DRAFT TGT]
+#
+# CORPUS holds train and valid (or dev) files, and perhaps test files, for sources, drafts and
+# references. The endings default to MLQE-PE's: src, mt and pe. With TEACHER, DICT and CODES set,
+# the targets are distilled and the model starts from the teacher's weights.
+set -euo pipefail
+if (($# != 2 && $# != 5)); then
+  echo "usage: $0 CORPUS WORK [SRC DRAFT TGT]" >&2
+  exit 2
+fi
+CORPUS=$1 WORK=$2 SRC=${3:-src} DRAFT=${4:-mt} TGT=${5:-pe}
+: "${UPDATES:=4000}" "${AVERAGE:=1}"
+: "${TRAINING:=--max-tokens 2000 --lr 0.003 --lr-scheduler polynomial_decay --warmup-updates 200 \
+  --total-num-update $UPDATES}"
+source "$(dirname "$0")/common.sh"
+
+: "${SIZE:=tiny}" "${BPE_MERGES:=4000}" "${TEACHER:=}" "${FLAGS:=}"
+: "${KEEP_BIASES:=0 1 2 4 8 16}"  # tried on valid
+
+has() { [[ -e $CORPUS/$1.$SRC || -e $CORPUS/$1.$SRC.gz ]]; }
+valid=$(has valid && echo valid || echo dev)
+final=$(has test && echo test || echo "$valid")
+data=$WORK/data start=()
+
+prepare() {
+  local subwords=(--bpe-merges "$BPE_MERGES")
+  if [[ -n $TEACHER ]]; then subwords=(--srcdict "${DICT:?}" --bpe-codes "${CODES:?}"); fi
+  natlev prepare -s "$SRC" -t "$TGT" --draft-lang "$DRAFT" --destdir "$WORK/data" --overwrite \
+    --trainpref "$CORPUS/train" --validpref "$CORPUS/$valid" "${subwords[@]}" \
+    ${TOKENIZER:+--tokenizer "$TOKENIZER"}
+}
+
+train_editor() {
+  train editor "$data" --task natlev_levenshtein --arch "natlev_levenshtein_$SIZE" \
+    --criterion natlev_levenshtein --draft-lang "$DRAFT" --max-update "$UPDATES" \
+    --eval-bleu --eval-bleu-remove-bpe --eval-tokenized-bleu ${start[@]+"${start[@]}"} $FLAGS
+  export_model editor "$data"
+}
+
+# edit SPLIT KEEP_BIAS
+edit() {
+  natlev translate "$WORK/models/editor" --input <(text "$CORPUS/$1.$SRC") \
+    --drafts <(text "$CORPUS/$1.$DRAFT") --keep-bias "$2"
+}
+
+# score SPLIT METRIC FLAGS... < hypotheses
+score() {
+  text "$CORPUS/$1.$TGT" >"$WORK/output/$1.reference"
+  sacrebleu "$WORK/output/$1.reference" --tokenize "$BLEU_TOKENIZER" --force --width 2 -m "${@:2}"
+}
+
+choose_bias() {
+  local bias bleu
+  for bias in $KEEP_BIASES; do
+    bleu=$(edit "$valid" "$bias" | score "$valid" bleu --score-only)
+    echo "$bleu $bias"
+  done | LC_ALL=C sort -s -k1,1gr >"$WORK/output/keep-bias.choices"
+}
+
+edit_final() {
+  read -r _ bias <"$WORK/output/keep-bias.choices"
+  edit "$final" "$bias" >"$WORK/output/edited.txt"
+}
+
+stage prepare prepare
+if [[ -n $TEACHER ]]; then
+  stage distill distill "$data" "$WORK/distilled" "$TEACHER"
+  data=$WORK/distilled start=(--teacher "$TEACHER" --teacher-init all)
+fi
+stage train train_editor
+stage tune choose_bias
+stage edit edit_final
+
+if [[ -z $STAGES ]]; then
+  read -r _ bias <"$WORK/output/keep-bias.choices"
+  echo "Scores on $final, with --keep-bias $bias, the best on $valid."
+  echo "Before:"
+  text "$CORPUS/$final.$DRAFT" | score "$final" bleu ter --format text
+  echo "After:"
+  score "$final" bleu ter --format text <"$WORK/output/edited.txt"
+fi
