@@ -107,6 +107,9 @@ class _RepairingFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        # pytest puts its own finder first and then imports hydra, which has a pytest plugin.
+        if sys.meta_path[0] is not self and self in sys.meta_path:
+            sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder is not self)]
         if name not in _REPAIRS:
             return None
         for finder in sys.meta_path:

@@ -1,0 +1,114 @@
+"""Small trained models that the tests share. Nothing here imports fairseq."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+
+import commands
+
+with contextlib.suppress(ImportError):  # the GPU tests also run where it is missing
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("NATLEV_DATA"):
+        pytest.skip("NATLEV_DATA is not set; docs/development.md says what it holds")
+    return Path(os.environ["NATLEV_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """built(name, make) is a folder that `make` has filled, once for all xdist workers."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def build(name, make):
+        with (root / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (root / f"{name}.done").exists():
+                shutil.rmtree(root / name, ignore_errors=True)
+                make(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def corpus(built):
+    """The toy corpus with 40 lines to decode, and drafts that lack a word and repeat another."""
+
+    def make(folder):
+        commands.natlev("toy", "--destdir", folder, "--pairs", 1500)
+        for path in [*folder.glob("valid.*"), *folder.glob("test.*")]:
+            commands.write(path, commands.lines_of(path)[:40])
+        for path in folder.glob("*.de"):
+            drafts = []
+            for number, line in enumerate(commands.lines_of(path)):
+                words = line.split()
+                del words[number % len(words)]
+                words.insert(number % 5, words[number % 3])
+                drafts.append(" ".join(words))
+            commands.write(path.with_suffix(".mt"), drafts)
+
+    return built("corpus", make)
+
+
+@pytest.fixture(scope="session")
+def sources(corpus):
+    return commands.lines_of(corpus / "test.en")
+
+
+@pytest.fixture(scope="session")
+def references(corpus):
+    return commands.lines_of(corpus / "test.de")
+
+
+@pytest.fixture(scope="session")
+def data(built, corpus):
+    def make(folder):
+        commands.prepare(corpus, folder, "--bpe-merges", 190, "--draft-lang", "mt")
+        commands.natlev("align", folder)
+
+    return built("data", make)
+
+
+def _checkpoint(built, data, kind, updates, *flags):
+    folder = built(kind, lambda folder: commands.train(data, kind, folder, updates, *flags))
+    return folder / "checkpoint_last.pt"
+
+
+@pytest.fixture(scope="session")
+def teacher(built, data):
+    return _checkpoint(built, data, "teacher", 400)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(built, data):
+    """checkpoint(kind) is a partly trained model: it makes sentences, and errors too."""
+    flags = {"levenshtein": ["--draft-lang", "mt"], "fertility": []}
+    return lambda kind: _checkpoint(built, data, kind, 400, *flags[kind])
+
+
+@pytest.fixture(scope="session")
+def exported(built, data, checkpoint):
+    def export(kind):
+        command = ("export", data, "--path", checkpoint(kind), "--destdir")
+        return built(f"{kind}-model", lambda folder: commands.natlev(*command, folder))
+
+    return export
+
+
+@pytest.fixture(params=["levenshtein", "fertility"])
+def kind(request):
+    return request.param

@@ -1,0 +1,142 @@
+import json
+import shutil
+import subprocess
+import time
+
+import pytest
+from commands import BIN, assert_refused, contents, generate, lines_of, natlev, prepare, write
+
+from fairseq_natlev.corpus import distill as distilling
+from fairseq_natlev.store.atomic import beside
+from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.teacher import Teacher
+
+
+@pytest.fixture(scope="module")
+def small(built, corpus, data):
+    def make(folder):
+        for path in corpus.iterdir():
+            write(folder / "text" / path.name, lines_of(path)[:120])
+        subwords = ("--srcdict", data / "dict.en.txt", "--bpe-codes", data / "codes")
+        prepare(folder / "text", folder / "data", *subwords, "--draft-lang", "mt")
+
+    return built("small", make) / "data"
+
+
+@pytest.fixture(scope="module")
+def command(small, teacher):
+    return ["distill", small, "--path", teacher, "--chunk-size", 10, "--device", "cpu", "--destdir"]
+
+
+@pytest.fixture(scope="module")
+def distilled(built, command):
+    return built("distilled", lambda folder: natlev(*command, folder))
+
+
+def targets(path):
+    folder = Folder(path)
+    sentences = folder.read("train")[1].block(0, 999).sentences()
+    return [
+        folder.pipelines[1].decode(folder.vocabularies[1].symbols[i] for i in s) for s in sentences
+    ]
+
+
+def test_only_the_training_targets_change(small, distilled, teacher):
+    before, after = contents(small), contents(distilled)
+    changed = {name for name in before if before[name] != after[name]}
+    assert changed <= {"natlev.json", "train.en-de.de.bin", "train.en-de.de.idx"}
+    assert (
+        targets(distilled)
+        == generate(small, None, teacher, "--gen-subset", "train", "--beam", 4).best
+    )
+    scoring = (
+        "--gen-subset",
+        "valid",
+        "--beam",
+        4,
+        "--scoring",
+        "sacrebleu",
+        "--sacrebleu-tokenizer",
+        "none",
+    )
+    bleu = json.loads(after["natlev.json"])["distilled"]["valid_bleu"]
+    assert f"= {bleu['score']:.2f} " in generate(small, None, teacher, *scoring).lines[-1]
+    assert "tok:none" in bleu["signature"]
+
+
+def test_shards_make_the_same_folder(command, distilled, tmp_path):
+    for shard in (2, 0, 1):
+        assert not (tmp_path / "out").exists()
+        natlev(*command, tmp_path / "out", "--num-shards", 3, "--shard-id", shard)
+    assert contents(tmp_path / "out") == contents(distilled)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_resumes_after_a_kill(command, distilled, tmp_path):
+    destination = tmp_path / "out"
+    # One of two shards, so that the run cannot finish before the kill lands.
+    process = subprocess.Popen(
+        [BIN / "natlev", *map(str, command), destination, "--num-shards", "2"]
+    )
+    while process.poll() is None and not any(beside(destination, "chunks").glob("train*.json")):
+        time.sleep(0.005)
+    process.kill()
+    process.wait()
+    assert not destination.exists()
+    assert_refused(natlev(*command, destination, "--beam", 1, check=False), "unfinished run")
+    assert "resuming" in natlev(*command, destination).err
+    assert contents(destination) == contents(distilled)
+    assert_refused(natlev(*command, destination, check=False), "--overwrite")
+
+
+def test_ctranslate2_gives_the_same_targets(command, distilled, tmp_path):
+    pytest.importorskip("ctranslate2")
+    natlev(*command, tmp_path / "out", "--engine", "ctranslate2")
+    assert (
+        sum(a == b for a, b in zip(targets(tmp_path / "out"), targets(distilled), strict=True))
+        >= 117
+    )
+
+
+def test_empty_and_looping_outputs_are_dropped_with_their_drafts(
+    small, teacher, tmp_path, monkeypatch
+):
+    def engine(sources):
+        return [[], [5, 6] * 4, list(range(4, 99)), *([9, 9, 8] for _ in sources[3:])]
+
+    monkeypatch.setattr(distilling, "make_engine", lambda *_: engine)
+    settings = distilling.DistillSettings(teacher, tmp_path / "out", distilling.Search())
+    distilling.distill(Folder(small), settings)
+    before, after = Folder(small), Folder(tmp_path / "out")
+    assert after.record["splits"]["train"] == {"pairs": 117, "dropped": {"empty": 1, "looping": 2}}
+    for old, new in zip(*(f.read("train", "en", "mt") for f in (before, after)), strict=True):
+        assert new.block(0, 999).sentences() == old.block(3, 999).sentences()
+
+
+@pytest.mark.parametrize("change", ["size", "order"])
+def test_a_teacher_with_another_dictionary(small, teacher, tmp_path, change):
+    folder = shutil.copytree(small, tmp_path / "data")
+    for path in folder.glob("dict.*"):
+        write(path, lines_of(path)[::-1] if change == "order" else [*lines_of(path), "more 1"])
+    result = natlev(
+        "distill", folder, "--path", teacher, "--destdir", tmp_path / "out", check=False
+    )
+    assert_refused(result, teacher, "dictionary")
+
+
+def test_another_dictionary_is_noticed_without_the_original(real_data, tmp_path):
+    stock = real_data / "stock"
+    dictionary = write(tmp_path / "dict", sorted(lines_of(stock / "dict.txt")))
+    text = ("-s", "en", "-t", "de", "--validpref", real_data / "multi30k/tok/valid")
+    natlev(
+        "prepare",
+        *text,
+        "--srcdict",
+        dictionary,
+        "--bpe-codes",
+        stock / "codes",
+        "--destdir",
+        tmp_path / "data",
+    )
+    with pytest.raises(ValueError, match="another dictionary"):
+        Teacher.load(stock / "teacher.pt", Folder(tmp_path / "data"))

@@ -1,0 +1,127 @@
+import itertools
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from fairseq_natlev.criterions import FertilityFinetuneCriterion
+from fairseq_natlev.criterions.config import FinetuneCriterionConfig
+from fairseq_natlev.edits.randomness import SentenceRandom
+from fairseq_natlev.models import FertilityModel
+from fairseq_natlev.models.base import Vocabularies
+from fairseq_natlev.models.config import SIZES, FertilityConfig
+from fairseq_natlev.models.fertility import uniform_copies
+
+WORDS = 12
+BIGRAMS = (
+    torch.randn(WORDS, WORDS - 3, generator=torch.Generator().manual_seed(0)).mul(3).log_softmax(1)
+)
+
+
+def judge(rows, outputs):
+    return BIGRAMS[[token for output in outputs for token in [2, *output[:-1]]]]
+
+
+def make_model(**settings):
+    torch.manual_seed(1)
+    size = SIZES["tiny"] | {"encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0}
+    return FertilityModel(FertilityConfig(**size | settings), Vocabularies(WORDS, WORDS, True))
+
+
+def random_for(count):
+    return SentenceRandom.for_update(torch.arange(count), 1, 0)
+
+
+def test_copies():
+    model, logits = make_model(), torch.tensor([[3.0, 0], [1, 0], [2, 0]])
+    assert model.copies([2, 0, 1], "abc", logits) == [0, 0, 2]
+    assert model.copies([0, 0, 0], "abc", logits) == [1]
+    assert uniform_copies(3, 2) == [0, 2]
+    assert uniform_copies(2, 5) == [0, 0, 1, 1, 1]
+
+
+def test_a_capped_fertility_keeps_label_and_input_in_step():
+    batch = torch.tensor([[4, 5, 2]]), torch.tensor([[6, 7, 8, 9, 10, 2]])
+    output = make_model(max_fertility=2)(*batch, random_for(1), [[4, 1]])
+    assert output.fertility.labels.tolist() == [2, 1]
+    assert (output.token.labels + 3).tolist() == [6, 7, 10]
+    assert (len(output.token.logits), output.capped_fertilities) == (3, 1)
+
+
+def test_glancing_reveals_its_share_of_the_errors_in_training_only():
+    schedule = {"glancing_ratio": 0.5, "glancing_final_ratio": 0.25, "glancing_updates": 10}
+    model, batch = make_model(**schedule), (torch.tensor([[4, 2]]), torch.tensor([[*[9] * 8, 2]]))
+
+    def trained_tokens():
+        return len(model(*batch, random_for(1), [[8]]).token.labels)
+
+    assert (model.eval()(*batch, random_for(1), [[8]]).token.logits.argmax(1) != 9 - 3).all()
+    assert trained_tokens() == 8
+    model.train()
+    assert trained_tokens() == 4
+    model.set_num_updates(10)
+    assert trained_tokens() == 6
+
+
+def reinforce_loss(output):
+    task = SimpleNamespace(teacher=object(), target_dictionary=None)
+    config = FinetuneCriterionConfig(finetune_lambda=1, rl_weight=1, bp_weight=0)
+    return FertilityFinetuneCriterion(config, task).loss(output, {})
+
+
+class ForcedPlan:
+    """Uniform numbers that make the sampler draw a given plan."""
+
+    def __init__(self, chances, plan):
+        self.middles = (chances.cumsum(1) - chances / 2)[range(len(plan)), plan].detach()
+
+    def uniform(self, purpose, width):
+        return self.middles[None]
+
+
+def test_reinforce_averages_to_the_exact_gradient():
+    model, source = make_model(max_fertility=2), [4, 5, 6]
+    encoded = model.encode([source])
+    logits = model.plan_logits(encoded)
+    chances = logits[0].softmax(1)
+    weights = [model.plan_head.weight, model.encoder.layers[0].feed_forward.input.weight]
+
+    expected_reward, estimates = 0, []
+    for plan in map(list, itertools.product(range(3), repeat=3)):
+        chance = chances[range(3), plan].prod()
+        with torch.no_grad():
+            reward = model.mean_rewards(encoded, torch.tensor([plan]), logits, judge)[0]
+        expected_reward += chance * reward
+        batch = torch.tensor([[*source, 2]]), torch.tensor([[7, 2]])
+        output = model(*batch, ForcedPlan(chances, plan), [[1, 0, 0]], judge)
+        estimates.append(
+            [chance.item() * g for g in torch.autograd.grad(reinforce_loss(output), weights)]
+        )
+
+    exact = torch.autograd.grad(-expected_reward, weights)
+    for gradient, parts in zip(exact, zip(*estimates, strict=True), strict=True):
+        assert gradient.abs().max() > 1e-3
+        assert torch.allclose(sum(parts), gradient, atol=1e-5)
+
+
+def test_padding_passes_no_reinforce_gradient():
+    model, captured = make_model(max_fertility=2), []
+    model.plan_head.register_forward_hook(lambda _, __, logits: captured.append(logits))
+    sources, targets = (
+        torch.tensor([[4, 5, 6, 7, 2], [1, 1, 8, 9, 2]]),
+        torch.tensor([[7, 2], [8, 2]]),
+    )
+    output = model(sources, targets, random_for(2), [[1, 0, 0, 0], [0, 1]], judge)
+    (gradient,) = torch.autograd.grad(reinforce_loss(output), captured)
+    assert (gradient.abs().sum(2) > 0).tolist() == [[True] * 4, [True, True, False, False]]
+
+
+def test_the_backpropagated_reward_is_the_papers_sum():
+    output = make_model()(
+        torch.tensor([[4, 5, 2]]), torch.tensor([[6, 7, 8, 2]]), random_for(1), [[2, 1]], judge
+    )
+    student = output.token.logits.softmax(1)
+    before = [2, *(student.argmax(1) + 3).tolist()]
+    expected = sum(student[t] @ BIGRAMS[before[t]] for t in range(3))
+    assert output.rewards.aligned.item() == pytest.approx(expected.item(), abs=1e-5)
+    assert output.rewards.aligned.requires_grad

@@ -1,0 +1,78 @@
+import pytest
+import torch
+
+from fairseq_natlev.edits.randomness import SentenceRandom
+from fairseq_natlev.models import LevenshteinModel
+from fairseq_natlev.models.base import Vocabularies
+from fairseq_natlev.models.config import SIZES, LevenshteinConfig
+
+ROWS = 50
+SOURCE, TARGET, DRAFT = (
+    torch.tensor([row] * ROWS) for row in ([4, 5, 2], [6, 7, 8, 9, 2], [6, 10, 9, 2])
+)
+
+
+def step(draft=None, **settings):
+    torch.manual_seed(0)
+    defaults = {"rollin_own": 0.0, "draft_dropout": 0.0, "dropout": 0.0, "encoder_layers": 1}
+    config = LevenshteinConfig(**SIZES["tiny"] | defaults | settings)
+    model = LevenshteinModel(config, Vocabularies(99, 99, True))
+    return model, model(SOURCE, TARGET, SentenceRandom.for_update(torch.arange(ROWS), 1, 0), draft)
+
+
+def test_alpha_and_beta_of_one_train_on_the_draft():
+    _, output = step(DRAFT, rollin_alpha=1.0, rollin_beta=1.0)
+    assert output.deletion.labels.tolist() == [0, 1, 0] * ROWS
+    assert output.placeholder.labels.tolist() == [0, 2, 0] * ROWS
+    assert (output.token.labels + 3).tolist() == [7, 8] * ROWS
+
+
+def test_alpha_and_beta_of_zero_never_read_the_draft():
+    with_draft, without = (step(d, rollin_alpha=0.0, rollin_beta=0.0)[1] for d in (DRAFT, None))
+    assert all(
+        torch.equal(a.logits, b.logits) for a, b in zip(with_draft[:3], without[:3], strict=True)
+    )
+
+
+def test_a_dropped_or_missing_draft_trains_the_first_step():
+    for draft, dropout in ((None, 0.0), (DRAFT, 1.0)):
+        _, output = step(draft, rollin_beta=1.0, draft_dropout=dropout)
+        assert output.placeholder.labels.tolist() == [4] * ROWS
+
+
+def test_fills_are_sampled_unless_argmax_is_asked_for():
+    sampled, greedy = (
+        step(rollin_beta=1.0, rollin_argmax=flag)[1].deletion.logits for flag in (False, True)
+    )
+    assert torch.allclose(greedy[:4], greedy[4:8], atol=1e-5)
+    assert not torch.allclose(sampled[:4], sampled[4:8], atol=1e-5)
+
+
+def test_own_states_have_the_models_length_not_the_targets():
+    _, output = step(rollin_alpha=1.0, rollin_own=1.0)
+    assert len(output.deletion.labels) == (2 * 3 + 10) * ROWS  # an untrained head asks for the cap
+
+
+@pytest.mark.parametrize(
+    ("settings", "deletion", "placeholder"),
+    [
+        ({}, [0, 1, 2], [0, 1, 2]),
+        ({"early_exit": "1,2"}, [0], [0, 1]),
+        ({"no_share_discriminator": True, "early_exit": "2,3,3"}, [3, 4], [0, 1, 2]),
+        ({"no_share_maskpredictor": True, "early_exit": "1,1"}, [0], [3]),
+        ({"no_share_discriminator": True, "no_share_maskpredictor": True}, [3, 4, 5], [6, 7, 8]),
+        (
+            {"no_share_discriminator": True, "share_discriminator_maskpredictor": True},
+            [3, 4, 5],
+            [3, 4, 5],
+        ),
+    ],
+)
+def test_each_head_trains_its_own_layers(settings, deletion, placeholder):
+    model, output = step(**settings)
+    weights = [layer.feed_forward.input.weight for layer in model.decoder.layers]
+    for head, expected in zip(output[:3], (deletion, placeholder, [0, 1, 2]), strict=True):
+        gradients = torch.autograd.grad(
+            head.logits.sum(), weights, retain_graph=True, allow_unused=True
+        )
+        assert [index for index, g in enumerate(gradients) if g is not None] == expected

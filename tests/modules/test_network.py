@@ -1,0 +1,121 @@
+"""Needs only torch and pytest."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from fairseq_natlev.modules import Decoder, Embedder, Encoder, Layout, StackShape, make_table
+from fairseq_natlev.modules.dropout import dropout
+from fairseq_natlev.modules.scoring import smoothed_cross_entropy
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+SOURCES = [[4, 5, 6, 2], [7, 2], [8, 9, 4, 5, 6, 7, 2]]
+TARGETS = [[5], [6, 7, 8, 9, 4], [9, 8]]
+
+
+def network(pre_norm=True, layers=2, **options):
+    torch.manual_seed(0)
+    shape, embed = (
+        StackShape(32, 48, 4, layers, pre_norm),
+        Embedder(make_table(10, 32), 99, False, 0),
+    )
+    return torch.nn.ModuleList([Encoder(shape, embed), Decoder(shape, embed, 32, **options)]).eval()
+
+
+def packed(rows, device):
+    tokens = torch.tensor([token for row in rows for token in row], device=device)
+    return tokens, Layout.of_lengths(list(map(len, rows)), device)
+
+
+def decode(stacks, sources, targets):
+    encoder, decoder = stacks
+    device = encoder.embed.table.device
+    tokens, layout = packed(sources, device)
+    memory = decoder.remember(encoder(tokens, layout), layout)
+    tokens, layout = packed(targets, device)
+    return decoder(decoder.embed(tokens, layout), layout, memory)
+
+
+@pytest.mark.parametrize("pre_norm", [True, False])
+@pytest.mark.parametrize("sees", ["all", "others", "earlier"])
+def test_a_sentence_does_not_depend_on_its_batch(sees, pre_norm):
+    stacks = network(pre_norm, sees=sees, positional_attention=True)
+    alone = [decode(stacks, [s], [t]) for s, t in zip(SOURCES, TARGETS, strict=True)]
+    assert torch.allclose(decode(stacks, SOURCES, TARGETS), torch.cat(alone), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sees", "expected"),
+    [("all", [[1, 1], [1, 1]]), ("others", [[0, 1], [1, 0]]), ("earlier", [[1, 0], [1, 1]])],
+)
+def test_which_positions_attention_reads(sees, expected):
+    decoder = network(sees=sees)[1]
+    layout, block = Layout.of_lengths([2], torch.device("cpu")), decoder.layers[0].self_attention
+    mask = decoder._self_attention_mask(layout)
+    jacobian = torch.autograd.functional.jacobian(
+        lambda states: block(states, layout, mask) - states, torch.randn(2, 32)
+    )
+    assert (jacobian.abs().sum((1, 3)) > 1e-3).int().tolist() == expected
+
+
+def test_cached_positional_attention_follows_the_weights():
+    stacks = network(positional_attention=True)
+    for _ in range(2):
+        with torch.no_grad():
+            cached = decode(stacks, SOURCES, TARGETS)
+        assert torch.allclose(cached, decode(stacks, SOURCES, TARGETS), atol=1e-5)
+        stacks.load_state_dict({name: 2 * weight for name, weight in stacks.state_dict().items()})
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [
+        ("cpu", torch.bfloat16),
+        ("cpu", torch.float16),
+        pytest.param("cuda", torch.bfloat16, marks=needs_gpu),
+        pytest.param("cuda", torch.float16, marks=needs_gpu),
+    ],
+)
+def test_masks_give_no_nan_in_half_precision(device, dtype):
+    stacks = network(sees="others", positional_attention=True)
+    expected = decode(stacks, SOURCES, TARGETS)
+    states = decode(stacks.to(device, dtype).train(), SOURCES, TARGETS)
+    loss, _ = smoothed_cross_entropy(states, torch.arange(len(states), device=device), 0.1)
+    loss.backward()
+    assert loss.dtype == torch.float32
+    assert torch.allclose(states.float().cpu(), expected, atol=0.15)
+    assert all(weight.grad.isfinite().all() for weight in stacks.parameters())
+
+
+@needs_gpu
+@torch.no_grad()
+def test_a_decoder_pass_never_waits_for_the_gpu():
+    encoder, decoder = network(sees="others", positional_attention=True).cuda().half()
+    tokens, layout = packed(SOURCES, torch.device("cuda"))
+    memory = decoder.remember(encoder(tokens, layout), layout)
+    expected = decoder(decoder.embed(tokens, layout), layout, memory)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        layout = Layout.of_lengths(list(map(len, SOURCES)), tokens.device)
+        found = decoder(decoder.embed(tokens, layout), layout, memory)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(found, expected)
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize("rows", [0, 7])
+def test_loss_and_gradient_match_torch(smoothing, rows):
+    logits, labels = torch.randn(rows, 11, requires_grad=True), torch.randint(11, (rows,))
+    ours = smoothed_cross_entropy(logits, labels, smoothing)[0]
+    theirs = F.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
+    assert torch.allclose(ours, theirs)
+    gradients = (torch.autograd.grad(3 * loss, logits)[0] for loss in (ours, theirs))
+    assert torch.allclose(*gradients, atol=1e-6)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    result = dropout(torch.ones(333, 301), 0.3)
+    assert (result == 0).float().mean() == pytest.approx(0.3, abs=0.005)
+    assert result.mean() == pytest.approx(1, abs=0.01)

@@ -1,0 +1,185 @@
+// Run under ASan and UBSan by `make sanitize`. It checks the CPU oracle against a plain dynamic
+// programme, the CUDA kernel's code on an emulated warp against the CPU oracle, and the aligner.
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "aligner.h"
+#include "oracle.h"
+#include "oracle_warp.h"
+
+using namespace natlev;
+using Tokens = std::vector<std::int64_t>;
+
+namespace {
+
+std::mt19937 generator(1);
+int checks = 0;
+
+void require(bool condition, const char* what) {
+  ++checks;
+  if (condition) return;
+  std::printf("FAILED: %s\n", what);
+  std::exit(1);
+}
+
+// 32 threads that meet at every collective operation, as a warp's lanes do.
+struct Meeting {
+  std::atomic<long> arrivals{0};
+  Word values[2][kLanes] = {};
+};
+
+struct EmulatedWarp {
+  Meeting& meeting;
+  int own_lane;
+  long round = 0;
+
+  const Word* exchange(Word value) {
+    Word* values = meeting.values[round++ % 2];
+    values[own_lane] = value;
+    ++meeting.arrivals;
+    while (meeting.arrivals < round * kLanes) std::this_thread::yield();
+    return values;
+  }
+  int lane() const { return own_lane; }
+  unsigned ballot(bool vote) {
+    const Word* votes = exchange(vote);
+    unsigned bits = 0;
+    for (int lane = 0; lane < kLanes; ++lane) bits |= votes[lane] << lane;
+    return bits;
+  }
+  int count_bits(unsigned bits) const { return __builtin_popcount(bits); }
+  Word from_left(Word value) { return exchange(value)[std::max(own_lane - 1, 0)]; }
+  void sync() { exchange(0); }
+};
+
+void label_on_emulated_warp(const Batch& batch) {
+  std::vector<Word> table(batch.hypothesis_width * words_for(batch.reference_width));
+  Meeting meeting;
+  std::vector<std::thread> lanes;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    lanes.emplace_back([&, lane] {
+      EmulatedWarp warp{meeting, lane};
+      for (int index = 0; index < batch.size; ++index) label_pair(warp, batch, index, table.data());
+    });
+  }
+  for (auto& lane : lanes) lane.join();
+}
+
+struct Labels {
+  std::unique_ptr<bool[]> deleted, inserted;
+  Tokens placeholders;
+  Batch batch;
+
+  Labels(const Tokens& hypothesis, const Tokens& reference)
+      : deleted(new bool[hypothesis.size()]()),
+        inserted(new bool[reference.size()]()),
+        placeholders(hypothesis.size() - 1),
+        batch{hypothesis.data(),      reference.data(),      deleted.get(),
+              placeholders.data(),    inserted.get(),        1,
+              int(hypothesis.size()), int(reference.size()), 1} {}
+
+  Tokens flat() const {
+    Tokens all = placeholders;
+    all.insert(all.end(), deleted.get(), deleted.get() + batch.hypothesis_width);
+    all.insert(all.end(), inserted.get(), inserted.get() + batch.reference_width);
+    return all;
+  }
+  int cost() const {
+    return std::count(deleted.get(), deleted.get() + batch.hypothesis_width, true) +
+           std::count(inserted.get(), inserted.get() + batch.reference_width, true);
+  }
+};
+
+Tokens sentence(int words, int vocabulary) {
+  Tokens tokens{0};
+  for (int word = 0; word < words; ++word) tokens.push_back(4 + generator() % vocabulary);
+  tokens.push_back(2);
+  return tokens;
+}
+
+int plain_cost(const Tokens& hypothesis, const Tokens& reference) {
+  std::vector<int> common(reference.size() + 1);
+  for (const auto token : hypothesis) {
+    const std::vector<int> above = common;
+    for (std::size_t j = 0; j < reference.size(); ++j) {
+      common[j + 1] = token == reference[j] ? above[j] + 1 : std::max(above[j + 1], common[j]);
+    }
+  }
+  return hypothesis.size() + reference.size() - 2 * common.back();
+}
+
+void check_pair(int rows, int columns, int vocabulary, bool on_warp) {
+  Tokens hypothesis = sentence(rows, vocabulary), reference = sentence(columns, vocabulary);
+  const int cost = plain_cost(hypothesis, reference);
+  for (Tokens* side : {&hypothesis, &reference}) {
+    side->resize(std::min<int>(kMaxLength, side->size() + generator() % 40), 1);
+  }
+  Labels cpu(hypothesis, reference), warp(hypothesis, reference);
+  label_on_cpu(cpu.batch, 2);
+  require(cpu.cost() == cost, "the CPU oracle makes the fewest edits");
+  if (!on_warp) return;
+  label_on_emulated_warp(warp.batch);
+  require(warp.flat() == cpu.flat(), "the warp gives the CPU's labels");
+}
+
+void check_malformed_rows_get_no_edits() {
+  const Tokens reference{0, 5, 6, 2};
+  for (const Tokens& hypothesis : {Tokens{1, 1, 1}, {1, 0, 7, 2}, {0, 1, 7, 2}, {7, 8, 2}}) {
+    Labels labels(hypothesis, reference);
+    label_on_emulated_warp(labels.batch);
+    require(labels.cost() == 0, "a malformed row gets no edits on a warp");
+  }
+}
+
+std::vector<std::int32_t> align_shuffled_copies(int threads) {
+  std::mt19937 random(2);
+  std::vector<std::int32_t> source, target, source_lengths, target_lengths;
+  for (int pair = 0; pair < 500; ++pair) {
+    std::vector<std::int32_t> words(random() % 9);
+    for (auto& word : words) word = random() % 60;
+    source.insert(source.end(), words.begin(), words.end());
+    source_lengths.push_back(words.size());
+    std::shuffle(words.begin(), words.end(), random);
+    words.resize(random() % 10, 99);
+    target.insert(target.end(), words.begin(), words.end());
+    target_lengths.push_back(words.size());
+  }
+  const Side sources(source.data(), source.size(), source_lengths.data(), 500);
+  const Side targets(target.data(), target.size(), target_lengths.data(), 500);
+  Aligner aligner(threads);
+  aligner.observe(sources, targets);
+  for (int iteration = 0; iteration < 4; ++iteration) {
+    aligner.expect(sources, targets);
+    aligner.maximise();
+  }
+  std::vector<std::int32_t> links(target.size()), unseen(source.size());
+  aligner.link(sources, targets, links.data());
+  aligner.link(targets, sources, unseen.data());  // words that it has no row for
+  return links;
+}
+
+}  // namespace
+
+int main() {
+  const int lengths[] = {0, 1, 30, 31, 63, 64, 65, 127, 128, 129, 300};
+  for (const int rows : lengths) {
+    for (const int columns : lengths) {
+      for (const int vocabulary : {1, 4, 5000}) {
+        check_pair(rows, columns, vocabulary, vocabulary == 4 && rows % 2 == 1 && rows < 100);
+      }
+    }
+  }
+  check_pair(0, 5, 4, true);
+  check_pair(200, 300, 200, true);  // rare matches, so carries run across lanes
+  check_pair(40, kMaxLength - 2, 900, true);
+  check_pair(kMaxLength - 2, kMaxLength - 2, 50, false);
+  check_malformed_rows_get_no_edits();
+  require(align_shuffled_copies(1) == align_shuffled_copies(5), "links ignore the thread count");
+  std::printf("%d native checks hold\n", checks);
+}

@@ -1,0 +1,41 @@
+"""What earlier releases stored must keep opening. Never regenerate a folder under frozen/."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from commands import generate, lines_of, natlev, run
+
+from fairseq_natlev.store.formats import VERSIONS
+
+FROZEN = Path(__file__).with_name("frozen")
+SAMPLES = sorted(path for path in FROZEN.iterdir() if path.is_dir())
+samples = pytest.mark.parametrize("sample", SAMPLES, ids=[path.name for path in SAMPLES])
+
+
+def test_the_newest_formats_have_a_sample():
+    assert (FROZEN / f"v{max(VERSIONS.values())}").is_dir()
+
+
+@samples
+def test_exported_models_translate_as_they_did(sample, kind):
+    found = natlev("translate", sample / f"{kind}-model", "--input", sample / "input.en").lines
+    assert found == lines_of(sample / f"{kind}.expected.de")
+
+
+@samples
+def test_checkpoints_decode_their_data_as_they_did(sample, kind):
+    found = generate(sample / "data", kind, sample / f"{kind}.pt").best
+    assert found == lines_of(sample / f"{kind}.expected.de")
+
+
+@samples
+def test_training_resumes(sample, kind, tmp_path):
+    shutil.copy(sample / f"{kind}.pt", tmp_path / "checkpoint_last.pt")
+    flags = (sample / f"{kind}.flags").read_text().split()
+    run("fairseq-train", sample / "data", *flags, "--save-dir", tmp_path, "--max-update", 501)
+    resumed = torch.load(tmp_path / "checkpoint_last.pt")
+    assert {int(entry["step"]) for entry in resumed["last_optimizer_state"]["state"].values()} == {
+        501
+    }
