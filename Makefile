@@ -4,6 +4,9 @@ BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet --constraint constraints.txt
 IN_VENV := PATH="$(BIN):$$PATH"
 NATIVE := $(wildcard fairseq_natlev/csrc/*)
+ifneq ($(shell grep -s -m1 -w avx2 /proc/cpuinfo),)
+KERNELS := -mavx2 -mfma -fopenmp $(addprefix fairseq_natlev/csrc/,linear.cpp softmax.cpp)
+endif
 
 .PHONY: install demo test test-install lint sanitize bench
 
@@ -40,7 +43,7 @@ sanitize:
 	mkdir -p build
 	$(CXX) -std=c++17 -O1 -g -Wall -Wextra -pthread -fsanitize=address,undefined \
 		-fno-sanitize-recover=all -Ifairseq_natlev/csrc -o build/sanitized tests/native/main.cpp \
-		fairseq_natlev/csrc/oracle_cpu.cpp fairseq_natlev/csrc/aligner.cpp
+		$(addprefix fairseq_natlev/csrc/,oracle_cpu.cpp aligner.cpp) $(KERNELS)
 	build/sanitized
 
 bench: install

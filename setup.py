@@ -1,9 +1,9 @@
 """Builds the native extensions and ships the start-up hook. Metadata is in pyproject.toml."""
 
 import os
+import platform
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 from pybind11.setup_helpers import Pybind11Extension
@@ -88,19 +88,23 @@ class EditableWithHook(editable_wheel):
                 wheel.writestr(name, content)
 
 
-def extension(name: str, sources: list[str], optional: bool = False) -> Extension:
+def extension(name: str, sources: list[str], optional: bool = False, flags: str = "") -> Extension:
     return Pybind11Extension(
         name,
         [str(CSRC / source) for source in sources],
         depends=[str(path) for pattern in ("*.h", "*.cu") for path in sorted(CSRC.glob(pattern))],
         cxx_std=17,
-        extra_compile_args=[] if sys.platform == "win32" else ["-O3", "-pthread"],
+        extra_compile_args=["-O3", "-pthread", *flags.split()],
+        extra_link_args=["-pthread", *flags.split()],
         optional=optional,
     )
 
 
 # Top-level modules, so that a source tree on sys.path still finds the installed build.
 extensions = [extension("_natlev_cpu", ["bindings_cpu.cpp", "oracle_cpu.cpp", "aligner.cpp"])]
+if platform.machine() == "x86_64":
+    sources = ["bindings_kernels.cpp", "linear.cpp", "softmax.cpp"]
+    extensions.append(extension("_natlev_kernels", sources, True, "-mavx2 -mfma -fopenmp"))
 if CUDA_MODE == "1" or (CUDA_MODE != "0" and find_nvcc()):
     extensions.append(extension(CUDA_MODULE, ["bindings_cuda.cpp"], optional=CUDA_MODE != "1"))
 

@@ -12,6 +12,7 @@ from . import __version__
 from .edits import oracle_actions
 from .edits.oracle import cuda_fault
 from .edits.reference import edit_cost
+from .modules import kernels
 from .text.bpe import default_backend
 
 _PACKAGES = ("torch", "fairseq", "numpy", "sacrebleu", "sacremoses", "ctranslate2")
@@ -23,6 +24,7 @@ def doctor() -> bool:
     rows |= {package: _version(package) for package in _PACKAGES}
     rows["BPE back end"] = default_backend()
     rows["CPU threads"] = str(torch.get_num_threads())
+    rows["CPU kernels"] = kernels.status
     built = importlib.util.find_spec("_natlev_cuda") is not None
     rows["CUDA oracle"] = "compiled" if built else "not compiled (no nvcc at install)"
     rows["GPUs"] = str(torch.cuda.device_count())

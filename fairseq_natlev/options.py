@@ -42,6 +42,7 @@ class DecodingOptions:
     fertility_decoding: str = _option("argmax", "how to choose fertilities", "fertility")
     npd_samples: int = _option(10, "NPD's candidates, the argmax included", "fertility")
     collapse_repeats: bool = _option(False, "merge equal neighbouring tokens", "fertility")
+    int8: bool = _option(False, "8-bit projections on a CPU: faster, and not quite the same text")
     seed: int = _option(1, "of NPD's samples")
 
     def __post_init__(self) -> None:

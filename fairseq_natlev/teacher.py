@@ -8,7 +8,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from fairseq import models
 from fairseq.data import Dictionary, data_utils
 from fairseq.models.transformer import TransformerModelBase
@@ -19,7 +18,7 @@ from .errors import NatlevError, flag
 from .models import FertilityModel, LevenshteinModel, NatlevModel
 from .models.base import Network, Sentences, Vocabularies, pack
 from .models.config import NetworkConfig
-from .modules.scoring import row_blocks
+from .modules.scoring import best_and_normaliser, row_blocks
 from .store.folder import Folder
 from .symbols import EOS, FIRST_WORD, PAD
 
@@ -48,12 +47,10 @@ class Reading:
         """The log-probability of each output's tokens and of its </s>."""
         states = self._decode(rows, [[EOS, *output] for output in outputs])
         labels = pack([[*output, EOS] for output in outputs], states.device)[0][:, None]
-        scores = [
-            self._project(states[block])
-            .log_softmax(-1, dtype=torch.float32)
-            .gather(1, labels[block])
-            for block in row_blocks(len(states), self._words, states.device)
-        ]
+        scores = []
+        for block in row_blocks(len(states), self._words, states.device):
+            logits = self._project(states[block])
+            scores.append(logits.gather(1, labels[block]) - best_and_normaliser(logits)[1])
         flat = iter(torch.cat(scores)[:, 0].tolist())
         return [list(itertools.islice(flat, len(output) + 1)) for output in outputs]
 
@@ -64,7 +61,8 @@ class Teacher:
     def __init__(self, model: Any, name: str, state: dict[str, Any] | None = None) -> None:
         if not is_teacher(model):
             raise NatlevError(f"{name}: a teacher must be an autoregressive fairseq transformer")
-        self.model, self.name, self.state = model.eval(), name, state
+        self.model, self.name, self.state = model, name, state
+        model.eval()  # after fairseq has prepared it for inference, this returns None
 
     @classmethod
     def load(cls, path: str | Path, folder: Folder) -> "Teacher":
@@ -109,6 +107,7 @@ class Teacher:
         sizes = Vocabularies.of(*(getattr(self.model, s).dictionary.symbols for s in _SIDES))
         with torch.random.fork_rng([]):
             network = Network(config, sizes, sees="earlier")
+        network.word_output.rows = slice(None)  # unlike a student, it predicts </s>
         network.load_state_dict(self._weights("encoder") | self._weights("decoder"))
         weight = next(self.model.parameters())
         return network.to(weight.device, weight.dtype).eval().requires_grad_(False)
@@ -123,9 +122,11 @@ class Teacher:
         def decode(rows: Sequence[int], inputs: Sentences) -> Tensor:
             tokens, layout = pack(inputs, network.device)
             states = network.decoder.embed(tokens, layout)
-            return network.decoder(states, layout, encoded.memory_of(rows))
+            return network.decoder(states, layout, encoded.memory.select(rows))
 
-        return Reading(decode, lambda states: F.linear(states, network.output_table), words)
+        return Reading(
+            decode, lambda states: network.word_output(states, network.output_table), words
+        )
 
     def batch(self, sentences: Sentences, left_pad: bool) -> Tensor:
         rows = [torch.tensor(sentence) for sentence in sentences]

@@ -71,6 +71,7 @@ class Translator:
             raise NatlevError("--fp16 needs a GPU")
         if isinstance(draft_model, str | Path):
             theirs = {name: options.pop(name) for name in [*options] if known[name] == "fertility"}
+            theirs["int8"] = options.get("int8", False)
             if theirs.get("fertility_decoding") == "npd":
                 theirs |= {"teacher": teacher, "seed": options.get("seed", DecodingOptions.seed)}
             draft_model = cls.load(draft_model, device=target, fp16=fp16, **theirs)

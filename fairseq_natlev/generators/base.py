@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ..errors import NatlevError, flag
 from ..models import NatlevModel
-from ..modules.scoring import best_classes, mixture, row_blocks
+from ..modules import kernels
+from ..modules.scoring import best_and_normaliser, best_classes, mixture, row_blocks
 from ..options import DecodingOptions
 from ..symbols import FIRST_WORD, UNK
 from ..teacher import Reading, Teacher
@@ -96,6 +97,10 @@ class Generator(Generic[Model]):
         for name in self.must_agree:
             if len({getattr(model.cfg, name) for model in models}) > 1:
                 raise NatlevError(f"an ensemble's models must have the same {flag(name)}")
+        if options.int8 and not (kernels.available() and models[0].output_table.is_cpu):
+            raise NatlevError(
+                f"--int8 needs a CPU and our kernels for it, which are {kernels.status}"
+            )
         self.models, self.options, self.teacher = models, options, teacher
         self.continuations = continuations
         limits: list[Any] = [[limit - 1 for limit in model.max_positions()] for model in models]
@@ -113,7 +118,8 @@ class Generator(Generic[Model]):
         chosen = [request for request, wanted in zip(requests, usable, strict=True) if wanted]
         if self.teacher is not None:
             self.teacher.to(self.models[0].device, self.models[0].output_table.dtype)
-        results = iter(self._search(chosen, trace) if chosen else [])
+        with kernels.precision(self.options.int8):
+            results = iter(self._search(chosen, trace) if chosen else [])
         return [next(results) if wanted else [Hypothesis([], [0.0], 0)] for wanted in usable]
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
@@ -134,12 +140,13 @@ class Generator(Generic[Model]):
             logits = mixture(
                 [m.word_logits(s[block]) for m, s in zip(self.models, states, strict=True)]
             )
-            scores = logits.log_softmax(-1, dtype=torch.float32)
-            if self.options.unkpen:
-                scores[:, UNK - FIRST_WORD] -= self.options.unkpen
-            if banned is not None:
-                scores.masked_fill_(banned[0][block, None] & banned[1], -torch.inf)
-            best = best_classes(scores)[:, None]
-            parts.append(torch.cat([best, scores.gather(1, best)], 1))  # for one trip to the host
+            best, normaliser = best_and_normaliser(logits)
+            if self.options.unkpen or banned is not None:
+                logits[:, UNK - FIRST_WORD] -= self.options.unkpen
+                if banned is not None:
+                    logits.masked_fill_(banned[0][block, None] & banned[1], -torch.inf)
+                best = best_classes(logits)[:, None]
+            # In one tensor, for one trip to the host.
+            parts.append(torch.cat([best, logits.gather(1, best) - normaliser], 1))
         classes, log_probabilities = (parts[0] if len(parts) == 1 else torch.cat(parts)).T.tolist()
         return [int(best) + FIRST_WORD for best in classes], log_probabilities

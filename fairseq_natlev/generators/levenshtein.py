@@ -104,7 +104,7 @@ class LevenshteinGenerator(Generator[LevenshteinModel]):
     ) -> list[Tensor]:
         tokens, layout = pack(sequences, encoded[0].layout.device)
         return [
-            model.read(tokens, layout, source.memory_of(rows), getattr(model, f"{head}_layers"))
+            model.read(tokens, layout, source.memory.select(rows), getattr(model, f"{head}_layers"))
             for model, source in zip(self.models, encoded, strict=True)
         ]
 
@@ -114,7 +114,7 @@ class LevenshteinGenerator(Generator[LevenshteinModel]):
         return _Pass(canvases, _spans(canvases), states)
 
     def _deletion_logits(self, states: list[Tensor]) -> Tensor:
-        return mixture([m.deletion_head(s) for m, s in zip(self.models, states, strict=True)])
+        return mixture([m.deletion_logits(s) for m, s in zip(self.models, states, strict=True)])
 
     def _least_deletable(self, sequences: list[list[int]], row: int, encoded: list[Encoded]) -> int:
         """Of equally long sequences, the one that the deletion head would most like to keep."""

@@ -8,12 +8,21 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
-import torch.nn.functional as F
 from fairseq.models import BaseFairseqModel, register_model, register_model_architecture
 from torch import Tensor, nn
 
 from ..errors import NatlevError
-from ..modules import Decoder, Embedder, Encoder, Layout, Memory, StackShape, make_table, to_device
+from ..modules import (
+    Decoder,
+    Embedder,
+    Encoder,
+    Layout,
+    Memory,
+    StackShape,
+    TableProjection,
+    make_table,
+    to_device,
+)
 from ..symbols import BOS, EOS, FIRST_WORD
 from .config import SIZES, NetworkConfig
 
@@ -48,15 +57,10 @@ class Encoded:
     """[T, D]."""
     memory: Memory
 
-    def memory_of(self, rows: Sequence[int]) -> Memory:
-        if len(rows) == self.layout.rows and list(rows) == list(range(len(rows))):
-            return self.memory
-        return self.memory.select(to_device(rows, self.layout.device))
-
 
 def pack(sentences: Sentences, device: torch.device) -> tuple[Tensor, Layout]:
     tokens = to_device(list(itertools.chain.from_iterable(sentences)), device)
-    return tokens, Layout.of_lengths([len(sentence) for sentence in sentences], device)
+    return tokens, Layout([len(sentence) for sentence in sentences], device)
 
 
 def unpad(tokens: Tensor) -> list[list[int]]:
@@ -99,6 +103,7 @@ class Network(nn.Module):
         self.decoder = Decoder(
             decoder_shape or cfg.shape("decoder"), target, cfg.encoder_embed_dim, **decoder_options
         )
+        self.word_output = TableProjection(slice(FIRST_WORD, self.target_size))
 
     @property
     def device(self) -> torch.device:
@@ -112,7 +117,7 @@ class Network(nn.Module):
 
     def word_logits(self, states: Tensor) -> Tensor:
         """[N, D] to [N, words]. Class c is the token FIRST_WORD + c."""
-        return F.linear(states, self.output_table[FIRST_WORD : self.target_size])
+        return self.word_output(states, self.output_table)
 
 
 class NatlevModel(Network, BaseFairseqModel):

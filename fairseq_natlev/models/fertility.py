@@ -99,7 +99,8 @@ class FertilityModel(NatlevModel):
         states = encoded.layout.pad(encoded.states, -1)
         if self.cfg.uniform_copy:
             return self.plan_head(
-                states.sum(1, keepdim=True) / encoded.memory.lengths()[:, None, None]
+                states.sum(1, keepdim=True)
+                / to_device(encoded.layout.lengths, self.device)[:, None, None]
             )
         return self.plan_head(states[:, int(self.cfg.source_bos) : -1])
 
@@ -127,7 +128,7 @@ class FertilityModel(NatlevModel):
         self, encoded: Encoded, rows: Sequence[int], inputs: Tensor, layout: Layout
     ) -> Tensor:
         states = self.decoder.embed.add_positions(inputs, layout)
-        return self.decoder(states, layout, encoded.memory_of(rows))
+        return self.decoder(states, layout, encoded.memory.select(rows))
 
     def forward(
         self,

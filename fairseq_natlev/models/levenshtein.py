@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..edits import oracle_actions
 from ..edits.operations import (
@@ -18,7 +18,7 @@ from ..edits.operations import (
 )
 from ..edits.randomness import SentenceRandom, sample_classes
 from ..edits.rollin import drop_random_share, insertion_lesson
-from ..modules import Layout, Memory
+from ..modules import Layout, Memory, Projection, to_device
 from ..modules.scoring import best_classes
 from ..symbols import BOS, EOS, FIRST_WORD, PAD
 from .base import NatlevModel, Prediction, Vocabularies, register_with_sizes, unpad
@@ -46,12 +46,16 @@ class LevenshteinModel(NatlevModel):
         self.placeholder = vocabularies.target_size
         self.deletion_layers, self.placeholder_layers = deletion_layers, placeholder_layers
         self.token_layers = range(cfg.decoder_layers)
-        self.deletion_head = nn.Linear(shape.width, 2, bias=False)
-        self.placeholder_head = nn.Linear(2 * shape.width, cfg.max_insertions + 1, bias=False)
+        self.deletion_head = Projection(shape.width, 2, bias=False)
+        self.placeholder_head = Projection(2 * shape.width, cfg.max_insertions + 1, bias=False)
 
     def read(self, tokens: Tensor, layout: Layout, memory: Memory, layers: range) -> Tensor:
         """One decoder pass: [T] to [T, D]."""
         return self.decoder(self.decoder.embed(tokens, layout), layout, memory, layers)
+
+    def deletion_logits(self, states: Tensor) -> Tensor:
+        """[T, D] to [T, 2]: keep, delete."""
+        return self.deletion_head(states)
 
     def gap_logits(self, states: Tensor) -> Tensor:
         """[T, D] to [T - 1, K_max + 1]. The gaps between two sentences mean nothing."""
@@ -81,11 +85,12 @@ class LevenshteinModel(NatlevModel):
         start = select(insert_into_initial, initial, drop_random_share(target, random))
         lesson = insertion_lesson(start, target, cfg.max_insertions)
         placeholder = Prediction(
-            self._placeholder_logits(lesson.state, memory), lesson.counts[_gaps(lesson.state)]
+            self._counts_at_gaps(lesson.state, memory), lesson.counts[_gaps(lesson.state)]
         )
         unfilled = lesson.completed.masked_fill(lesson.inserted, self.placeholder)
         token = Prediction(
-            self._token_logits(unfilled, memory), lesson.completed[lesson.inserted] - FIRST_WORD
+            self._words_at_placeholders(unfilled, memory),
+            lesson.completed[lesson.inserted] - FIRST_WORD,
         )
 
         if cfg.rollin_argmax:
@@ -97,23 +102,23 @@ class LevenshteinModel(NatlevModel):
         # An empty initial sequence has nothing to teach about deletion.
         noisy = select(delete_from_initial & words(initial).any(1), initial, filled)
         labels = oracle_actions(noisy, target).delete[words(noisy)].long()
-        deletion = Prediction(self._deletion_logits(noisy, memory), labels)
+        deletion = Prediction(self._deletion_at_words(noisy, memory), labels)
         return LevenshteinOutput(deletion, placeholder, token, lesson.capped_gaps)
 
-    def _deletion_logits(self, batch: Tensor, memory: Memory) -> Tensor:
+    def _deletion_at_words(self, batch: Tensor, memory: Memory) -> Tensor:
         """At every word of a padded batch."""
         tokens, layout = Layout.pack_tokens(batch)
-        return self.deletion_head(self.read(tokens, layout, memory, self.deletion_layers))[
+        return self.deletion_logits(self.read(tokens, layout, memory, self.deletion_layers))[
             words(tokens)
         ]
 
-    def _placeholder_logits(self, batch: Tensor, memory: Memory) -> Tensor:
+    def _counts_at_gaps(self, batch: Tensor, memory: Memory) -> Tensor:
         """At every gap of a padded batch."""
         tokens, layout = Layout.pack_tokens(batch)
         states = self.read(tokens, layout, memory, self.placeholder_layers)
         return self.gap_logits(states).index_select(0, (tokens != EOS).nonzero()[:, 0])
 
-    def _token_logits(self, batch: Tensor, memory: Memory) -> Tensor:
+    def _words_at_placeholders(self, batch: Tensor, memory: Memory) -> Tensor:
         """At every placeholder of a padded batch. It runs for none too: workers need gradients."""
         tokens, layout = Layout.pack_tokens(batch)
         states = self.read(tokens, layout, memory, self.token_layers)
@@ -126,25 +131,23 @@ class LevenshteinModel(NatlevModel):
         if len(rows) == 0:
             return batch
         with self.acting():
-            refined = self._refine(batch[rows], memory.select(rows))
+            refined = self._refine(batch[rows], memory.select(rows.tolist()))
         width = max(batch.shape[1], refined.shape[1])
         return pad_to(batch, width).index_copy(0, rows, pad_to(refined, width))
 
     def _refine(self, batch: Tensor, memory: Memory) -> Tensor:
         if batch.shape[1] > 2:
-            delete = best_classes(self._deletion_logits(batch, memory)).bool()
+            delete = best_classes(self._deletion_at_words(batch, memory)).bool()
             batch = delete_tokens(batch, words(batch).masked_scatter(words(batch), delete))
         gaps = _gaps(batch)
-        counts = gaps.long().masked_scatter(
-            gaps, best_classes(self._placeholder_logits(batch, memory))
-        )
+        counts = gaps.long().masked_scatter(gaps, best_classes(self._counts_at_gaps(batch, memory)))
         # An untrained head asks for hundreds of tokens, and a step's memory must stay predictable.
-        source_lengths = memory.lengths()
+        source_lengths = to_device(memory.spans[1::2], batch.device)
         limit = (2 * source_lengths + 10).clamp(max=self.cfg.max_target_positions - 1)
         room = (limit - words(batch).sum(1)).clamp(min=0)
         counts = F.pad(counts.cumsum(1).minimum(room[:, None]), (1, 0)).diff(dim=1)
         batch = insert_placeholders(batch, counts, self.placeholder)
-        fills = best_classes(self._token_logits(batch, memory)) + FIRST_WORD
+        fills = best_classes(self._words_at_placeholders(batch, memory)) + FIRST_WORD
         return batch.masked_scatter(batch == self.placeholder, fills)
 
 

@@ -5,7 +5,9 @@ States are packed: [tokens, width] with no padding. Only attention sees a padded
 
 from .embedding import Embedder, make_table
 from .layout import Layout, to_device
-from .stacks import Decoder, Encoder, Memory, StackShape
+from .memory import Memory
+from .projection import Projection, TableProjection
+from .stacks import Decoder, Encoder, StackShape
 
 __all__ = [
     "Decoder",
@@ -13,7 +15,9 @@ __all__ = [
     "Encoder",
     "Layout",
     "Memory",
+    "Projection",
     "StackShape",
+    "TableProjection",
     "make_table",
     "to_device",
 ]

@@ -14,11 +14,11 @@ from .layout import Layout
 _FIRST_POSITION = PAD + 1
 
 
-def sinusoids(count: int, width: int) -> Tensor:
+def sinusoids(count: int, width: int, device: torch.device | None = None) -> Tensor:
     """[count, width]: all the sines, then all the cosines."""
     half = width // 2
-    rates = torch.exp(torch.arange(half) * (-math.log(10000) / (half - 1)))
-    angles = torch.arange(_FIRST_POSITION, _FIRST_POSITION + count)[:, None] * rates
+    rates = torch.exp(torch.arange(half, device=device) * (-math.log(10000) / (half - 1)))
+    angles = torch.arange(_FIRST_POSITION, _FIRST_POSITION + count, device=device)[:, None] * rates
     return F.pad(torch.cat([angles.sin(), angles.cos()], 1), (0, width % 2))
 
 

@@ -29,14 +29,6 @@ from ..teacher import Teacher, is_teacher
 from . import bleu, flags
 from .config import TaskConfig
 
-_DECODING_FLAGS = (
-    "keep_bias",
-    "soft_terms",
-    "fertility_decoding",
-    "npd_samples",
-    "collapse_repeats",
-)
-
 
 class NatlevTask(TranslationTask):
     kind: ClassVar[str]
@@ -60,7 +52,7 @@ class NatlevTask(TranslationTask):
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
         super().add_args(parser)
-        flags.refuse_wide_beam(parser)
+        flags.refuse_while_parsing(parser)
 
     @classmethod
     def setup_task(cls, cfg: TaskConfig, **kwargs: Any) -> "NatlevTask":
@@ -149,7 +141,7 @@ class NatlevTask(TranslationTask):
         if self.cfg.eval_bleu:
             self._set_up_bleu(model)
         else:
-            self._refuse_changed(self.cfg, _DECODING_FLAGS, "has no effect without --eval-bleu")
+            self._refuse_changed(self.cfg, flags.TASK_OPTIONS, "has no effect without --eval-bleu")
         return model
 
     def _set_up_bleu(self, model: NatlevModel) -> None:

@@ -29,4 +29,5 @@ class TaskConfig(TranslationConfig):
     fertility_decoding: FertilityDecoding = setting("argmax", HELP["fertility_decoding"])  # type: ignore[valid-type]
     npd_samples: int = setting(DecodingOptions.npd_samples, HELP["npd_samples"])
     collapse_repeats: bool = setting(False, HELP["collapse_repeats"])
+    int8: bool = setting(False, HELP["int8"])
     seed: int = II("common.seed")

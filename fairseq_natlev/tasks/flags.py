@@ -30,26 +30,36 @@ _ADVICE = {
     "min_len": "use --iter-decode-eos-penalty",
     "sacrebleu": "use --scoring sacrebleu",
 }
-_TASK_OPTIONS = ("keep_bias", "soft_terms", "npd_samples", "collapse_repeats", "seed")
+# The decoding options that are task flags.
+TASK_OPTIONS = tuple(
+    o.name for o in fields(DecodingOptions) if not o.metadata["fairseq"] and o.name != "seed"
+)
 
 
-def refuse_wide_beam(parser: argparse.ArgumentParser) -> None:
-    """Only the parser can tell `--beam 5` from the default."""
-    if parser.get_default("beam") is None:
+def _unsupported(name: str) -> str:
+    advice = f"; {_ADVICE[name]}" if name in _ADVICE else ""
+    return f"{flag(name)} is not supported by these models{advice}"
+
+
+class _Refuse(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        if (self.dest, value) != ("beam", "1"):
+            raise NatlevError(_unsupported(self.dest))
+
+
+def refuse_while_parsing(parser: argparse.ArgumentParser) -> None:
+    """Later, `--beam 5` looks like the default, and fairseq has tripped over the others."""
+    if parser.get_default("beam") is None:  # not a decoding command
         return
     parser.set_defaults(beam=1)
-
-    def one(text: str) -> int:
-        if text != "1":
-            raise argparse.ArgumentTypeError(f"these models have no beam search; {_BEAM_ADVICE}")
-        return 1
-
-    next(action for action in parser._actions if action.dest == "beam").type = one
+    for name in ("beam", "sampling", "replace_unk", "lm_path"):
+        nargs = parser._option_string_actions[flag(name)].nargs
+        parser._option_string_actions[flag(name)] = _Refuse([flag(name)], name, nargs)
 
 
 def decoding_options(generation: Any, task: Any, kind: str) -> DecodingOptions:
     """Raises for every field that is set and would have no effect."""
-    values = {name: getattr(task, name) for name in _TASK_OPTIONS}
+    values = {name: getattr(task, name) for name in (*TASK_OPTIONS, "seed")}
     values["fertility_decoding"] = str(task.fertility_decoding)
     for option in fields(GenerationConfig):
         name, value = option.name, getattr(generation, option.name, option.default)
@@ -62,8 +72,7 @@ def decoding_options(generation: Any, task: Any, kind: str) -> DecodingOptions:
         elif name == "constraints" and str(value) != "ordered":
             raise NatlevError(f"--constraints {value} is not supported: terms keep their order")
         elif name not in HANDLED_ELSEWHERE and (name, value) != ("beam", 1):
-            advice = f"; {_ADVICE[name]}" if name in _ADVICE else ""
-            raise NatlevError(f"{flag(name)} is not supported by natlev_{kind}{advice}")
+            raise NatlevError(_unsupported(name))
     if task.soft_terms and kind == "levenshtein" and not getattr(generation, "constraints", None):
         raise NatlevError("--soft-terms needs --constraints")
     return DecodingOptions(**values)

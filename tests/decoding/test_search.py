@@ -12,6 +12,7 @@ from fairseq_natlev.generators import Request
 from fairseq_natlev.generators import fertility as fertility_generator
 from fairseq_natlev.generators.canvas import Canvas
 from fairseq_natlev.models.base import pack
+from fairseq_natlev.modules import kernels
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def naive_refinement(model, source, tokens, iterations):
         return model.read(*pack([tokens], model.device), memory, model.token_layers)
 
     for _ in range(iterations):
-        deleted = model.deletion_head(read(tokens)).argmax(1)
+        deleted = model.deletion_logits(read(tokens)).argmax(1)
         tokens = [t for t, gone in zip(tokens, deleted, strict=True) if t <= 2 or not gone]
         counts = [*model.gap_logits(read(tokens)).argmax(1).tolist(), 0]
         tokens = [
@@ -253,6 +254,23 @@ def test_fertility_decodes_in_one_pass_and_can_collapse_repeats(exported, source
         assert result.text == translator.folder.pipelines[1].decode(
             t for t, _ in itertools.groupby(fill.tokens)
         )
+
+
+@pytest.mark.skipif(not kernels.available(), reason="needs the CPU kernels")
+def test_int8_and_plain_torch_give_nearly_the_same(exported, sources, kind, monkeypatch):
+    def decode(**options):
+        results = Translator.load(exported(kind), device="cpu", **options).translate_detailed(
+            sources
+        )
+        return [result.text for result in results], [result.score for result in results]
+
+    exact, rounded = decode(), decode(int8=True)
+    assert sum(a == b for a, b in zip(exact[0], rounded[0], strict=True)) >= 34
+    assert rounded[1] != pytest.approx(exact[1], abs=1e-4)
+    monkeypatch.setattr(kernels, "_native", None)
+    assert decode() == (exact[0], pytest.approx(exact[1], abs=1e-4))
+    with pytest.raises(NatlevError, match="--int8"):
+        decode(int8=True)
 
 
 def test_misuse_of_the_python_interface(editor, exported):

@@ -48,9 +48,12 @@ def test_fills_are_sampled_unless_argmax_is_asked_for():
     assert not torch.allclose(sampled[:4], sampled[4:8], atol=1e-5)
 
 
-def test_own_states_have_the_models_length_not_the_targets():
+@pytest.mark.parametrize(("wanted", "length"), [(7, 7), (200, 2 * 3 + 10)])
+def test_own_states_have_the_length_that_the_model_chose_up_to_a_cap(monkeypatch, wanted, length):
+    logits = torch.eye(256)[wanted]
+    monkeypatch.setattr(LevenshteinModel, "gap_logits", lambda _, s: logits.expand(len(s) - 1, -1))
     _, output = step(rollin_alpha=1.0, rollin_own=1.0)
-    assert len(output.deletion.labels) == (2 * 3 + 10) * ROWS  # an untrained head asks for the cap
+    assert len(output.deletion.labels) == length * ROWS
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,21 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fairseq_natlev.modules import Decoder, Embedder, Encoder, Layout, StackShape, make_table
+from fairseq_natlev.modules import (
+    Decoder,
+    Embedder,
+    Encoder,
+    Layout,
+    Projection,
+    StackShape,
+    kernels,
+    make_table,
+)
 from fairseq_natlev.modules.dropout import dropout
-from fairseq_natlev.modules.scoring import smoothed_cross_entropy
+from fairseq_natlev.modules.scoring import best_and_normaliser, smoothed_cross_entropy
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_kernels = pytest.mark.skipif(not kernels.available(), reason="needs the CPU kernels")
 SOURCES = [[4, 5, 6, 2], [7, 2], [8, 9, 4, 5, 6, 7, 2]]
 TARGETS = [[5], [6, 7, 8, 9, 4], [9, 8]]
 
@@ -16,7 +26,7 @@ TARGETS = [[5], [6, 7, 8, 9, 4], [9, 8]]
 def network(pre_norm=True, layers=2, **options):
     torch.manual_seed(0)
     shape, embed = (
-        StackShape(32, 48, 4, layers, pre_norm),
+        StackShape(32, 45, 2, layers, pre_norm),
         Embedder(make_table(10, 32), 99, False, 0),
     )
     return torch.nn.ModuleList([Encoder(shape, embed), Decoder(shape, embed, 32, **options)]).eval()
@@ -24,7 +34,7 @@ def network(pre_norm=True, layers=2, **options):
 
 def packed(rows, device):
     tokens = torch.tensor([token for row in rows for token in row], device=device)
-    return tokens, Layout.of_lengths(list(map(len, rows)), device)
+    return tokens, Layout(list(map(len, rows)), device)
 
 
 def decode(stacks, sources, targets):
@@ -50,20 +60,84 @@ def test_a_sentence_does_not_depend_on_its_batch(sees, pre_norm):
 )
 def test_which_positions_attention_reads(sees, expected):
     decoder = network(sees=sees)[1]
-    layout, block = Layout.of_lengths([2], torch.device("cpu")), decoder.layers[0].self_attention
-    mask = decoder._self_attention_mask(layout)
+    layout, block = Layout([2], torch.device("cpu")), decoder.layers[0].self_attention
     jacobian = torch.autograd.functional.jacobian(
-        lambda states: block(states, layout, mask) - states, torch.randn(2, 32)
+        lambda states: block(states, layout) - states, torch.randn(2, 32)
     )
     assert (jacobian.abs().sum((1, 3)) > 1e-3).int().tolist() == expected
 
 
-def test_cached_positional_attention_follows_the_weights():
+@pytest.fixture(params=[1, 3], ids=["one thread", "three threads"])
+def threads(request):
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(1)
+
+
+@needs_kernels
+@pytest.mark.parametrize("pre_norm", [True, False])
+@pytest.mark.parametrize("sees", ["all", "others", "earlier"])
+def test_the_kernels_match_torch_and_ignore_the_batch_exactly(sees, pre_norm, threads):
+    stacks = network(pre_norm, sees=sees, positional_attention=True)
+    for weight in stacks.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)  # biases and norms start trivial
+    lengths = [1, 2, 5, 6, 7, 15, 16, 17, 33, 70, 99] * 5
+    targets = [torch.randint(4, 10, (length,)).tolist() for length in lengths]
+    sources = targets[::-1]
+    expected = decode(stacks, sources, targets)
+    with torch.no_grad():
+        found = decode(stacks, sources, targets)
+        alone = [decode(stacks, [s], [t]) for s, t in zip(sources, targets, strict=True)]
+    assert not torch.equal(found, expected)
+    assert torch.allclose(found, expected, atol=2e-5)
+    assert torch.equal(found, torch.cat(alone))
+
+
+@needs_kernels
+@pytest.mark.parametrize(
+    "shape", [(0, 8, 8), (1, 1, 1), (7, 13, 2), (200, 278, 507), (13, 600, 25)]
+)
+@torch.no_grad()
+def test_fused_projections_of_any_shape(shape, threads):
+    torch.manual_seed(0)
+    rows, inputs, outputs = shape
+    layer, norm = Projection(inputs, outputs).eval(), torch.nn.LayerNorm(inputs)
+    states, residual = torch.randn(inputs, rows).T, torch.randn(rows, outputs)
+    expected = F.linear(norm(states), layer.weight, layer.bias).relu() + residual
+    exact = layer(states, norm, True, residual)
+    assert torch.allclose(exact, expected, atol=1e-5)
+    with kernels.precision(int8=True):
+        rounded = layer(states, norm, True, residual)
+    assert torch.allclose(rounded, expected, atol=0.06)
+    assert rows < 2 or not torch.allclose(rounded, expected, atol=1e-4)
+    assert torch.equal(layer(states, norm, True, residual), exact)
+
+
+@pytest.mark.parametrize("classes", [1, 7, 8, 4053])
+@torch.no_grad()
+def test_best_class_and_normaliser(classes, threads):
+    logits = torch.randn(50, classes).mul(30).round()  # with ties
+    best, normaliser = best_and_normaliser(logits)
+    assert torch.equal(best[:, 0], logits.argmax(1))
+    assert torch.allclose(normaliser[:, 0], logits.logsumexp(1), atol=1e-5)
+
+
+def test_a_pass_without_gradient_does_not_cut_later_ones_from_the_source():
+    encoder, decoder = network().train()
+    tokens, layout = packed(SOURCES, torch.device("cpu"))
+    memory = decoder.remember(encoder(tokens, layout), layout)
+    with torch.no_grad():
+        decoder(decoder.embed(tokens, layout), layout, memory)
+    decoder(decoder.embed(tokens, layout), layout, memory)[:, 0].sum().backward()
+    assert decoder.source_input.weight.grad.abs().sum() > 0
+
+
+def test_caches_follow_the_weights():
     stacks = network(positional_attention=True)
     for _ in range(2):
         with torch.no_grad():
             cached = decode(stacks, SOURCES, TARGETS)
-        assert torch.allclose(cached, decode(stacks, SOURCES, TARGETS), atol=1e-5)
+        assert torch.allclose(cached, decode(stacks, SOURCES, TARGETS), atol=1e-4)
         stacks.load_state_dict({name: 2 * weight for name, weight in stacks.state_dict().items()})
 
 
@@ -96,7 +170,7 @@ def test_a_decoder_pass_never_waits_for_the_gpu():
     expected = decoder(decoder.embed(tokens, layout), layout, memory)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        layout = Layout.of_lengths(list(map(len, SOURCES)), tokens.device)
+        layout = Layout(list(map(len, SOURCES)), tokens.device)
         found = decoder(decoder.embed(tokens, layout), layout, memory)
     finally:
         torch.cuda.set_sync_debug_mode("default")

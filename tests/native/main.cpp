@@ -1,7 +1,9 @@
 // Run under ASan and UBSan by `make sanitize`. It checks the CPU oracle against a plain dynamic
-// programme, the CUDA kernel's code on an emulated warp against the CPU oracle, and the aligner.
+// programme, the CUDA kernel's code on an emulated warp against the CPU oracle, the aligner,
+// and that the inference kernels stay inside buffers of exactly their size.
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -10,6 +12,7 @@
 #include <vector>
 
 #include "aligner.h"
+#include "kernels.h"
 #include "oracle.h"
 #include "oracle_warp.h"
 
@@ -164,9 +167,55 @@ std::vector<std::int32_t> align_shuffled_copies(int threads) {
   return links;
 }
 
+#ifdef __AVX2__
+void check_kernels(int rows, int inputs, int outputs) {
+  using Floats = std::vector<float>;
+  const auto all_near = [](const Floats& values, float wanted) {
+    return std::all_of(values.begin(), values.end(),
+                       [&](float value) { return std::abs(value - wanted) < 1e-3f * wanted; });
+  };
+  const Floats x(rows * inputs, 3), gain(inputs, 2);
+  for (const bool int8 : {false, true}) {
+    const Floats weight(inputs * outputs, 1), bias(outputs, 1), residual(rows * outputs, 1);
+    Floats y(rows * outputs);
+    PackedLinear(weight.data(), bias.data(), outputs, inputs, gain.data(), gain.data(), 1e-5f, int8)
+        .apply(x.data(), rows, true, residual.data(), y.data(), 2);
+    require(all_near(y, 2 * inputs + 2), "a projection sums its normalised inputs");
+  }
+  const Floats queries(rows * 32, 1), keys(inputs * 32, 2);
+  Floats mixed(queries.size());
+  const Span query_span{0, rows}, key_span{0, inputs};
+  attend({{queries.data(), 32},
+          {keys.data(), 32},
+          {keys.data(), 32},
+          nullptr,
+          0,
+          &query_span,
+          &key_span,
+          1,
+          2,
+          16,
+          Sees::kAll,
+          mixed.data()},
+         2);
+  require(all_near(mixed, 2), "attention averages equal values");
+  std::vector<std::int64_t> best(rows);
+  Floats normalisers(rows);
+  summarise(x.data(), rows, inputs, best.data(), normalisers.data(), 2);
+  require(all_near(normalisers, 3 + std::log(inputs)), "the normaliser of equal logits");
+}
+#endif
+
 }  // namespace
 
 int main() {
+#ifdef __AVX2__
+  for (const int rows : {1, 5, 7, 101}) {
+    for (const int inputs : {1, 7, 16, 35}) {
+      for (const int outputs : {1, 9, 16, 41}) check_kernels(rows, inputs, outputs);
+    }
+  }
+#endif
   const int lengths[] = {0, 1, 30, 31, 63, 64, 65, 127, 128, 129, 300};
   for (const int rows : lengths) {
     for (const int columns : lengths) {

@@ -1,0 +1,183 @@
+#include <cmath>
+#include <cstring>
+
+#include "kernels.h"
+#include "simd.h"
+
+namespace natlev {
+namespace {
+
+// Seven-bit weights, so that two products with unsigned bytes cannot overflow 16 bits.
+constexpr float kWeightRange = 63;
+constexpr int kInputZero = 128;
+constexpr int kByteTileRows = 4;
+
+void normalise(const float* x, int width, const float* gain, const float* shift, float epsilon,
+               float* y) {
+  Vector sum = {}, squares = {};
+  for (int k = 0; k < width; k += 8) sum += load_some(x + k, width - k, 0);
+  const float mean = sum_of(sum) / width;
+  for (int k = 0; k < width; k += 8) {
+    const Vector centred = load_some(x + k, width - k, mean) - mean;
+    squares += centred * centred;
+  }
+  const float scale = 1 / std::sqrt(sum_of(squares) / width + epsilon);
+  for (int k = 0; k < width; ++k) y[k] = (x[k] - mean) * scale * gain[k] + shift[k];
+}
+
+float largest_magnitude(const float* x, int width) {
+  Vector largest = repeat(1e-20f);
+  for (int k = 0; k < width; k += 8) {
+    largest =
+        _mm256_max_ps(largest, _mm256_andnot_ps(repeat(-0.f), load_some(x + k, width - k, 0)));
+  }
+  return max_of(largest);
+}
+
+// Writes round_up(width, 8) bytes, and returns the value of one step.
+float quantise(const float* x, int width, std::uint8_t* bytes) {
+  const float step = largest_magnitude(x, width) / 127, steps_per_unit = 1 / step;
+  for (int k = 0; k < width; k += 8) {
+    const Vector steps = load_some(x + k, width - k, 0) * steps_per_unit + float{kInputZero};
+    const __m256i whole = _mm256_cvtps_epi32(steps);
+    const __m128i halves =
+        _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    _mm_storeu_si64(bytes + k, _mm_packus_epi16(halves, halves));
+  }
+  return step;
+}
+
+// Like multiply_tile, for bytes in groups of four.
+template <int Rows, typename Finish>
+inline void multiply_byte_tile(const std::uint8_t* a, int a_stride, const __m256i* b, int groups,
+                               const Finish& finish) {
+  __v8si low[Rows] = {}, high[Rows] = {};
+  const __m256i ones = _mm256_set1_epi16(1);
+  for (int group = 0; group < groups; ++group, b += 2) {
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) {
+      std::int32_t four;
+      std::memcpy(&four, a + row * a_stride + 4 * group, 4);
+      const __m256i factors = _mm256_set1_epi32(four);
+      low[row] += __v8si(_mm256_madd_epi16(_mm256_maddubs_epi16(factors, b[0]), ones));
+      high[row] += __v8si(_mm256_madd_epi16(_mm256_maddubs_epi16(factors, b[1]), ones));
+    }
+  }
+#pragma GCC unroll 4
+  for (int row = 0; row < Rows; ++row) finish(row, __m256i(low[row]), __m256i(high[row]));
+}
+
+}  // namespace
+
+PackedLinear::PackedLinear(const float* weight, const float* bias, int outputs, int inputs,
+                           const float* gain, const float* shift, float epsilon, bool int8)
+    : outputs_(outputs),
+      inputs_(inputs),
+      panels_(round_up(outputs, kPanel) / kPanel),
+      lines_per_panel_(int8 ? round_up(inputs, 4) / 4 : inputs),
+      epsilon_(epsilon),
+      int8_(int8),
+      lines_(std::size_t(panels_) * lines_per_panel_),
+      bias_(panels_ * kPanel),
+      scales_(bias_.size()),
+      offsets_(bias_.size()) {
+  if (bias) std::copy_n(bias, outputs, bias_.begin());
+  if (gain) gain_.assign(gain, gain + inputs), shift_.assign(shift, shift + inputs);
+  for (int output = 0; output < outputs; ++output, weight += inputs) {
+    Line* panel = &lines_[std::size_t(output / kPanel) * lines_per_panel_];
+    if (!int8) {
+      for (int k = 0; k < inputs; ++k) panel[k].values[output % kPanel] = weight[k];
+      continue;
+    }
+    scales_[output] = largest_magnitude(weight, inputs) / kWeightRange;
+    for (int k = 0; k < inputs; ++k) {
+      const std::int8_t steps = std::lrint(weight[k] / scales_[output]);
+      std::memcpy(reinterpret_cast<char*>(&panel[k / 4].values[output % kPanel]) + k % 4, &steps,
+                  1);
+      offsets_[output] += kInputZero * steps;
+    }
+  }
+}
+
+void PackedLinear::apply_block(const float* x, int rows, int first_panel, int last_panel, bool relu,
+                               const float* residual, float* y) const {
+  thread_local std::vector<float> normalised, step_sizes;
+  thread_local std::vector<std::uint8_t> quantised;
+  const int inputs = inputs_, outputs = outputs_, byte_stride = round_up(inputs, 8);
+  if (!gain_.empty()) {
+    normalised.resize(std::max<std::size_t>(normalised.size(), rows * inputs));
+    for (int row = 0; row < rows; ++row) {
+      normalise(x + row * inputs, inputs, gain_.data(), shift_.data(), epsilon_,
+                &normalised[row * inputs]);
+    }
+    x = normalised.data();
+  }
+  if (int8_) {
+    quantised.resize(std::max<std::size_t>(quantised.size(), rows * byte_stride));
+    step_sizes.resize(rows);
+    for (int row = 0; row < rows; ++row) {
+      step_sizes[row] = quantise(x + row * inputs, inputs, &quantised[row * byte_stride]);
+    }
+  }
+  const std::uint8_t* bytes = quantised.data();
+  const float* steps = step_sizes.data();
+
+  for (int panel = first_panel; panel < last_panel; ++panel) {
+    const int column = panel * kPanel, columns = outputs - column;
+    const float *weights = lines_[std::size_t(panel) * lines_per_panel_].values,
+                *bias = &bias_[column];
+    const auto write = [=](int row, int half, Vector sums) {
+      const std::int64_t place = std::int64_t{row} * outputs + column + half;
+      const int count = columns - half;
+      if (count <= 0) return;
+      sums += load(bias + half);
+      if (relu) sums = _mm256_max_ps(Vector{}, sums);
+      if (residual) sums += load_some(residual + place, count, 0);
+      if (count >= 8) return store(y + place, sums);
+      for (int i = 0; i < count; ++i) y[place + i] = sums[i];
+    };
+    if (!int8_) {
+      for_each_tile<kTileRows>(rows, [&](int first, auto size) {
+        multiply_tile<size()>(x + first * inputs, inputs, weights, kPanel, inputs,
+                              [&](int row, Vector low, Vector high) {
+                                write(first + row, 0, low);
+                                write(first + row, 8, high);
+                              });
+      });
+      continue;
+    }
+    const auto write_whole = [&](int row, int half, __m256i sums) {
+      const auto* offsets = reinterpret_cast<const __m256i*>(&offsets_[column + half]);
+      const Vector centred =
+          _mm256_cvtepi32_ps(_mm256_sub_epi32(sums, _mm256_loadu_si256(offsets)));
+      write(row, half, centred * load(&scales_[column + half]) * steps[row]);
+    };
+    for_each_tile<kByteTileRows>(rows, [&](int first, auto size) {
+      multiply_byte_tile<size()>(bytes + first * byte_stride, byte_stride,
+                                 reinterpret_cast<const __m256i*>(weights), lines_per_panel_,
+                                 [&](int row, __m256i low, __m256i high) {
+                                   write_whole(first + row, 0, low);
+                                   write_whole(first + row, 8, high);
+                                 });
+    });
+  }
+}
+
+void PackedLinear::apply(const float* x, std::int64_t rows, bool relu, const float* residual,
+                         float* y, int threads) const {
+  if (rows == 0) return;
+  if (rows * outputs_ * inputs_ < (1 << 18)) threads = 1;
+  // A block's inputs stay in the second-level cache while the weights stream past.
+  const int block_rows = inputs_ <= 512 ? 96 : 48;
+  const std::int64_t blocks = (rows + block_rows - 1) / block_rows;
+  // With few blocks, the threads divide the outputs instead.
+  const int parts = blocks >= 4 * threads ? 1 : std::min(threads, panels_);
+  share_out(blocks * parts, threads, [&](std::int64_t task) {
+    const std::int64_t block = task % blocks, part = task / blocks, first = block * block_rows;
+    apply_block(x + first * inputs_, std::min<std::int64_t>(block_rows, rows - first),
+                panels_ * part / parts, panels_ * (part + 1) / parts, relu,
+                residual ? residual + first * outputs_ : nullptr, y + first * outputs_);
+  });
+}
+
+}  // namespace natlev
