@@ -99,11 +99,11 @@ evaluate() {
   shift 3
   read -r _ model penalty <"$WORK/output/$choices.choices"
   generate test "$WORK/models/$model/model.pt" --task "natlev_$kind" --print-step \
-    --iter-decode-eos-penalty "$penalty" "$@" >"$WORK/output/$row.generate"
+    --iter-decode-eos-penalty "$penalty" "$@" 2>&1 | tee "$WORK/output/$row.generate"
 }
 
 evaluate_teacher() {
-  generate test "$teacher" --beam 4 >"$WORK/output/teacher.generate"
+  generate test "$teacher" --beam 4 2>&1 | tee "$WORK/output/teacher.generate"
 }
 
 stage prepare prepare

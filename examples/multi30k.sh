@@ -28,6 +28,7 @@ export UPDATES TEACHER_UPDATES FINETUNE_UPDATES BPE_MERGES SIZE=tiny
 export TRAINING="--max-tokens 2000 --lr 0.003 --lr-scheduler inverse_sqrt --warmup-updates 400"
 # A rate that falls to zero does what averaging would.
 export AVERAGE=1
-export STUDENT_FLAGS="--teacher-init all --lr-scheduler polynomial_decay --warmup-updates 200 \
+export STUDENT_FLAGS="--teacher-init all --save-interval 4 --validate-interval 4 \
+  --lr-scheduler polynomial_decay --warmup-updates 200 \
   --total-num-update $UPDATES"
 exec "$(dirname "$0")/distill.sh" "$CORPUS" "$WORK" en de

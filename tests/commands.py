@@ -18,8 +18,8 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["fairseq", "torch._dynamo", "sacrebleu", "sacremoses"])
 
 SMALL = """--encoder-embed-dim 48 --encoder-ffn-embed-dim 96 --encoder-layers 2
-    --encoder-attention-heads 2 --decoder-embed-dim 48 --decoder-ffn-embed-dim 96
-    --decoder-layers 2 --decoder-attention-heads 2 --dropout 0""".split()
+    --encoder-attention-heads 3 --decoder-embed-dim 48 --decoder-ffn-embed-dim 96
+    --decoder-layers 2 --decoder-attention-heads 3 --dropout 0""".split()
 OPTIMISER = """--optimizer adam --adam-betas (0.9,0.98) --lr 0.006 --lr-scheduler inverse_sqrt
     --warmup-updates 40 --max-tokens 500 --num-workers 0 --log-format json
     --no-epoch-checkpoints --distributed-world-size 1 --cpu""".split()
@@ -34,6 +34,11 @@ class Result:
     @property
     def lines(self):
         return self.out.split("\n")[:-1]
+
+    @property
+    def log(self):
+        """fairseq logs to either stream, depending on what was imported first."""
+        return self.out + self.err
 
     def numbered(self, letter="D"):
         """For each sentence in order, the last field of its fairseq lines of one kind."""

@@ -23,7 +23,8 @@ def text(corpus, tmp_path):
 
 def test_the_distillation_recipe_from_text_to_table_and_again(text, tmp_path):
     work = tmp_path / "some work"
-    quick = "--max-tokens 300 --lr 0.005 --lr-scheduler inverse_sqrt --warmup-updates 20 --save-interval 9 --validate-interval 9"
+    quick = "--max-tokens 300 --lr 0.005 --lr-scheduler inverse_sqrt --warmup-updates 20"
+    quick += " --save-interval 9 --validate-interval 9"
     settings = BRIEF | {"SIZE": "tiny", "TRAINING": quick}
     first = spawn(EXAMPLES / "distill.sh", text, work, "en", "de", env=settings)
     results = json.loads((work / "results.json").read_text())

@@ -81,7 +81,7 @@ print(*model.eval().encoder(torch.tensor([[1, 5, 2], [6, 7, 2]]))["encoder_out"]
 
 
 def test_doctor():
-    report = dict((line[:16].strip(), line[17:]) for line in natlev("doctor").lines)
+    report = {line[:16].strip(): line[17:] for line in natlev("doctor").lines}
     assert report["fairseq"] == "0.12.2"
     assert report["start-up hook"] == report["oracle on cpu"] == "ok"
     if shutil.which("nvcc"):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from fairseq.data import BaseWrapperDataset, LanguagePairDataset, data_utils
+from fairseq.data import BaseWrapperDataset, FairseqDataset, LanguagePairDataset, data_utils
 from numpy.typing import NDArray
 
 from ..store.fertilities import Fertilities
@@ -48,6 +48,9 @@ class PairDataset(BaseWrapperDataset):
         if self.unreadable[index]:
             item["source"] = torch.tensor([EOS])
         return item
+
+    # The wrapper would hand batching to the wrapped pairs, which know nothing of `costs`.
+    batch_by_size = FairseqDataset.batch_by_size
 
     def num_tokens(self, index: int) -> int:
         return int(self.costs[index])

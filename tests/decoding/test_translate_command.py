@@ -100,7 +100,7 @@ def test_fairseq_keeps_every_line_of_valid_and_test(data, tmp_path, kind):
     result = generate(tmp_path / "data", kind, tmp_path / "checkpoint_last.pt", "--max-tokens", 500)
     assert len(result.best) == 7
     assert result.best[1:3] == ["", ""]
-    assert "line 3: too long" in result.out + result.err
+    assert "line 3: too long" in result.log
 
 
 def test_a_100_mb_line_under_a_2_gb_cap(model, expected, tmp_path):
@@ -156,7 +156,7 @@ def test_a_pipe_is_answered_line_by_line_and_ends_quietly(model, expected, endin
 def test_trace_marks_edits_and_the_summary_counts_limits(
     exported, model, sources, references, tmp_path
 ):
-    drafts = ("--drafts", write(tmp_path / "drafts", references[::-1]))
+    drafts = ("--drafts", write(tmp_path / "drafts", [f"hund {line[:15]}" for line in references]))
     result = natlev("translate", model, *drafts, "--trace", "--max-iter", 0, stdin=text_of(sources))
     assert len(result.lines) == len(sources)
     assert all(

@@ -23,7 +23,9 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 
 def last_log(result, tag):
-    lines = [line.split(f"| {tag} | ")[1] for line in result.lines if f"| {tag} | {{" in line]
+    lines = [
+        line.split(f"| {tag} | ")[1] for line in result.log.split("\n") if f"| {tag} | {{" in line
+    ]
     return {
         name.removeprefix(f"{tag}_"): float(value) for name, value in json.loads(lines[-1]).items()
     }
@@ -96,7 +98,7 @@ def test_eval_bleu_with_only_empty_hypotheses(data, tmp_path):
     [
         ("levenshtein", "--no-share-discriminator --no-share-maskpredictor --early-exit 1,1"),
         ("levenshtein", "--no-share-embeddings --post-norm --source-bos --decoder-learned-pos"),
-        ("levenshtein", "--decoder-embed-dim 32 --attention-dropout 0.1 --activation-dropout 0.1"),
+        ("levenshtein", "--decoder-embed-dim 36 --attention-dropout 0.1 --activation-dropout 0.1"),
         ("fertility", "--uniform-copy --no-share-embeddings"),
         ("fertility", "--no-positional-attention --no-diagonal-mask --source-bos"),
         ("fertility", "--copy-encoder-states --glancing-ratio 0.5 --sentence-avg"),
@@ -172,7 +174,7 @@ def test_capped_labels_are_counted(data, tmp_path, kind):
 def test_unusable_pairs_of_a_plain_folder_are_dropped(data, tmp_path, kind):
     result = train(data, kind, tmp_path, 1, "--max-target-positions", 10)
     overlong = (Folder(data).read("train")[1].block(0, 9999).lengths > 9).sum()
-    assert f"dropped 0 empty and {overlong} overlong pairs" in result.out
+    assert f"dropped 0 empty and {overlong} overlong pairs" in result.log
 
 
 @pytest.mark.parametrize(

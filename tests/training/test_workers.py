@@ -16,7 +16,7 @@ WITNESS = Path(__file__).with_name("witness")
 
 @pytest.fixture(scope="module")
 def six_pairs(built, corpus, data):
-    """With perfect drafts in `same`, which leave nothing to insert, for all but the longest pair."""
+    """The drafts in `same` leave nothing to insert, except in the longest pair."""
 
     def make(folder):
         for split, side in itertools.product(("train", "valid"), ("en", "de")):
@@ -148,7 +148,7 @@ def test_a_kill_during_a_save_loses_no_earlier_checkpoint(six_pairs, tmp_path, v
     (tmp_path / f"die-in-{victim}").touch()
     assert run("fairseq-train", *arguments(2), check=False, cwd=tmp_path).code == -9
     assert (tmp_path / "checkpoint_last.pt").read_bytes() == before
-    assert "Loaded checkpoint" in run("fairseq-train", *arguments(2)).out
+    assert "Loaded checkpoint" in run("fairseq-train", *arguments(2)).log
 
 
 @pytest.mark.parametrize("launcher", ["spawn", "torchrun"])
@@ -168,7 +168,7 @@ def test_launched_workers_find_the_plugin_from_any_folder(six_pairs, tmp_path, l
     result = spawn(
         *start, *training_flags(six_pairs, "levenshtein", "out", 2, *flags), cwd=tmp_path
     )
-    assert "training on 2 devices" in result.out + result.err
+    assert "training on 2 devices" in result.log
     assert (
         torch.load(tmp_path / "out/checkpoint_last.pt")["optimizer_history"][-1]["num_updates"] == 2
     )
