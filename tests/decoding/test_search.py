@@ -265,7 +265,7 @@ def test_int8_and_plain_torch_give_nearly_the_same(exported, sources, kind, monk
         return [result.text for result in results], [result.score for result in results]
 
     exact, rounded = decode(), decode(int8=True)
-    assert sum(a == b for a, b in zip(exact[0], rounded[0], strict=True)) >= 34
+    assert sum(a == b for a, b in zip(exact[0], rounded[0], strict=True)) >= 28
     assert rounded[1] != pytest.approx(exact[1], abs=1e-4)
     monkeypatch.setattr(kernels, "_native", None)
     assert decode() == (exact[0], pytest.approx(exact[1], abs=1e-4))

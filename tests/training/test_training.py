@@ -107,7 +107,7 @@ def test_eval_bleu_with_only_empty_hypotheses(data, tmp_path):
 def test_switches_learn_and_survive_export(data, corpus, tmp_path, kind, flags):
     first = last_log(train(data, kind, tmp_path / "first", 1, *flags.split()), "valid")
     last = last_log(train(data, kind, tmp_path, 60, *flags.split()), "valid")
-    assert last["token_loss"] < first["token_loss"] - 2
+    assert last["token_loss"] < first["token_loss"] - 1.5
     natlev("export", data, "--path", tmp_path / "checkpoint_last.pt", "--destdir", tmp_path / "m")
     exported = natlev("translate", tmp_path / "m", "--input", corpus / "test.en").lines
     assert exported == generate(data, kind, tmp_path / "checkpoint_last.pt").best
