@@ -1,5 +1,6 @@
 """Runs the real commands, through their console-script entry points."""
 
+import gc
 import importlib.metadata
 import multiprocessing
 import os
@@ -53,6 +54,7 @@ class Result:
 
 
 def _child(arguments, folder, cwd):
+    gc.freeze()  # or each collection would walk, and so copy, all of torch
     os.chdir(cwd)
     for number, name in enumerate(("in", "out", "err")):
         os.dup2(os.open(Path(folder, name), os.O_RDWR | os.O_CREAT), number)

@@ -1,0 +1,113 @@
+"""Decoding time and BLEU, for every system side by side."""
+
+import functools
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from sacrebleu.metrics import BLEU
+from torch.utils.flop_counter import FlopCounterMode
+
+from fairseq_natlev.models.base import Sentences
+
+from .replay import record, replay
+from .systems import Bench, Ours, System
+from .timing import Job, interleaved, matmul_gflops
+
+Rows = list[dict[str, Any]]
+# Sentences timed at batch 1 and at batch 128, spread evenly over the test set's lengths.
+SENTENCES = {"tiny": {1: 50, 128: 256}, "base": {1: 6, 128: 128}}
+
+
+def _systems(bench: Bench, ours: Mapping[str, Ours], lengths: dict[Any, int]) -> list[System]:
+    return [
+        *bench.stock_systems(),
+        *bench.ctranslate2_systems(lengths),
+        *(bench.our_system(name, row) for name, row in ours.items()),
+    ]
+
+
+def _sorted_test_set(bench: Bench) -> tuple[list[list[int]], list[int]]:
+    sources = bench.folder.read("test")[0].block(0, sys.maxsize).sentences()
+    return sources, sorted(range(len(sources)), key=lambda row: len(sources[row]))
+
+
+def _in_batches(sentences: Sentences, size: int) -> list[Sentences]:
+    return [sentences[start : start + size] for start in range(0, len(sentences), size)]
+
+
+def _translate_all(system: System, batches: list[Sentences]) -> list[list[int]]:
+    return [output for batch in batches for output in system.translate(batch)]
+
+
+def quality(bench: Bench, ours: Mapping[str, Ours], references: list[str]) -> dict[str, Any]:
+    """BLEU on the whole test set, from the very functions that are timed."""
+    sources, order = _sorted_test_set(bench)
+    batches, metric = (
+        _in_batches([sources[row] for row in order], 128),
+        BLEU(tokenize="none", force=True),
+    )
+    outputs = {system.name: _translate_all(system, batches) for system in _systems(bench, ours, {})}
+    scores = {}
+    for name, sentences in outputs.items():
+        text = [
+            bench.folder.pipelines[1].decode(bench.vocabulary.symbols[i] for i in s)
+            for s in sentences
+        ]
+        scores[name] = round(
+            metric.corpus_score(text, [[references[row] for row in order]]).score, 2
+        )
+    same = zip(outputs["Stock LevT"], outputs["LevT, stock weights"], strict=True)
+    agreement = sum(theirs == ours for theirs, ours in same) / len(sources)
+    return {"bleu": scores, "signature": str(metric.get_signature()), "same_as_stock": agreement}
+
+
+def measure(bench: Bench, ours: Mapping[str, Ours], size: str, repeats: int) -> Rows:
+    """At both batch sizes, with torch's current number of threads."""
+    sources, order = _sorted_test_set(bench)
+    lengths: dict[tuple[int, ...], int] = {}
+    small = _systems(bench, ours, lengths)
+    large = _systems(replace(bench, at_base=True), ours, lengths) if size == "base" else None
+    rows = []
+    for batch_size, count in SENTENCES[size].items():
+        sample = [sources[order[(2 * i + 1) * len(order) // (2 * count)]] for i in range(count)]
+        batches = _in_batches(sample, batch_size)
+        jobs: dict[str, Job] = {}
+        for index, system in enumerate(small):
+            if large is None:
+                jobs[system.name] = functools.partial(_translate_all, system, batches)
+                system.translate(sample[:2])  # warm-up
+                continue
+            tape, outputs = record(system, batches)
+            if index == 0:
+                flat = (output for batch in outputs for output in batch)
+                lengths.update(zip(map(tuple, sample), map(len, flat), strict=True))
+            jobs[system.name] = functools.partial(replay, large[index], tape, batches)
+            replay(large[index], record(system, [sample[:1]])[0], [sample[:1]])  # warm-up
+        peak = matmul_gflops(bench.device, bench.dtype)
+        times = interleaved(jobs, repeats)
+        for system in small:
+            time = times[system.name]
+            row = {"size": size, "batch": batch_size, "threads": torch.get_num_threads()}
+            row |= {"system": system.name, "ms_per_sentence": round(1e3 * time / count, 3)}
+            if system.is_ours:
+                row["matmul_share"] = round(
+                    _flops(jobs[system.name], (size, batch_size, system.name)) / time / 1e9 / peak,
+                    3,
+                )
+            rows.append(row | {"matmul_gflops": round(peak, 1)})
+    return rows
+
+
+_counted: dict[tuple[Any, ...], int] = {}
+
+
+def _flops(job: Job, key: tuple[Any, ...]) -> int:
+    """Matrix products only. The count is the same for any number of threads."""
+    if key not in _counted:
+        with FlopCounterMode(display=False) as counter:
+            job()
+        _counted[key] = counter.get_total_flops()
+    return _counted[key]

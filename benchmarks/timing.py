@@ -1,0 +1,46 @@
+"""Interleaved timing, and what this machine can do."""
+
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+Job = Callable[[], Any]
+
+
+def seconds(job: Job) -> float:
+    started = time.perf_counter()
+    job()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def interleaved(jobs: Mapping[str, Job], repeats: int) -> dict[str, float]:
+    """Each job's median seconds. The jobs take turns, so a slow spell hits them all alike."""
+    rounds = [{name: seconds(job) for name, job in jobs.items()} for _ in range(repeats)]
+    return {name: statistics.median(times[name] for times in rounds) for name in jobs}
+
+
+def matmul_gflops(device: torch.device, dtype: torch.dtype) -> float:
+    """The best rate of a large square product, with the current number of threads."""
+    size = 1024 if device.type == "cpu" else 8192
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
+    return 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(12)) / 1e9
+
+
+def hardware(device: torch.device) -> dict[str, str]:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    name = model[1] if model else platform.processor()
+    return {
+        "cpu": f"{name}, {torch.backends.cpu.get_cpu_capability()}",
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else "none",
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+    }
