@@ -22,9 +22,10 @@ from fairseq.distributed import utils as distributed_utils
 from fairseq.models import distributed_fairseq_model
 from fairseq.models.transformer import transformer_encoder
 from fairseq.modules import transformer_layer
+from fairseq.trainer import Trainer
 
 from .errors import NatlevError
-from .store.formats import check_checkpoint_version
+from .store.formats import CHECKPOINT_KEY, check_checkpoint_version
 
 
 @functools.cache
@@ -58,7 +59,8 @@ def _allow_checkpoint_classes() -> None:
 
 
 def _explain_bad_checkpoints() -> None:
-    load = checkpoint_utils.load_checkpoint_to_cpu
+    load, resume = checkpoint_utils.load_checkpoint_to_cpu, Trainer.load_checkpoint
+    resuming: list[Any] = []
 
     @functools.wraps(load)
     def load_checkpoint_to_cpu(path: Any, *args: Any, **kwargs: Any) -> Any:
@@ -76,8 +78,20 @@ def _explain_bad_checkpoints() -> None:
                 cause = "is cut short, damaged or not a fairseq checkpoint"
             raise NatlevError(f"{path}: {cause}") from error
         check_checkpoint_version(state, path)
+        for task in resuming:
+            task.load_state_dict(state.get("task_state") or {})
         return state
 
+    # The trainer saves a task's state but never hands it back. Ours checks the dictionaries by it.
+    @functools.wraps(resume)
+    def load_checkpoint(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        resuming[:] = [trainer.task] if CHECKPOINT_KEY in trainer.task.state_dict() else []
+        try:
+            return resume(trainer, *args, **kwargs)
+        finally:
+            resuming.clear()
+
+    Trainer.load_checkpoint = load_checkpoint
     checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
 
 

@@ -15,6 +15,7 @@ from .errors import NatlevError, flag
 from .models import MODELS, LevenshteinModel, NatlevModel
 from .models.base import Network, Vocabularies
 from .models.config import LevenshteinConfig, NetworkConfig
+from .progress import progress
 from .store.folder import Folder
 from .store.formats import CHECKPOINT_KEY, VERSIONS
 from .store.vocabulary import fingerprint
@@ -106,7 +107,7 @@ def load_model(paths: Sequence[str | Path], folder: Folder) -> NatlevModel:
     model = _load_one(paths[0], folder)
     if len(paths) > 1:
         totals = {name: weight.double() for name, weight in model.state_dict().items()}
-        for path in paths[1:]:
+        for path in progress("averaging", paths[1:], unit="checkpoints"):
             other = _load_one(path, folder)
             if _structure(other) != _structure(model):
                 raise NatlevError(f"{path}: cannot be averaged with {paths[0]}: the models differ")

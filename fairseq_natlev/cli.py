@@ -97,7 +97,7 @@ def _distill_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--precision", choices=["float32", "float16", "int8"], help="default: float32"
     )
-    parser.add_argument("--max-tokens", type=_count(), help="source tokens a batch (default: 2000)")
+    parser.add_argument("--max-tokens", type=_count(), help="source tokens in a batch")
     parser.add_argument("--num-shards", type=_count(), help="processes that share the work")
     parser.add_argument("--shard-id", type=int, help="this one's number, from 0")
     parser.add_argument("--chunk-size", type=_count(), help="pairs saved at a time (default: 2000)")

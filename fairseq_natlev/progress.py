@@ -8,12 +8,16 @@ from tqdm import tqdm
 
 
 def progress(
-    what: str, items: Iterable[Any] | None = None, total: int | None = None, hide: bool = False
+    what: str,
+    items: Iterable[Any] | None = None,
+    total: int | None = None,
+    hide: bool = False,
+    unit: str = "lines",
 ) -> Any:
     """A bar on a terminal. In a log, a line every half minute and none for quick work."""
     pause = 0.1 if sys.stderr.isatty() else 30
     timing: dict[str, Any] = {"mininterval": pause, "maxinterval": pause, "delay": pause}
-    return tqdm(items, what, total, unit=" lines", disable=hide, **timing)
+    return tqdm(items, what, total, unit=f" {unit}", disable=hide, **timing)
 
 
 def note(message: str) -> None:

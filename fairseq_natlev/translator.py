@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from . import checkpoints
+from .batching import by_length
 from .devices import choose_device
 from .errors import NatlevError
 from .generators import Generator, Hypothesis, Request, make_generator
 from .options import DecodingOptions
+from .progress import progress
 from .results import Step, Translation
 from .store.folder import MODEL_FILE, Folder
 from .teacher import Teacher
@@ -96,9 +98,12 @@ class Translator:
         drafts: Sequence[str | None] | None = None,
         terms: Terms | None = None,
         batch_size: int = 64,
+        show_progress: bool = False,
     ) -> list[str]:
         """One translation for each sentence. `terms` holds a list of terms for each sentence."""
-        results = self.translate_detailed(sentences, drafts, terms, batch_size, steps=False)
+        results = self.translate_detailed(
+            sentences, drafts, terms, batch_size, steps=False, show_progress=show_progress
+        )
         for number, result in enumerate(results, 1):
             if result.too_long:
                 logger.warning("sentence %d is too long for the model; it is left empty", number)
@@ -111,6 +116,7 @@ class Translator:
         terms: Terms | None = None,
         batch_size: int = 64,
         steps: bool = True,
+        show_progress: bool = False,
     ) -> list[Translation]:
         """Like `translate`, with scores, iterations, limits, steps and other candidates."""
         _check_arguments(sentences, drafts, terms, batch_size)
@@ -124,7 +130,9 @@ class Translator:
         nothing = [None] * len(sentences)
         inputs = list(map(self._encode, sentences, drafts or nothing, terms or nothing))
         results: dict[int, Translation] = {}
-        for rows in _batches([item.request for item in inputs], batch_size):
+        lengths = [max(len(item.request.source), len(item.request.draft)) + 1 for item in inputs]
+        batches = by_length(lengths, _MAX_BATCH_TOKENS, batch_size)
+        for rows in progress("translating", batches, unit="batches") if show_progress else batches:
             ranked = self.generator.generate([inputs[row].request for row in rows], steps)
             for row, hypotheses in zip(rows, ranked, strict=True):
                 best, *others = (self._decode(inputs[row], found) for found in hypotheses)
@@ -213,14 +221,3 @@ def _check_arguments(sentences: Any, drafts: Any, terms: Any, batch_size: int) -
         raise TypeError("every sentence must be a string")
     if any(isinstance(entry, str) for entry in terms or ()):
         raise TypeError("terms must hold a list of terms for each sentence, not a string")
-
-
-def _batches(requests: Sequence[Request], batch_size: int) -> list[list[int]]:
-    """Rows of similar length together, which leaves attention little padding."""
-    lengths = [max(len(request.source), len(request.draft)) + 1 for request in requests]
-    order, batches, start = sorted(range(len(requests)), key=lambda row: -lengths[row]), [], 0
-    while start < len(order):
-        size = min(batch_size, max(1, _MAX_BATCH_TOKENS // lengths[order[start]]))
-        batches.append(order[start : start + size])
-        start += size
-    return batches

@@ -2,13 +2,16 @@
 
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from fairseq.sequence_generator import SequenceGenerator
 
+from ..batching import by_length
 from ..errors import NatlevError
 from ..models.base import Sentences
 from ..store.folder import Folder
@@ -25,7 +28,7 @@ class Search:
     beam: int = 4
     lenpen: float = 1.0
     precision: str = "float32"
-    max_tokens: int = 2000
+    max_tokens: int | None = None
 
     def identity(self) -> dict[str, Any]:
         """The settings that change the output."""
@@ -33,9 +36,13 @@ class Search:
 
 
 def make_engine(teacher: Teacher, folder: Folder, device: torch.device, search: Search) -> Engine:
-    if search.engine == "ctranslate2":
-        return _in_batches(_ctranslate2_engine(teacher, folder, device, search), search.max_tokens)
-    return _in_batches(_fairseq_engine(teacher, device, search), search.max_tokens)
+    if search.engine == "fairseq":
+        return _in_batches(_fairseq_engine(teacher, device, search), search.max_tokens or 2000, 1)
+    # On a CPU it is fastest with a batch for each core, small enough to stay in that core's cache.
+    workers, max_tokens = (torch.get_num_threads(), 300) if device.type == "cpu" else (1, 2000)
+    translator = load_ctranslate2(teacher, folder, device, search.precision, workers)
+    engine = _ctranslate2_engine(translator, teacher, folder, search)
+    return _in_batches(engine, search.max_tokens or max_tokens, workers)
 
 
 def length_limit(source_length: int, teacher: Teacher) -> int:
@@ -43,16 +50,13 @@ def length_limit(source_length: int, teacher: Teacher) -> int:
     return min(3 * source_length + 20, teacher.limits[1])
 
 
-def _in_batches(translate: Engine, max_tokens: int) -> Engine:
-    """Sorts by length, so that batches hold little padding."""
-
+def _in_batches(translate: Engine, max_tokens: int, workers: int) -> Engine:
     def run(sources: Sentences) -> list[list[int]]:
-        waiting = sorted(range(len(sources)), key=lambda row: -len(sources[row]))
-        outputs: dict[int, list[int]] = {}
-        while waiting:
-            size = max(1, max_tokens // (len(sources[waiting[0]]) + 1))
-            rows, waiting = waiting[:size], waiting[size:]
-            outputs.update(zip(rows, translate([sources[row] for row in rows]), strict=True))
+        batches = by_length([len(source) + 1 for source in sources], max_tokens, len(sources))
+        inputs = [[sources[row] for row in rows] for rows in batches]
+        with ThreadPoolExecutor(workers) as pool:
+            results = (pool.map if workers > 1 else map)(translate, inputs)
+            outputs = dict(zip(chain(*batches), chain(*results), strict=True))
         return [outputs[row] for row in range(len(sources))]
 
     return run
@@ -75,7 +79,10 @@ def _fairseq_engine(teacher: Teacher, device: torch.device, search: Search) -> E
     return translate
 
 
-def load_ctranslate2(teacher: Teacher, folder: Folder, device: torch.device, precision: str) -> Any:
+def load_ctranslate2(
+    teacher: Teacher, folder: Folder, device: torch.device, precision: str, workers: int = 1
+) -> Any:
+    """A `ctranslate2.Translator` whose workers share torch's number of threads."""
     try:
         import ctranslate2
     except ImportError:
@@ -94,7 +101,8 @@ def load_ctranslate2(teacher: Teacher, folder: Folder, device: torch.device, pre
                 device.type,
                 device_index=device.index or 0,
                 compute_type=precision,
-                intra_threads=torch.get_num_threads(),
+                inter_threads=workers,
+                intra_threads=torch.get_num_threads() // workers,
             )
         except (ValueError, AttributeError, RuntimeError) as error:
             cause = " ".join(str(error).split())
@@ -102,9 +110,8 @@ def load_ctranslate2(teacher: Teacher, folder: Folder, device: torch.device, pre
 
 
 def _ctranslate2_engine(
-    teacher: Teacher, folder: Folder, device: torch.device, search: Search
+    translator: Any, teacher: Teacher, folder: Folder, search: Search
 ) -> Engine:
-    translator = load_ctranslate2(teacher, folder, device, search.precision)
     source_vocabulary, target_vocabulary = folder.vocabularies
 
     def translate(sources: Sentences) -> list[list[int]]:

@@ -14,6 +14,7 @@ from ..errors import NatlevError
 from ..models import FertilityModel
 from ..models.base import Encoded
 from ..models.fertility import expected_plans
+from ..modules import Layout
 from ..modules.scoring import best_classes, mixture
 from ..options import spelling
 from .base import TOKENS_PER_PASS, Generator, Hypothesis, Request, TokenStep, best_distinct, rescore
@@ -44,7 +45,7 @@ class FertilityGenerator(Generator[FertilityModel]):
         encoded = [model.encode(sources) for model in self.models]
         reading = self.teacher.read(sources) if self.teacher else None
         ranked: list[list[Hypothesis]] = [[] for _ in requests]
-        for candidates in _passes(self._candidates(requests, encoded)):
+        for candidates in _passes(self._candidates(requests, encoded), encoded[0].layout):
             # Different fertilities often give one output, which the teacher need score only once.
             distinct: dict[tuple[int, ...], Hypothesis] = {}
             for candidate, found in zip(
@@ -125,15 +126,15 @@ class FertilityGenerator(Generator[FertilityModel]):
             yield Hypothesis(tokens, [*scores, 0.0], 1, True, candidate.cut, steps)
 
 
-def _passes(candidates: Iterator[_Candidate]) -> Iterator[list[_Candidate]]:
+def _passes(candidates: Iterator[_Candidate], sources: Layout) -> Iterator[list[_Candidate]]:
+    """One pass if there is a candidate for each source, and bounded ones for any more."""
+    budget = max(TOKENS_PER_PASS, 2 * sources.rows * sources.width)
     batch: list[_Candidate] = []
-    width = 0
+    width = sources.width  # a row also holds its source's keys and values
     for candidate in candidates:
-        # A row also holds its source's keys and values, up to its last copied position at least.
-        size = max(len(candidate.copies), candidate.copies[-1])
-        if batch and (len(batch) + 1) * max(width, size) > TOKENS_PER_PASS:
+        if batch and (len(batch) + 1) * max(width, len(candidate.copies)) > budget:
             yield batch
-            batch, width = [], 0
+            batch, width = [], sources.width
         batch.append(candidate)
-        width = max(width, size)
+        width = max(width, len(candidate.copies))
     yield batch

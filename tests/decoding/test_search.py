@@ -274,7 +274,7 @@ def test_int8_and_plain_torch_give_nearly_the_same(exported, sources, kind, monk
 
 
 def test_misuse_of_the_python_interface(editor, exported):
-    assert editor.translate([]) == []
+    assert editor.translate([], show_progress=True) == []
     with pytest.raises(TypeError, match="not a string"):
         editor.translate("the dog")
     with pytest.raises(TypeError, match="list of terms"):

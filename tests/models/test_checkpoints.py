@@ -153,6 +153,8 @@ def test_export_refuses_what_does_not_fit(data, checkpoint, teacher, tmp_path):
     other = shutil.copytree(data, tmp_path / "data")
     write(other / "dict.de.txt", lines_of(other / "dict.de.txt")[::-1])
     assert_refused(export(other, ours), "another dictionary")
+    result = train(other, "levenshtein", tmp_path, 1, "--finetune-from-model", ours, check=False)
+    assert_fairseq_refused(result, "another dictionary")
     (other / "natlev.json").unlink()
     assert_refused(export(other, ours), "--bpe-codes")
     assert not (tmp_path / "m").exists()
