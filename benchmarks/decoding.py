@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 from sacrebleu.metrics import BLEU
-from torch.utils.flop_counter import FlopCounterMode
+from torch import Tensor, nn
 
 from fairseq_natlev.models.base import Sentences
+from fairseq_natlev.modules import TableProjection
 
 from .replay import record, replay
 from .systems import Bench, Ours, System
@@ -93,21 +94,19 @@ def measure(bench: Bench, ours: Mapping[str, Ours], size: str, repeats: int) -> 
             row = {"size": size, "batch": batch_size, "threads": torch.get_num_threads()}
             row |= {"system": system.name, "ms_per_sentence": round(1e3 * time / count, 3)}
             if system.is_ours:
-                row["matmul_share"] = round(
-                    _flops(jobs[system.name], (size, batch_size, system.name)) / time / 1e9 / peak,
-                    3,
-                )
+                row["matmul_share"] = round(_flops(jobs[system.name]) / time / 1e9 / peak, 3)
             rows.append(row | {"matmul_gflops": round(peak, 1)})
     return rows
 
 
-_counted: dict[tuple[Any, ...], int] = {}
+def _flops(job: Job) -> int:
+    """The operations in the linear layers, where nearly all of them are."""
+    counts = []
 
+    def count(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if isinstance(module, nn.Linear | TableProjection):
+            counts.append(2 * inputs[0].shape[-1] * output.numel())
 
-def _flops(job: Job, key: tuple[Any, ...]) -> int:
-    """Matrix products only. The count is the same for any number of threads."""
-    if key not in _counted:
-        with FlopCounterMode(display=False) as counter:
-            job()
-        _counted[key] = counter.get_total_flops()
-    return _counted[key]
+    with nn.modules.module.register_module_forward_hook(count):
+        job()
+    return sum(counts)
