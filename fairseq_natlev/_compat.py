@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import copy
 import functools
 import os
 import pickle
@@ -11,7 +12,7 @@ import socket
 import sys
 import typing
 from collections.abc import Callable
-from types import TracebackType
+from types import SimpleNamespace, TracebackType
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ def repair_fairseq() -> None:
     _switch_off_encoder_fast_path()
     _hide_unparsable_torch_version()
     _allow_cpu_workers()
+    _copy_settings_without_their_parent()
     _print_refusals_as_one_line()
 
 
@@ -97,11 +99,11 @@ def _explain_bad_checkpoints() -> None:
 
 def _copy_checkpoints_atomically() -> None:
     """fairseq copies onto checkpoint_last.pt in place, so a kill would cut it."""
-    copy = file_io.PathManager.copy
+    copy_in_place = file_io.PathManager.copy
 
     def atomic_copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
         if not (overwrite and os.path.isfile(src_path) and "://" not in dst_path):
-            return bool(copy(src_path, dst_path, overwrite))
+            return bool(copy_in_place(src_path, dst_path, overwrite))
         shutil.copyfile(src_path, f"{dst_path}.tmp")
         os.replace(f"{dst_path}.tmp", dst_path)
         return True
@@ -171,6 +173,17 @@ def _spawn_cpu_workers(cfg: Any, main: Callable[..., None], kwargs: dict[str, An
     count = workers.distributed_world_size
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // count)))
     torch.multiprocessing.spawn(distributed_utils.distributed_main, (main, cfg, kwargs), count)
+
+
+def _copy_settings_without_their_parent() -> None:
+    """To assign a setting, omegaconf 2.0 copies the whole tree around it: a second a command."""
+
+    def deepcopy(node: Any) -> Any:
+        parent = node._get_parent()  # the caller replaces it at once
+        return copy.deepcopy(node, {id(parent): parent})
+
+    if omegaconf.__version__.startswith("2.0."):
+        omegaconf.basecontainer.copy = SimpleNamespace(deepcopy=deepcopy)  # type: ignore[assignment]
 
 
 def _print_refusals_as_one_line() -> None:

@@ -80,6 +80,19 @@ print(*model.eval().encoder(torch.tensor([[1, 5, 2], [6, 7, 2]]))["encoder_out"]
     assert python(code, teacher).lines[-1] == "3 2 48"
 
 
+def test_an_assigned_setting_is_a_copy_that_belongs_to_its_new_parent():
+    code = """
+import fairseq, fairseq_natlev
+from omegaconf import OmegaConf
+old = OmegaConf.create({"seed": 1, "task": {"seed": "${seed}", "rates": [1]}})
+new = OmegaConf.create({"seed": 2})
+new.task = old.task
+new.task.rates.append(2)
+print(old.task.seed, old.task.rates, new.task.seed, new.task.rates)
+"""
+    assert python(code).lines[-1] == "1 [1] 2 [1, 2]"
+
+
 def test_doctor():
     report = {line[:16].strip(): line[17:] for line in natlev("doctor").lines}
     assert report["fairseq"] == "0.12.2"
