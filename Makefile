@@ -27,7 +27,8 @@ demo: install
 	$(IN_VENV) examples/toy.sh work/demo
 
 test: install
-	$(IN_VENV) pytest --numprocesses 2 -m 'not install' $(PYTEST_FLAGS)
+	$(IN_VENV) python -m compileall -q fairseq_natlev _natlev_boot.py  # hundreds of commands import it
+	$(IN_VENV) pytest --numprocesses 2 --dist worksteal -m 'not install' $(PYTEST_FLAGS)
 
 test-install: install
 	$(IN_VENV) pytest -m install

@@ -110,6 +110,7 @@ if CUDA_MODE == "1" or (CUDA_MODE != "0" and find_nvcc()):
 
 setup(
     ext_modules=extensions,
+    options={"build_ext": {"parallel": len(extensions)}},
     cmdclass={
         "build_ext": BuildWithCuda,
         "build_py": BuildWithHook,

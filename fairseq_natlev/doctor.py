@@ -26,7 +26,7 @@ def doctor() -> bool:
     rows["CPU threads"] = str(torch.get_num_threads())
     rows["CPU kernels"] = kernels.status
     built = importlib.util.find_spec("_natlev_cuda") is not None
-    rows["CUDA oracle"] = "compiled" if built else "not compiled (no nvcc at install)"
+    rows["CUDA oracle"] = "compiled" if built else "not compiled (no nvcc, or NATLEV_CUDA=0)"
     rows["GPUs"] = str(torch.cuda.device_count())
     faults = {"start-up hook": _hook_fault(), "oracle on cpu": _cpu_fault()}
     for index in range(torch.cuda.device_count()):

@@ -1,5 +1,6 @@
 """The start-up hook, `--user-dir` by name, and `natlev doctor`."""
 
+import os
 import shutil
 import sys
 
@@ -97,7 +98,7 @@ def test_doctor():
     report = {line[:16].strip(): line[17:] for line in natlev("doctor").lines}
     assert report["fairseq"] == "0.12.2"
     assert report["start-up hook"] == report["oracle on cpu"] == "ok"
-    if shutil.which("nvcc"):
+    if shutil.which("nvcc") and os.environ.get("NATLEV_CUDA") != "0":
         assert report["CUDA oracle"] == "compiled"
     switched_off = spawn("natlev", "doctor", env={"NATLEV_NO_BOOT": "1"}, check=False)
     assert switched_off.code == 1

@@ -65,8 +65,8 @@ NATLEV_SHARED Word advance(Word previous, Word matches, Word& carry) {
   const Word matched = previous & matches;
   const Word partial = previous + matched;
   const Word sum = partial + carry;
-  carry = (partial < previous) | (sum < partial);
-  return sum | (previous & ~matches);
+  carry = (partial < previous) + (sum < partial);
+  return sum | (previous ^ matched);
 }
 
 // The table is filled from the ends of both sides, so that the traceback runs forwards and keeps

@@ -91,10 +91,14 @@ def test_cycles_of_any_length_stop(period):
 
 def test_limits_are_kept_and_reported(exported, sources, kind):
     translator = Translator.load(exported(kind), max_len_a=0.5, max_len_b=1, max_iter=0)
-    for result in translator.translate_detailed(sources):
-        assert len(result.steps[-1].tokens) == len(ids(translator, 0, result.source)) // 2 + 1
-        assert result.hit_length_limit
+    results = translator.translate_detailed(sources)
+    unlimited = Translator.load(exported(kind), max_iter=0).translate_detailed(sources)
+    for result, free in zip(results, unlimited, strict=True):
+        limit, wanted = len(ids(translator, 0, result.source)) // 2 + 1, len(free.steps[-1].tokens)
+        assert len(result.steps[-1].tokens) == min(limit, wanted)
+        assert result.hit_length_limit == (wanted > limit)
         assert (result.iterations, result.converged) == (1, kind == "fertility")
+    assert sum(result.hit_length_limit for result in results) > len(results) / 2
 
 
 def test_steps_replay_to_the_result(editor, sources, references):
