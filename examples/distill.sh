@@ -26,7 +26,7 @@ source "$(dirname "$0")/common.sh"
 : "${LEVENSHTEIN_FLAGS:=}"
 : "${FERTILITY_FLAGS:=--copy-encoder-states --glancing-ratio 0.5 --glancing-final-ratio 0.3 --glancing-updates $UPDATES}"
 : "${FERTILITY_DECODING:=--collapse-repeats}"
-: "${PENALTIES:=0 0.5 1 1.5 2 3}"  # tried on valid
+: "${PENALTIES:=0 0.5 1 1.5 2 3}" "${KEEP_BIASES:=0 1 2}"  # tried on valid
 : "${NPD_SAMPLES:=10 100}"
 
 DATA=$WORK/data DISTILLED=$WORK/distilled
@@ -77,29 +77,37 @@ generate() {
     ${TOKENIZER:+--tokenizer "$TOKENIZER"} "${@:3}"
 }
 
-# choose NAME KIND MODELS FLAGS...: the model and penalty with the best BLEU on valid.
+# valid_bleu KIND MODEL FLAGS...
+valid_bleu() {
+  generate valid "$WORK/models/$2/model.pt" --task "natlev_$1" --quiet "${@:3}" |
+    sed -nE 's/.*BLEU[^ ]* = ([0-9.]+).*/\1/p'
+}
+
+# choose NAME MODELS KEEP_BIASES SCORER FLAGS...: ranks models, penalties and keep biases on valid.
 choose() {
-  local name=$1 kind=$2 models=$3 model penalty bleu
-  shift 3
+  local name=$1 models=$2 biases=$3 scorer=$4 model penalty bias bleu
+  shift 4
   for model in $models; do
     for penalty in $PENALTIES; do
-      bleu=0
-      if [[ "$models$PENALTIES" == *" "* ]]; then
-        bleu=$(generate valid "$WORK/models/$model/model.pt" --task "natlev_$kind" --quiet \
-          --iter-decode-eos-penalty "$penalty" "$@" | sed -nE 's/.*BLEU[^ ]* = ([0-9.]+).*/\1/p')
-      fi
-      echo "$bleu $model $penalty"
+      for bias in $biases; do
+        bleu=0
+        if [[ "$models$PENALTIES$biases" == *" "* ]]; then
+          bleu=$($scorer "$model" --iter-decode-eos-penalty "$penalty" --keep-bias "$bias" "$@")
+        fi
+        echo "$bleu $model $penalty $bias"
+      done
     done
   done | LC_ALL=C sort -s -k1,1gr >"$WORK/output/$name.choices"
 }
 
 # evaluate ROW CHOICES KIND FLAGS...: decodes the test set, once, with the best choice.
 evaluate() {
-  local row=$1 choices=$2 kind=$3 model penalty
+  local row=$1 choices=$2 kind=$3 model penalty bias
   shift 3
-  read -r _ model penalty <"$WORK/output/$choices.choices"
+  read -r _ model penalty bias <"$WORK/output/$choices.choices"
   generate test "$WORK/models/$model/model.pt" --task "natlev_$kind" --print-step \
-    --iter-decode-eos-penalty "$penalty" "$@" 2>&1 | tee "$WORK/output/$row.generate"
+    --iter-decode-eos-penalty "$penalty" --keep-bias "$bias" "$@" 2>&1 |
+    tee "$WORK/output/$row.generate"
 }
 
 evaluate_teacher() {
@@ -119,9 +127,9 @@ fi
 stage levenshtein student levenshtein levenshtein $LEVENSHTEIN_FLAGS
 
 stage test-teacher evaluate_teacher
-stage tune-levenshtein choose levenshtein levenshtein levenshtein
+stage tune-levenshtein choose levenshtein levenshtein "$KEEP_BIASES" "valid_bleu levenshtein"
 stage test-levenshtein evaluate levenshtein levenshtein levenshtein
-stage tune-fertility choose fertility fertility "$fertility_models" $FERTILITY_DECODING
+stage tune-fertility choose fertility "$fertility_models" 0 "valid_bleu fertility" $FERTILITY_DECODING
 stage test-fertility evaluate fertility fertility fertility $FERTILITY_DECODING
 rows=(teacher levenshtein fertility)
 for samples in $NPD_SAMPLES; do

@@ -37,6 +37,16 @@ def cpu_minutes(work: Path) -> dict[str, float]:
     }
 
 
+def best_choice(path: Path) -> dict[str, Any]:
+    bleu, model, penalty, bias = path.read_text().split()[:4]
+    return {
+        "bleu": float(bleu),
+        "model": model,
+        "penalty": float(penalty),
+        "keep_bias": float(bias),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
@@ -71,10 +81,7 @@ def main() -> None:
         "rows": rows,
         "signatures": signatures,
         "chosen_on_valid": {
-            path.stem: dict(
-                zip(("bleu", "model", "penalty"), path.read_text().split(), strict=False)
-            )
-            for path in sorted(args.work.glob("output/*.choices"))
+            path.stem: best_choice(path) for path in sorted(args.work.glob("output/*.choices"))
         },
         "cpu_minutes": cpu_minutes(args.work),
     }

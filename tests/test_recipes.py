@@ -8,7 +8,7 @@ from commands import ROOT, SMALL, lines_of, spawn, write
 EXAMPLES = ROOT / "examples"
 BRIEF = {
     "TEACHER_UPDATES": "150", "UPDATES": "3", "FINETUNE_UPDATES": "2", "PENALTIES": "0",
-    "NPD_SAMPLES": "3", "SHAPE": " ".join(SMALL), "CUDA_VISIBLE_DEVICES": "",
+    "KEEP_BIASES": "0", "NPD_SAMPLES": "3", "SHAPE": " ".join(SMALL), "CUDA_VISIBLE_DEVICES": "",
 }  # fmt: skip
 
 
