@@ -17,6 +17,7 @@ import torch
 from fairseq_natlev.corpus.prepare import PrepareSettings, prepare
 from fairseq_natlev.devices import choose_device
 from fairseq_natlev.errors import NatlevError
+from fairseq_natlev.modules import kernels
 from fairseq_natlev.store.folder import MODEL_FILE, Folder
 
 from . import decoding, oracle, report, training
@@ -42,14 +43,14 @@ def _arguments() -> argparse.Namespace:
 
 def _our_rows(args: argparse.Namespace) -> dict[str, Ours]:
     def chosen(kind: str, **options: Any) -> Ours:
-        _, model, penalty, *_ = (args.work / f"output/{kind}.choices").read_text().split()
-        return Ours(
-            args.work / "models" / model / MODEL_FILE, {"eos_penalty": float(penalty), **options}
-        )
+        _, model, penalty, bias, *_ = (args.work / f"output/{kind}.choices").read_text().split()
+        options |= {"eos_penalty": float(penalty), "keep_bias": float(bias)}
+        return Ours(args.work / "models" / model / MODEL_FILE, options)
 
     rows = {"LevT, stock weights": Ours(args.data / "stock/levenshtein.pt", {})}
     if (args.work / "output/levenshtein.choices").exists():
         rows["LevT"] = chosen("levenshtein")
+        rows["LevT, int8"] = chosen("levenshtein", int8=True)
     if args.early_exit:
         rows["LevT, early exit"] = Ours(args.early_exit / MODEL_FILE, {})
     if not (args.work / "output/fertility.choices").exists():
@@ -58,6 +59,7 @@ def _our_rows(args: argparse.Namespace) -> dict[str, Ours]:
         )
         return rows
     rows["Fertility, argmax"] = chosen("fertility", collapse_repeats=True)
+    rows["Fertility, argmax, int8"] = chosen("fertility", collapse_repeats=True, int8=True)
     for samples in (10, 100):
         npd = {"fertility_decoding": "npd", "npd_samples": samples}
         rows[f"Fertility, NPD {samples}"] = chosen("fertility", collapse_repeats=True, **npd)
@@ -78,6 +80,8 @@ def _measure(args: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, Any
     subwords = {"srcdict": stock / "dict.txt", "bpe_codes": stock / "codes"}
     prepare(PrepareSettings("en", "de", scratch, f"{text}/train", None, f"{text}/test", **subwords))
     bench, ours = Bench(Folder(scratch), stock, device), _our_rows(args)
+    if device.type != "cpu" or not kernels.available():
+        ours = {name: row for name, row in ours.items() if "int8" not in row.options}
     if "training" in args.parts:
         sizes = (bench, replace(bench, at_base=True))
         yield (
