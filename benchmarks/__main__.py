@@ -20,11 +20,11 @@ from fairseq_natlev.errors import NatlevError
 from fairseq_natlev.modules import kernels
 from fairseq_natlev.store.folder import MODEL_FILE, Folder
 
-from . import decoding, oracle, report, training
+from . import decoding, distillation, oracle, report, training
 from .systems import Bench, Ours
 from .timing import hardware
 
-PARTS = ("oracle", "training", "quality", "tiny", "base")
+PARTS = ("oracle", "training", "quality", "tiny", "base", "distillation")
 
 
 def _arguments() -> argparse.Namespace:
@@ -93,12 +93,17 @@ def _measure(args: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, Any
             "quality",
             decoding.quality(bench, ours, (text / "test.de").read_text("utf-8").splitlines()),
         )
-    for size in ("tiny", "base"):
+    threaded = {
+        "tiny": lambda: decoding.measure(bench, ours, "tiny", args.repeats),
+        "base": lambda: decoding.measure(bench, ours, "base", args.repeats),
+        "distillation": lambda: distillation.measure(bench, args.repeats),
+    }
+    for part, measure in threaded.items():
         rows = []
-        for threads in args.threads if size in args.parts else []:
+        for threads in args.threads if part in args.parts else []:
             torch.set_num_threads(threads)
-            rows += decoding.measure(bench, ours, size, args.repeats)
-            yield size, rows
+            rows += measure()
+            yield part, rows
 
 
 def main() -> None:

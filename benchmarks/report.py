@@ -9,6 +9,10 @@ _TITLES = {
     "tiny": "Decoding at `_tiny`, trained weights",
     "base": "Decoding at `_base`, 32,000 words, random weights, replayed decodes",
 }
+_PLAIN_TABLES = {
+    "oracle": ("The oracle", "Pairs x tokens", "Ours, µs", "rapidfuzz, µs", "Speed-up"),
+    "distillation": ("Distillation", "Engine", "Threads", "ms a sentence", "Speed-up"),
+}
 
 
 def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -57,9 +61,9 @@ def markdown(results: Results) -> str:
         headings = ("Size", "Stock, s", "Ours, s", "Speed-up", "Stock, MB", "Ours, MB")
         rows = ([row[key] for key in keys] for row in results["training"])
         parts.append(_table("A LevT training step", headings, rows))
-    if "oracle" in results:
-        names = ("Pairs x tokens", "Ours, µs", "rapidfuzz, µs", "Speed-up")
-        parts.append(_table("The oracle", names, ([*row.values()] for row in results["oracle"])))
+    for part, (title, *names) in _PLAIN_TABLES.items():
+        if part in results:
+            parts.append(_table(title, names, ([*row.values()] for row in results[part])))
     return "\n".join(parts)
 
 

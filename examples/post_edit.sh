@@ -18,7 +18,8 @@ CORPUS=$1 WORK=$2 SRC=${3:-src} DRAFT=${4:-mt} TGT=${5:-pe}
 source "$(dirname "$0")/common.sh"
 
 : "${SIZE:=tiny}" "${BPE_MERGES:=4000}" "${TEACHER:=}" "${FLAGS:=}"
-: "${KEEP_BIASES:=0 1 2 4 8 16}"  # tried on valid
+: "${START:=}"  # a Levenshtein checkpoint to go on from, in place of the teacher's weights
+: "${KEEP_BIASES:=0 1 2 4 16}" "${PENALTIES:=0 1 2}"  # tried on valid
 
 has() { [[ -e $CORPUS/$1.$SRC || -e $CORPUS/$1.$SRC.gz ]]; }
 valid=$(has valid && echo valid || echo dev)
@@ -40,10 +41,10 @@ train_editor() {
   export_model editor "$data"
 }
 
-# edit SPLIT KEEP_BIAS
+# edit SPLIT KEEP_BIAS PENALTY
 edit() {
   natlev translate "$WORK/models/editor" --input <(text "$CORPUS/$1.$SRC") \
-    --drafts <(text "$CORPUS/$1.$DRAFT") --keep-bias "$2"
+    --drafts <(text "$CORPUS/$1.$DRAFT") --keep-bias "$2" --iter-decode-eos-penalty "$3"
 }
 
 # score SPLIT METRIC FLAGS... < hypotheses
@@ -52,17 +53,19 @@ score() {
   sacrebleu "$WORK/output/$1.reference" --tokenize "$BLEU_TOKENIZER" --force --width 2 -m "${@:2}"
 }
 
-choose_bias() {
-  local bias bleu
+choose() {
+  local bias penalty bleu
   for bias in $KEEP_BIASES; do
-    bleu=$(edit "$valid" "$bias" | score "$valid" bleu --score-only)
-    echo "$bleu $bias"
-  done | LC_ALL=C sort -s -k1,1gr >"$WORK/output/keep-bias.choices"
+    for penalty in $PENALTIES; do
+      bleu=$(edit "$valid" "$bias" "$penalty" | score "$valid" bleu --score-only)
+      echo "$bleu $bias $penalty"
+    done
+  done | LC_ALL=C sort -s -k1,1gr >"$WORK/output/editor.choices"
 }
 
 edit_final() {
-  read -r _ bias <"$WORK/output/keep-bias.choices"
-  edit "$final" "$bias" >"$WORK/output/edited.txt"
+  read -r _ bias penalty <"$WORK/output/editor.choices"
+  edit "$final" "$bias" "$penalty" >"$WORK/output/edited.txt"
 }
 
 stage prepare prepare
@@ -70,13 +73,14 @@ if [[ -n $TEACHER ]]; then
   stage distill distill "$data" "$WORK/distilled" "$TEACHER"
   data=$WORK/distilled start=(--teacher "$TEACHER" --teacher-init all)
 fi
+if [[ -n $START ]]; then start=(--finetune-from-model "$START"); fi
 stage train train_editor
-stage tune choose_bias
+stage tune choose
 stage edit edit_final
 
 if [[ -z $STAGES ]]; then
-  read -r _ bias <"$WORK/output/keep-bias.choices"
-  echo "Scores on $final, with --keep-bias $bias, the best on $valid."
+  read -r _ bias penalty <"$WORK/output/editor.choices"
+  echo "Scores on $final, with keep bias $bias and penalty $penalty, the best on $valid."
   echo "Before:"
   text "$CORPUS/$final.$DRAFT" | score "$final" bleu ter --format text
   echo "After:"

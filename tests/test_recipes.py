@@ -84,6 +84,7 @@ def test_post_editing_does_no_harm_to_good_drafts(real_data, tmp_path):
     settings = {
         "UPDATES": "3",
         "KEEP_BIASES": "0 16",
+        "PENALTIES": "0",
         "FLAGS": " ".join(SMALL),
         "CUDA_VISIBLE_DEVICES": "",
     }
