@@ -3,7 +3,7 @@ import threading
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.utils.rnn import pad_sequence
 
@@ -56,6 +56,22 @@ def test_cost_is_minimal(pairs):
 
 @given(batches)
 def test_edits_rebuild_the_reference(pairs):
+    assert_rebuilds(pairs)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32), st.integers(129, 400), st.sampled_from([0, 0.05, 0.5]))
+def test_long_pairs_of_rare_and_frequent_tokens(seed, length, frequent):
+    rng = random.Random(seed)
+
+    def token():
+        return rng.randrange(4, 8 if rng.random() < frequent else 3000)
+
+    reference = [token() for _ in range(length)]
+    edited = [token() if rng.random() < 0.3 else kept for kept in reference]
+    cut = rng.randrange(length)
+    pairs = [(edited, reference), (edited[cut:] + edited[:cut], reference[: length - cut // 4])]
+    assert_minimal(pairs)
     assert_rebuilds(pairs)
 
 
