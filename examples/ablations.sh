@@ -61,7 +61,6 @@ PENALTIES=0 row fertility-uniform-copy fertility "$distilled" $states $glancing 
 row fertility-no-positional fertility "$distilled" $states $glancing --no-positional-attention
 row fertility-no-glancing fertility "$distilled" $states
 row levenshtein levenshtein "$distilled"
-row levenshtein-real-targets levenshtein "$real"
 row levenshtein-stock-rollin levenshtein "$distilled" \
   --rollin-alpha 0 --rollin-beta 0 --rollin-own 0 --rollin-argmax
 row levenshtein-early-exit levenshtein "$distilled" --early-exit 1,2
