@@ -19,7 +19,11 @@ from .timing import Job, interleaved, matmul_gflops
 
 Rows = list[dict[str, Any]]
 # Sentences timed at batch 1 and at batch 128, spread evenly over the test set's lengths.
-SENTENCES = {"tiny": {1: 50, 128: 256}, "base": {1: 6, 128: 128}}
+SENTENCES = {"tiny": {1: 50, 128: 256}, "base": {1: 4, 128: 128}}
+# NPD's passes are bounded, and this many sentences already fill them.
+FEWER_AT_BASE = {"Fertility, NPD 10": 32, "Fertility, NPD 100": 4}
+# Each job's operations, which are the same for any number of threads.
+_counted: dict[tuple[str, int, str], int] = {}
 
 
 def _systems(bench: Bench, ours: Mapping[str, Ours], lengths: dict[Any, int]) -> list[System]:
@@ -72,11 +76,13 @@ def measure(bench: Bench, ours: Mapping[str, Ours], size: str, repeats: int) -> 
     small = _systems(bench, ours, lengths)
     large = _systems(replace(bench, at_base=True), ours, lengths) if size == "base" else None
     rows = []
-    for batch_size, count in SENTENCES[size].items():
-        sample = [sources[order[(2 * i + 1) * len(order) // (2 * count)]] for i in range(count)]
-        batches = _in_batches(sample, batch_size)
+    for batch_size, most in SENTENCES[size].items():
         jobs: dict[str, Job] = {}
+        counts = {}
         for index, system in enumerate(small):
+            count = min(most, FEWER_AT_BASE.get(system.name, most)) if large else most
+            sample = [sources[order[(2 * i + 1) * len(order) // (2 * count)]] for i in range(count)]
+            batches, counts[system.name] = _in_batches(sample, batch_size), count
             if large is None:
                 jobs[system.name] = functools.partial(_translate_all, system, batches)
                 system.translate(sample[:2])  # warm-up
@@ -90,12 +96,14 @@ def measure(bench: Bench, ours: Mapping[str, Ours], size: str, repeats: int) -> 
         peak = matmul_gflops(bench.device, bench.dtype)
         times = interleaved(jobs, repeats)
         for system in small:
-            time = times[system.name]
+            time, count = times[system.name], counts[system.name]
             row = {"size": size, "batch": batch_size, "threads": torch.get_num_threads()}
             row |= {"system": system.name, "ms_per_sentence": round(1e3 * time / count, 3)}
             if system.is_ours:
-                row["matmul_share"] = round(_flops(jobs[system.name]) / time / 1e9 / peak, 3)
-            rows.append(row | {"matmul_gflops": round(peak, 1)})
+                key = (size, batch_size, system.name)
+                _counted[key] = _counted.get(key) or _flops(jobs[system.name])
+                row["matmul_share"] = round(_counted[key] / time / 1e9 / peak, 3)
+            rows.append(row | {"sentences": count, "matmul_gflops": round(peak, 1)})
     return rows
 
 
