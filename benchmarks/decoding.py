@@ -21,7 +21,11 @@ Rows = list[dict[str, Any]]
 # Sentences timed at batch 1 and at batch 128, spread evenly over the test set's lengths.
 SENTENCES = {"tiny": {1: 50, 128: 256}, "base": {1: 4, 128: 128}}
 # NPD's passes are bounded, and this many sentences already fill them.
-FEWER_AT_BASE = {"Fertility, NPD 10": 32, "Fertility, NPD 100": 4}
+FEWER = {
+    ("tiny", "Fertility, NPD 100"): 25,
+    ("base", "Fertility, NPD 10"): 32,
+    ("base", "Fertility, NPD 100"): 4,
+}
 # Each job's operations, which are the same for any number of threads.
 _counted: dict[tuple[str, int, str], int] = {}
 
@@ -80,7 +84,7 @@ def measure(bench: Bench, ours: Mapping[str, Ours], size: str, repeats: int) -> 
         jobs: dict[str, Job] = {}
         counts = {}
         for index, system in enumerate(small):
-            count = min(most, FEWER_AT_BASE.get(system.name, most)) if large else most
+            count = min(most, FEWER.get((size, system.name), most))
             sample = [sources[order[(2 * i + 1) * len(order) // (2 * count)]] for i in range(count)]
             batches, counts[system.name] = _in_batches(sample, batch_size), count
             if large is None:

@@ -1,5 +1,6 @@
 """An autoregressive fairseq `transformer`: it scores outputs and lends students its weights."""
 
+import bisect
 import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -18,11 +19,13 @@ from .errors import NatlevError, flag
 from .models import FertilityModel, LevenshteinModel, NatlevModel
 from .models.base import Network, Sentences, Vocabularies, pack
 from .models.config import NetworkConfig
+from .modules import SharedPrefixes, to_device
 from .modules.scoring import best_and_normaliser, row_blocks
 from .store.folder import Folder
 from .symbols import EOS, FIRST_WORD, PAD
 
-Decode = Callable[[Sequence[int], Sentences], Tensor]
+Decode = Callable[[Sequence[int], Sentences, SharedPrefixes], Tensor]
+"""From source rows and decoder inputs to the states of the tokens that the layout keeps."""
 
 
 def is_teacher(model: Any) -> bool:
@@ -33,26 +36,42 @@ def is_teacher(model: Any) -> bool:
 class Reading:
     """A batch of sources that the teacher has encoded, ready to judge outputs for any of them."""
 
-    def __init__(self, decode: Decode, project: Callable[[Tensor], Tensor], words: int) -> None:
-        self._decode, self._project, self._words = decode, project, words
+    def __init__(
+        self, decode: Decode, project: Callable[[Tensor], Tensor], words: int, device: torch.device
+    ) -> None:
+        self._decode, self._project, self._words, self._device = decode, project, words, device
 
     @torch.no_grad()
     def word_log_probabilities(self, rows: Sequence[int], outputs: Sentences) -> Tensor:
         """[T, words], at each output token and given only the tokens before it."""
-        states = self._decode(rows, [[EOS, *output[:-1]] for output in outputs])
-        return self._project(states).log_softmax(-1, dtype=torch.float32)[:, FIRST_WORD:]
+        states, layout = self._states(rows, [output[:-1] for output in outputs])
+        logits = self._project(states.index_select(0, layout.owners))
+        return logits.log_softmax(-1, dtype=torch.float32)[:, FIRST_WORD:]
 
     @torch.no_grad()
     def token_scores(self, rows: Sequence[int], outputs: Sentences) -> list[list[float]]:
         """The log-probability of each output's tokens and of its </s>."""
-        states = self._decode(rows, [[EOS, *output] for output in outputs])
-        labels = pack([[*output, EOS] for output in outputs], states.device)[0][:, None]
+        states, layout = self._states(rows, outputs)
+        labels = (token for output in outputs for token in (*output, EOS))
+        asked = list(zip(layout.owners_on_host, labels, strict=True))
+        distinct = sorted(set(asked))
+        all_owners, all_labels = to_device(distinct, self._device).T
         scores = []
-        for block in row_blocks(len(states), self._words, states.device):
+        for block in row_blocks(len(states), self._words, self._device):
             logits = self._project(states[block])
-            scores.append(logits.gather(1, labels[block]) - best_and_normaliser(logits)[1])
-        flat = iter(torch.cat(scores)[:, 0].tolist())
+            part = slice(*(bisect.bisect_left(distinct, (n,)) for n in (block.start, block.stop)))
+            owners = all_owners[part] - block.start
+            normalisers = best_and_normaliser(logits)[1][:, 0]
+            scores.append(logits[owners, all_labels[part]] - normalisers[owners])
+        answers = dict(zip(distinct, torch.cat(scores).tolist(), strict=True))
+        flat = map(answers.__getitem__, asked)
         return [list(itertools.islice(flat, len(output) + 1)) for output in outputs]
+
+    def _states(self, rows: Sequence[int], outputs: Sentences) -> tuple[Tensor, SharedPrefixes]:
+        """Candidates for one source often begin alike, and that part is computed once."""
+        inputs = [[EOS, *output] for output in outputs]
+        layout = SharedPrefixes(rows, inputs, self._device)
+        return self._decode(rows, inputs, layout), layout
 
 
 class Teacher:
@@ -116,17 +135,20 @@ class Teacher:
     def read(self, sources: Sentences) -> Reading:
         network, words = self.network, self.model.decoder.embed_tokens.num_embeddings
         if network is None:
-            return Reading(self._stock_decode(sources), self.model.decoder.output_layer, words)
+            decoder = self.model.decoder
+            device = decoder.embed_tokens.weight.device
+            return Reading(self._stock_decode(sources), decoder.output_layer, words, device)
         encoded = network.encode(sources)
 
-        def decode(rows: Sequence[int], inputs: Sentences) -> Tensor:
-            tokens, layout = pack(inputs, network.device)
-            states = network.decoder.embed(tokens, layout)
+        def decode(rows: Sequence[int], inputs: Sentences, layout: SharedPrefixes) -> Tensor:
+            tokens = pack(inputs, network.device)[0]
+            states = network.decoder.embed(tokens, layout.whole).index_select(0, layout.kept)
             return network.decoder(states, layout, encoded.memory.select(rows))
 
-        return Reading(
-            decode, lambda states: network.word_output(states, network.output_table), words
-        )
+        def project(states: Tensor) -> Tensor:
+            return network.word_output(states, network.output_table)
+
+        return Reading(decode, project, words, network.device)
 
     def batch(self, sentences: Sentences, left_pad: bool) -> Tensor:
         rows = [torch.tensor(sentence) for sentence in sentences]
@@ -139,10 +161,11 @@ class Teacher:
         tokens = self.batch([[*source, EOS] for source in sources], left_pad=True)
         encoded = self.model.encoder(tokens, (tokens != PAD).sum(1))
 
-        def decode(rows: Sequence[int], inputs: Sentences) -> Tensor:
+        def decode(rows: Sequence[int], inputs: Sentences, layout: SharedPrefixes) -> Tensor:
             chosen = self.model.encoder.reorder_encoder_out(encoded, tokens.new_tensor(list(rows)))
             previous = self.batch(inputs, left_pad=False)
-            return self.model.decoder.extract_features(previous, chosen)[0][previous != PAD]
+            states = self.model.decoder.extract_features(previous, chosen)[0]
+            return states[previous != PAD].index_select(0, layout.kept)
 
         return decode
 

@@ -40,9 +40,17 @@ void attend_head(const AttentionTask& task, Span queries, Span keys, int head) {
   };
 
   if (!task.scores) {
-    for (int key = 0; key < keys.length; ++key) {
-      const float* values = at(task.keys, keys.start + key);
-      for (int k = 0; k < depth; ++k) transposed[k * width + key] = values[k];
+    for (int key = 0; key < keys.length; key += 4) {
+      const float* rows[4];  // past the end they repeat the last key, whose copies nothing sees
+      for (int i = 0; i < 4; ++i) {
+        rows[i] = at(task.keys, keys.start + std::min(key + i, keys.length - 1));
+      }
+      for (int k = 0; k < depth; k += 4) {
+        __m128 block[4];
+        for (int i = 0; i < 4; ++i) block[i] = _mm_loadu_ps(rows[i] + k);
+        _MM_TRANSPOSE4_PS(block[0], block[1], block[2], block[3]);
+        for (int i = 0; i < 4; ++i) _mm_storeu_ps(transposed + (k + i) * width + key, block[i]);
+      }
     }
   }
   const float scale = 1 / std::sqrt(static_cast<float>(depth));

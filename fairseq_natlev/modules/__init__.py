@@ -6,6 +6,7 @@ States are packed: [tokens, width] with no padding. Only attention sees a padded
 from .embedding import Embedder, make_table
 from .layout import Layout, to_device
 from .memory import Memory
+from .prefixes import SharedPrefixes
 from .projection import Projection, TableProjection
 from .stacks import Decoder, Encoder, StackShape
 
@@ -16,6 +17,7 @@ __all__ = [
     "Layout",
     "Memory",
     "Projection",
+    "SharedPrefixes",
     "StackShape",
     "TableProjection",
     "make_table",

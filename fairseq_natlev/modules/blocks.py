@@ -12,6 +12,7 @@ from .embedding import sinusoids
 from .kernels import Part, Visibility
 from .layout import Layout
 from .memory import Memory
+from .prefixes import SharedPrefixes
 from .projection import Caching, Projection
 
 ACTIVATIONS = ("relu", "gelu")
@@ -83,17 +84,17 @@ class SelfAttention(Attention):
 
     def forward(self, states: Tensor, layout: Layout) -> Tensor:
         fused = self.enter(states)
+        if isinstance(layout, SharedPrefixes):
+            mixed = self._mix(fused.index_select(0, layout.owners), layout.whole)
+            return self.leave(states, mixed.index_select(0, layout.kept))
+        return self.leave(states, self._mix(fused, layout))
+
+    def _mix(self, fused: Tensor, layout: Layout) -> Tensor:
         if self.uses_kernel(fused):
             parts = Part(fused, 0), Part(fused, 1), Part(fused, 2)
-            mixed = kernels.attend(*parts, layout.spans, layout.spans, *self.size, self.sees)
-        else:
-            queries, keys, values = layout.pad(fused, 3, self.shape.heads, -1).permute(
-                2, 0, 3, 1, 4
-            )
-            mixed = self.attend(
-                queries, keys, values, layout.self_attention_mask(self.sees), layout
-            )
-        return self.leave(states, mixed)
+            return kernels.attend(*parts, layout.spans, layout.spans, *self.size, self.sees)
+        queries, keys, values = layout.pad(fused, 3, self.shape.heads, -1).permute(2, 0, 3, 1, 4)
+        return self.attend(queries, keys, values, layout.self_attention_mask(self.sees), layout)
 
 
 class SourceAttention(Attention):

@@ -107,7 +107,9 @@ def test_the_teacher_scores_as_fairseq_does(data, tmp_path, flags):
     stock = save_untrained(data, tmp_path / "teacher.pt", "--arch", "transformer", *flags.split())
     teacher = Teacher.load(tmp_path / "teacher.pt", Folder(data))
     assert (teacher.network is None) == (flags == "--layernorm-embedding")
-    sources, rows, outputs = [[5, 6, 7, 8], [9]], [1, 0, 1], [[4, 5, 6], [7], []]
+    # Some begin alike, for one source or for two, and the last spans two blocks of logits.
+    sources, rows = [[5, 6, 7, 8], [9]], [1, 0, 1, 1, 0, 1, 1, 1]
+    outputs = [[4, 5, 6], [7], [], [4, 5], [4, 5, 6], [4, 5, 6, 7], [4, 8, 6], [4, 5, 9] * 40]
     for row, output, scores in zip(
         rows, outputs, teacher.read(sources).token_scores(rows, outputs), strict=True
     ):
