@@ -24,7 +24,7 @@ from . import decoding, distillation, oracle, report, training
 from .systems import Bench, Ours
 from .timing import hardware
 
-PARTS = ("oracle", "training", "quality", "tiny", "base", "distillation")
+PARTS = ("oracle", "training", "quality", "duels", "tiny", "base", "distillation")
 
 
 def _arguments() -> argparse.Namespace:
@@ -63,6 +63,8 @@ def _our_rows(args: argparse.Namespace) -> dict[str, Ours]:
     for samples in (10, 100):
         npd = {"fertility_decoding": "npd", "npd_samples": samples}
         rows[f"Fertility, NPD {samples}"] = chosen("fertility", collapse_repeats=True, **npd)
+    exact = rows["Fertility, NPD 10"]
+    rows["Fertility, NPD 10, int8"] = replace(exact, options=exact.options | {"int8": True})
     return rows
 
 
@@ -93,6 +95,8 @@ def _measure(args: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, Any
             "quality",
             decoding.quality(bench, ours, (text / "test.de").read_text("utf-8").splitlines()),
         )
+    if "duels" in args.parts:
+        yield "duels", decoding.duels(bench, ours)
     threaded = {
         "tiny": lambda: decoding.measure(bench, ours, "tiny", args.repeats),
         "base": lambda: decoding.measure(bench, ours, "base", args.repeats),

@@ -1,6 +1,7 @@
 """Decoding time and BLEU, for every system side by side."""
 
 import functools
+import statistics
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,17 +16,28 @@ from fairseq_natlev.modules import TableProjection
 
 from .replay import record, replay
 from .systems import Bench, Ours, System
-from .timing import Job, interleaved, matmul_gflops
+from .timing import Job, interleaved, matmul_gflops, take_turns
 
 Rows = list[dict[str, Any]]
+NPD_INT8 = "Fertility, NPD 10, int8"
 # Sentences timed at batch 1 and at batch 128, spread evenly over the test set's lengths.
 SENTENCES = {"tiny": {1: 50, 128: 256}, "base": {1: 4, 128: 128}}
 # NPD's passes are bounded, and this many sentences already fill them.
 FEWER = {
     ("tiny", "Fertility, NPD 100"): 25,
     ("base", "Fertility, NPD 10"): 32,
+    ("base", NPD_INT8): 32,
     ("base", "Fertility, NPD 100"): 4,
 }
+# Batch size, sentences, the rival and our rows.
+DUELS = (
+    (1, 20, "Stock LevT", ["LevT, stock weights"]),
+    (128, 256, "Stock LevT", ["LevT, stock weights"]),
+    (1, 20, "Teacher, fairseq, beam 4", ["Fertility, argmax", "Fertility, NPD 10", NPD_INT8]),
+    (1, 50, "Teacher, CTranslate2 float32, greedy", ["Fertility, argmax"]),
+    (1, 50, "Teacher, CTranslate2 int8, greedy", ["Fertility, argmax, int8"]),
+)
+DUEL_ROUNDS = 11
 # Each job's operations, which are the same for any number of threads.
 _counted: dict[tuple[str, int, str], int] = {}
 
@@ -41,6 +53,10 @@ def _systems(bench: Bench, ours: Mapping[str, Ours], lengths: dict[Any, int]) ->
 def _sorted_test_set(bench: Bench) -> tuple[list[list[int]], list[int]]:
     sources = bench.folder.read("test")[0].block(0, sys.maxsize).sentences()
     return sources, sorted(range(len(sources)), key=lambda row: len(sources[row]))
+
+
+def _spread(sources: Sentences, order: list[int], count: int) -> Sentences:
+    return [sources[order[(2 * i + 1) * len(order) // (2 * count)]] for i in range(count)]
 
 
 def _in_batches(sentences: Sentences, size: int) -> list[Sentences]:
@@ -85,7 +101,7 @@ def measure(bench: Bench, ours: Mapping[str, Ours], size: str, repeats: int) -> 
         counts = {}
         for index, system in enumerate(small):
             count = min(most, FEWER.get((size, system.name), most))
-            sample = [sources[order[(2 * i + 1) * len(order) // (2 * count)]] for i in range(count)]
+            sample = _spread(sources, order, count)
             batches, counts[system.name] = _in_batches(sample, batch_size), count
             if large is None:
                 jobs[system.name] = functools.partial(_translate_all, system, batches)
@@ -108,6 +124,32 @@ def measure(bench: Bench, ours: Mapping[str, Ours], size: str, repeats: int) -> 
                 _counted[key] = _counted.get(key) or _flops(jobs[system.name])
                 row["matmul_share"] = round(_counted[key] / time / 1e9 / peak, 3)
             rows.append(row | {"sentences": count, "matmul_gflops": round(peak, 1)})
+    return rows
+
+
+def duels(bench: Bench, ours: Mapping[str, Ours]) -> Rows:
+    """Speed-ups at `_tiny`, from short turns of a rival and our rows alone.
+
+    A round of all systems takes half a minute, in which a shared machine's pace can change by more
+    than the margins that matter here. So this takes the median of ratios within short rounds.
+    """
+    sources, order = _sorted_test_set(bench)
+    systems = {system.name: system for system in _systems(bench, ours, {})}
+    rows = []
+    for batch_size, count, rival, names in DUELS:
+        batches = _in_batches(_spread(sources, order, count), batch_size)
+        present = [name for name in names if name in systems and rival in systems]
+        jobs = {
+            name: functools.partial(_translate_all, systems[name], batches)
+            for name in ([rival, *present] if present else [])
+        }
+        rounds = take_turns(jobs, 1 + DUEL_ROUNDS)[1:]  # the first is the warm-up
+        for name in present:
+            low, median, high = statistics.quantiles(r[rival] / r[name] for r in rounds)
+            row = {"system": name, "rival": rival, "batch": batch_size}
+            rows.append(
+                row | {"speed_up": round(median, 2), "quartiles": f"{low:.2f} to {high:.2f}"}
+            )
     return rows
 
 

@@ -10,6 +10,7 @@ _TITLES = {
     "base": "Decoding at `_base`, 32,000 words, random weights, replayed decodes",
 }
 _PLAIN_TABLES = {
+    "duels": ("Head to head, one thread", "Ours", "Against", "Batch", "Speed-up", "Quartiles"),
     "oracle": ("The oracle", "Pairs x tokens", "Ours, µs", "rapidfuzz, µs", "Speed-up"),
     "distillation": ("Distillation", "Engine", "Threads", "ms a sentence", "Speed-up"),
 }

@@ -175,7 +175,8 @@ class Bench:
         )
         heads = [(model, method) for method in (*methods, "word_logits")]
         if options.fertility_decoding == "npd":
-            teacher = self.teacher
+            # Its own, or rows of two precisions would keep replacing each other's packed weights.
+            teacher = Teacher(self.teacher.model, "teacher")
         generator = make_generator([model], options, [False] * len(self.vocabulary), teacher)
 
         def translate(sources: Sentences) -> list[list[int]]:

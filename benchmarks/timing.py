@@ -21,9 +21,13 @@ def seconds(job: Job) -> float:
     return time.perf_counter() - started
 
 
+def take_turns(jobs: Mapping[str, Job], repeats: int) -> list[dict[str, float]]:
+    return [{name: seconds(job) for name, job in jobs.items()} for _ in range(repeats)]
+
+
 def interleaved(jobs: Mapping[str, Job], repeats: int) -> dict[str, float]:
     """Each job's median seconds. The jobs take turns, so a slow spell hits them all alike."""
-    rounds = [{name: seconds(job) for name, job in jobs.items()} for _ in range(repeats)]
+    rounds = take_turns(jobs, repeats)
     return {name: statistics.median(times[name] for times in rounds) for name in jobs}
 
 
