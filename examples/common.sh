@@ -68,8 +68,15 @@ distill() {
   for job in "${jobs[@]}"; do wait "$job"; done
 }
 
-# text FILE: a corpus file, gzipped or not.
-text() { if [[ -e $1 ]]; then cat "$1"; else gzip -dc "$1.gz"; fi; }
+# text_path FILE, text FILE: the name and the content of a corpus file, gzipped or not.
+text_path() { if [[ -e $1 ]]; then echo "$1"; else echo "$1.gz"; fi; }
+text() { gzip -dcf "$(text_path "$1")"; }
 
 # Text that the user tokenised is scored as it is.
 BLEU_TOKENIZER=$([[ -n $TOKENIZER ]] && echo 13a || echo none)
+
+# score REFERENCES METRIC FLAGS... < hypotheses
+score() {
+  text "$1" >"$WORK/output/reference"
+  sacrebleu "$WORK/output/reference" --tokenize "$BLEU_TOKENIZER" --force --width 2 -m "${@:2}"
+}

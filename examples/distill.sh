@@ -110,6 +110,23 @@ evaluate() {
     tee "$WORK/output/$row.generate"
 }
 
+# edit_drafts SPLIT MODEL FLAGS...: the Levenshtein model starts from the one-pass translation.
+edit_drafts() {
+  local drafter
+  read -r _ drafter _ <"$WORK/output/fertility.choices"
+  natlev translate "$WORK/models/$2" --draft-model "$WORK/models/$drafter" $FERTILITY_DECODING \
+    --input "$(text_path "$CORPUS/$1.$SRC")" --batch-size 128 "${@:3}"
+}
+
+drafted_valid_bleu() { edit_drafts valid "$@" | score "$CORPUS/valid.$TGT" bleu --score-only; }
+
+evaluate_drafted() {
+  local model penalty bias row=$WORK/output/levenshtein-drafted
+  read -r _ model penalty bias <"$row.choices"
+  { edit_drafts test "$model" --iter-decode-eos-penalty "$penalty" --keep-bias "$bias" \
+    >"$row.txt"; } 2>&1 | tee "$row.summary"
+}
+
 evaluate_teacher() {
   generate test "$teacher" --beam 4 2>&1 | tee "$WORK/output/teacher.generate"
 }
@@ -131,7 +148,9 @@ stage tune-levenshtein choose levenshtein levenshtein "$KEEP_BIASES" "valid_bleu
 stage test-levenshtein evaluate levenshtein levenshtein levenshtein
 stage tune-fertility choose fertility "$fertility_models" 0 "valid_bleu fertility" $FERTILITY_DECODING
 stage test-fertility evaluate fertility fertility fertility $FERTILITY_DECODING
-rows=(teacher levenshtein fertility)
+stage tune-drafted choose levenshtein-drafted levenshtein "$KEEP_BIASES" drafted_valid_bleu
+stage test-drafted evaluate_drafted
+rows=(teacher levenshtein levenshtein-drafted fertility)
 for samples in $NPD_SAMPLES; do
   stage "test-npd$samples" evaluate "fertility-npd$samples" fertility fertility \
     $FERTILITY_DECODING --fertility-decoding npd --npd-samples "$samples" --teacher "$teacher"

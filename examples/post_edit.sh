@@ -21,7 +21,7 @@ source "$(dirname "$0")/common.sh"
 : "${START:=}"  # a Levenshtein checkpoint to go on from, in place of the teacher's weights
 : "${KEEP_BIASES:=0 1 2 4 16}" "${PENALTIES:=0 1 2}"  # tried on valid
 
-has() { [[ -e $CORPUS/$1.$SRC || -e $CORPUS/$1.$SRC.gz ]]; }
+has() { [[ -e $(text_path "$CORPUS/$1.$SRC") ]]; }
 valid=$(has valid && echo valid || echo dev)
 final=$(has test && echo test || echo "$valid")
 data=$WORK/data start=()
@@ -43,21 +43,15 @@ train_editor() {
 
 # edit SPLIT KEEP_BIAS PENALTY
 edit() {
-  natlev translate "$WORK/models/editor" --input <(text "$CORPUS/$1.$SRC") \
-    --drafts <(text "$CORPUS/$1.$DRAFT") --keep-bias "$2" --iter-decode-eos-penalty "$3"
-}
-
-# score SPLIT METRIC FLAGS... < hypotheses
-score() {
-  text "$CORPUS/$1.$TGT" >"$WORK/output/$1.reference"
-  sacrebleu "$WORK/output/$1.reference" --tokenize "$BLEU_TOKENIZER" --force --width 2 -m "${@:2}"
+  natlev translate "$WORK/models/editor" --input "$(text_path "$CORPUS/$1.$SRC")" \
+    --drafts "$(text_path "$CORPUS/$1.$DRAFT")" --keep-bias "$2" --iter-decode-eos-penalty "$3"
 }
 
 choose() {
   local bias penalty bleu
   for bias in $KEEP_BIASES; do
     for penalty in $PENALTIES; do
-      bleu=$(edit "$valid" "$bias" "$penalty" | score "$valid" bleu --score-only)
+      bleu=$(edit "$valid" "$bias" "$penalty" | score "$CORPUS/$valid.$TGT" bleu --score-only)
       echo "$bleu $bias $penalty"
     done
   done | LC_ALL=C sort -s -k1,1gr >"$WORK/output/editor.choices"
@@ -82,7 +76,7 @@ if [[ -z $STAGES ]]; then
   read -r _ bias penalty <"$WORK/output/editor.choices"
   echo "Scores on $final, with keep bias $bias and penalty $penalty, the best on $valid."
   echo "Before:"
-  text "$CORPUS/$final.$DRAFT" | score "$final" bleu ter --format text
+  text "$CORPUS/$final.$DRAFT" | score "$CORPUS/$final.$TGT" bleu ter --format text
   echo "After:"
-  score "$final" bleu ter --format text <"$WORK/output/edited.txt"
+  score "$CORPUS/$final.$TGT" bleu ter --format text <"$WORK/output/edited.txt"
 fi

@@ -1,11 +1,11 @@
-"""Turns a recipe's fairseq-generate output into hypotheses, a table and results.json."""
+"""Turns a recipe's decoding output into hypotheses, a table and results.json."""
 
 import argparse
 import json
 import re
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, NamedTuple
 
 from sacrebleu.metrics import BLEU, CHRF
 
@@ -22,10 +22,33 @@ HEADINGS = {
 }
 
 
+class Decoded(NamedTuple):
+    hypotheses: list[str]
+    iterations: float | None
+    sentences_per_second: float
+
+
 def numbered(output: str, letter: str) -> list[str]:
     """The last field of fairseq's lines of one kind, in corpus order."""
     found = re.findall(rf"^{letter}-(\d+)\t(?:.*\t)?(.*)$", output, re.MULTILINE)
     return [text for _, text in sorted(found, key=lambda line: int(line[0]))]
+
+
+def from_generate(path: Path) -> Decoded:
+    """Reads what fairseq-generate printed, and writes the hypotheses beside it."""
+    output = path.read_text("utf-8")
+    hypotheses, steps = numbered(output, "D"), numbered(output, "I")
+    path.with_suffix(".txt").write_text("\n".join(hypotheses) + "\n", "utf-8")
+    iterations = round(mean(int(step) + 1 for step in steps), 2) if steps else None
+    speed = re.findall(r"\(([\d.]+) sentences/s", output)[-1]
+    return Decoded(hypotheses, iterations, float(speed))
+
+
+def from_translate(path: Path) -> Decoded:
+    """Reads the summary of `natlev translate`, and the hypotheses beside it."""
+    hypotheses = [line for _, line in read_whole_lines(str(path.with_suffix(".txt")))]
+    seconds, iterations = re.findall(r"in ([\d.]+) s, ([\d.]+) iter", path.read_text("utf-8"))[-1]
+    return Decoded(hypotheses, float(iterations), len(hypotheses) / max(float(seconds), 0.01))
 
 
 def cpu_minutes(work: Path) -> dict[str, float]:
@@ -59,18 +82,20 @@ def main() -> None:
     bleu, chrf = BLEU(tokenize=args.tokenizer, force=True), CHRF()
     rows: list[dict[str, Any]] = []
     for system in args.systems:
-        output = (args.work / "output" / f"{system}.generate").read_text("utf-8")
-        hypotheses, steps = numbered(output, "D"), numbered(output, "I")
-        (args.work / "output" / f"{system}.txt").write_text("\n".join(hypotheses) + "\n", "utf-8")
+        summary = args.work / "output" / f"{system}.summary"
+        hypotheses, iterations, speed = (
+            from_translate(summary)
+            if summary.exists()
+            else from_generate(summary.with_suffix(".generate"))
+        )
         score = bleu.corpus_score(hypotheses, references)
-        speed = float(re.findall(r"\(([\d.]+) sentences/s", output)[-1])
         rows.append(
             {
                 "system": system,
                 "bleu": round(score.score, 2),
                 "chrf": round(chrf.corpus_score(hypotheses, references).score, 2),
                 "length_ratio": round(score.ratio, 3),
-                "iterations": round(mean(int(step) + 1 for step in steps), 2) if steps else None,
+                "iterations": iterations,
                 "sentences_per_second": round(speed, 1),
                 "speed_up": round(speed / (rows[0]["sentences_per_second"] if rows else speed), 1),
             }
@@ -88,7 +113,7 @@ def main() -> None:
     (args.work / "results.json").write_text(json.dumps(results, indent=2) + "\n")
     for row in [HEADINGS, *rows]:
         name, *figures = ("-" if row[key] is None else str(row[key]) for key in HEADINGS)
-        print(f"{name:<18}", *(f"{figure:>11}" for figure in figures))
+        print(f"{name:<24}", *(f"{figure:>11}" for figure in figures))
     print(f"BLEU: {signatures['bleu']}\nchrF: {signatures['chrf']}")
 
 

@@ -31,20 +31,22 @@ def test_the_distillation_recipe_from_text_to_table_and_again(text, tmp_path):
     assert [row["system"] for row in results["rows"]] == [
         "teacher",
         "levenshtein",
+        "levenshtein-drafted",
         "fertility",
         "fertility-npd3",
     ]
     assert results["rows"][0]["chrf"] > 20
     assert "tok:none" in results["signatures"]["bleu"]
-    assert len(lines_of(work / "output/fertility-npd3.txt")) == 8
+    for row in results["rows"]:
+        assert len(lines_of(work / f"output/{row['system']}.txt")) == 8
     assert {path.name for path in (work / "models").iterdir()} == {
         "levenshtein",
         "fertility",
         "finetuned",
     }
     again = spawn(EXAMPLES / "distill.sh", text, work, "en", "de", env=settings)
-    assert again.out.count("done before") == first.out.count("== ") == 13
-    assert again.lines[-7:] == first.lines[-7:]
+    assert again.out.count("done before") == first.out.count("== ") == 15
+    assert again.lines[-8:] == first.lines[-8:]
 
 
 def test_a_failed_stage_stops_the_recipe_and_is_not_marked_done(text, tmp_path):
