@@ -58,6 +58,11 @@ def _our_rows(args: argparse.Namespace) -> dict[str, Ours]:
             f"{args.work} has no tuned fertility model, so its rows are left out", file=sys.stderr
         )
         return rows
+    if (args.work / "output/levenshtein-drafted.choices").exists():
+        drafter = Ours(chosen("fertility").path, {"collapse_repeats": True})
+        rows["LevT from the one-pass draft"] = replace(
+            chosen("levenshtein-drafted"), drafter=drafter
+        )
     rows["Fertility, argmax"] = chosen("fertility", collapse_repeats=True)
     rows["Fertility, argmax, int8"] = chosen("fertility", collapse_repeats=True, int8=True)
     for samples in (10, 100):

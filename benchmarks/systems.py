@@ -36,6 +36,7 @@ class Ours:
 
     path: Path
     options: dict[str, Any]
+    drafter: "Ours | None" = None
 
 
 @dataclass
@@ -178,8 +179,10 @@ class Bench:
             # Its own, or rows of two precisions would keep replacing each other's packed weights.
             teacher = Teacher(self.teacher.model, "teacher")
         generator = make_generator([model], options, [False] * len(self.vocabulary), teacher)
+        drafter = self.our_system(name, row.drafter) if row.drafter else None
 
         def translate(sources: Sentences) -> list[list[int]]:
-            return [ranked[0].tokens for ranked in generator.generate([*map(Request, sources)])]
+            sides = [sources, drafter.translate(sources)] if drafter else [sources]
+            return [ranked[0].tokens for ranked in generator.generate([*map(Request, *sides)])]
 
-        return System(name, translate, heads, is_ours=True)
+        return System(name, translate, heads + (drafter.heads if drafter else []), is_ours=True)
