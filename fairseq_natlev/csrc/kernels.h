@@ -7,12 +7,15 @@
 
 namespace natlev {
 
+// Whether this CPU has the AVX-512 instruction that multiplies and adds bytes at once.
+bool has_vnni();
+
 // y = [relu]([layer_norm](x) W^T + b) [+ residual], with W rearranged once.
 class PackedLinear {
  public:
   // `bias` may be null. So may `gain` and `shift`, the layer norm's weights, together.
   PackedLinear(const float* weight, const float* bias, int outputs, int inputs, const float* gain,
-               const float* shift, float epsilon, bool int8);
+               const float* shift, float epsilon, bool int8, bool vnni = has_vnni());
   void apply(const float* x, std::int64_t rows, bool relu, const float* residual, float* y,
              int threads) const;
 
@@ -25,7 +28,7 @@ class PackedLinear {
 
   int outputs_, inputs_, panels_, lines_per_panel_;
   float epsilon_;
-  bool int8_;
+  bool int8_, vnni_;
   // Panels of 16 outputs. A line holds their weights for one input, or as int8 for four.
   std::vector<Line> lines_;
   std::vector<float> bias_, gain_, shift_, scales_;

@@ -10,7 +10,6 @@ namespace {
 // Seven-bit weights, so that two products with unsigned bytes cannot overflow 16 bits.
 constexpr float kWeightRange = 63;
 constexpr int kInputZero = 128;
-constexpr int kByteTileRows = 4;
 
 void normalise(const float* x, int width, const float* gain, const float* shift, float epsilon,
                float* y) {
@@ -47,36 +46,116 @@ float quantise(const float* x, int width, std::uint8_t* bytes) {
   return step;
 }
 
+// Adds four products of bytes to each sum. Both ways are exact, so they agree.
+template <bool Vnni>
+inline __v8si add_products(__v8si sums, __m256i inputs, __m256i weights) {
+  if constexpr (Vnni) {
+    // As an intrinsic it would need AVX-512 switched on for all the code around it.
+    asm("vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(inputs), "x"(weights));
+    return sums;
+  }
+  const __m256i pairs = _mm256_maddubs_epi16(inputs, weights);
+  return sums + __v8si(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
 // Like multiply_tile, for bytes in groups of four.
-template <int Rows, typename Finish>
+template <int Rows, bool Vnni, typename Finish>
 inline void multiply_byte_tile(const std::uint8_t* a, int a_stride, const __m256i* b, int groups,
                                const Finish& finish) {
   __v8si low[Rows] = {}, high[Rows] = {};
-  const __m256i ones = _mm256_set1_epi16(1);
   for (int group = 0; group < groups; ++group, b += 2) {
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) {
       std::int32_t four;
       std::memcpy(&four, a + row * a_stride + 4 * group, 4);
       const __m256i factors = _mm256_set1_epi32(four);
-      low[row] += __v8si(_mm256_madd_epi16(_mm256_maddubs_epi16(factors, b[0]), ones));
-      high[row] += __v8si(_mm256_madd_epi16(_mm256_maddubs_epi16(factors, b[1]), ones));
+      low[row] = add_products<Vnni>(low[row], factors, b[0]);
+      high[row] = add_products<Vnni>(high[row], factors, b[1]);
     }
   }
-#pragma GCC unroll 4
+#pragma GCC unroll 6
   for (int row = 0; row < Rows; ++row) finish(row, __m256i(low[row]), __m256i(high[row]));
+}
+
+// Where one panel's sums go, and what is added on the way. These structures are passed by value,
+// or the compiler would read them again after every store.
+struct Output {
+  float* y;
+  const float *residual, *bias;
+  std::int64_t stride;
+  int columns;
+  bool relu;
+
+  void write(int row, int half, Vector sums) const {
+    const std::int64_t place = row * stride + half;
+    const int count = columns - half;
+    if (count <= 0) return;
+    sums += load(bias + half);
+    if (relu) sums = _mm256_max_ps(Vector{}, sums);
+    if (residual) sums += load_some(residual + place, count, 0);
+    store_some(y + place, count, sums);
+  }
+};
+
+struct ByteRows {
+  const std::uint8_t* bytes;
+  const float* steps;
+  int stride;
+};
+
+struct BytePanel {
+  const __m256i* weights;
+  int groups;
+  const float* scales;
+  const std::int32_t* offsets;
+};
+
+[[gnu::flatten]] void multiply_panel(const float* x, int rows, int inputs, const float* weights,
+                                     const Output output) {
+  for_each_tile<kTileRows>(rows, [&](int first, auto size) {
+    multiply_tile<size()>(x + first * inputs, inputs, weights, kPanel, inputs,
+                          [&](int row, Vector low, Vector high) {
+                            output.write(first + row, 0, low);
+                            output.write(first + row, 8, high);
+                          });
+  });
+}
+
+template <bool Vnni>
+[[gnu::flatten]] void multiply_byte_panel(const ByteRows x, int rows, const BytePanel panel,
+                                          const Output output) {
+  const auto write = [&](int row, int half, __m256i sums) {
+    const auto* offsets = reinterpret_cast<const __m256i*>(panel.offsets + half);
+    const Vector centred = _mm256_cvtepi32_ps(_mm256_sub_epi32(sums, _mm256_loadu_si256(offsets)));
+    output.write(row, half, centred * load(panel.scales + half) * x.steps[row]);
+  };
+  // Without VNNI the products need registers of their own.
+  constexpr int kRows = Vnni ? kTileRows : 4;
+  for_each_tile<kRows>(rows, [&](int first, auto size) {
+    multiply_byte_tile<size(), Vnni>(x.bytes + first * x.stride, x.stride, panel.weights,
+                                     panel.groups, [&](int row, __m256i low, __m256i high) {
+                                       write(first + row, 0, low);
+                                       write(first + row, 8, high);
+                                     });
+  });
 }
 
 }  // namespace
 
+bool has_vnni() {
+  return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl");
+}
+
 PackedLinear::PackedLinear(const float* weight, const float* bias, int outputs, int inputs,
-                           const float* gain, const float* shift, float epsilon, bool int8)
+                           const float* gain, const float* shift, float epsilon, bool int8,
+                           bool vnni)
     : outputs_(outputs),
       inputs_(inputs),
       panels_(round_up(outputs, kPanel) / kPanel),
       lines_per_panel_(int8 ? round_up(inputs, 4) / 4 : inputs),
       epsilon_(epsilon),
       int8_(int8),
+      vnni_(vnni),
       lines_(std::size_t(panels_) * lines_per_panel_),
       bias_(panels_ * kPanel),
       scales_(bias_.size()),
@@ -103,7 +182,7 @@ void PackedLinear::apply_block(const float* x, int rows, int first_panel, int la
                                const float* residual, float* y) const {
   thread_local std::vector<float> normalised, step_sizes;
   thread_local std::vector<std::uint8_t> quantised;
-  const int inputs = inputs_, outputs = outputs_, byte_stride = round_up(inputs, 8);
+  const int inputs = inputs_, byte_stride = round_up(inputs, 8);
   if (!gain_.empty()) {
     normalised.resize(std::max<std::size_t>(normalised.size(), rows * inputs));
     for (int row = 0; row < rows; ++row) {
@@ -119,47 +198,22 @@ void PackedLinear::apply_block(const float* x, int rows, int first_panel, int la
       step_sizes[row] = quantise(x + row * inputs, inputs, &quantised[row * byte_stride]);
     }
   }
-  const std::uint8_t* bytes = quantised.data();
-  const float* steps = step_sizes.data();
 
   for (int panel = first_panel; panel < last_panel; ++panel) {
-    const int column = panel * kPanel, columns = outputs - column;
-    const float *weights = lines_[std::size_t(panel) * lines_per_panel_].values,
-                *bias = &bias_[column];
-    const auto write = [=](int row, int half, Vector sums) {
-      const std::int64_t place = std::int64_t{row} * outputs + column + half;
-      const int count = columns - half;
-      if (count <= 0) return;
-      sums += load(bias + half);
-      if (relu) sums = _mm256_max_ps(Vector{}, sums);
-      if (residual) sums += load_some(residual + place, count, 0);
-      if (count >= 8) return store(y + place, sums);
-      for (int i = 0; i < count; ++i) y[place + i] = sums[i];
-    };
+    const int column = panel * kPanel;
+    const float* weights = lines_[std::size_t(panel) * lines_per_panel_].values;
+    const Output output{y + column,        residual ? residual + column : nullptr,
+                        &bias_[column],    outputs_,
+                        outputs_ - column, relu};
     if (!int8_) {
-      for_each_tile<kTileRows>(rows, [&](int first, auto size) {
-        multiply_tile<size()>(x + first * inputs, inputs, weights, kPanel, inputs,
-                              [&](int row, Vector low, Vector high) {
-                                write(first + row, 0, low);
-                                write(first + row, 8, high);
-                              });
-      });
+      multiply_panel(x, rows, inputs, weights, output);
       continue;
     }
-    const auto write_whole = [&](int row, int half, __m256i sums) {
-      const auto* offsets = reinterpret_cast<const __m256i*>(&offsets_[column + half]);
-      const Vector centred =
-          _mm256_cvtepi32_ps(_mm256_sub_epi32(sums, _mm256_loadu_si256(offsets)));
-      write(row, half, centred * load(&scales_[column + half]) * steps[row]);
-    };
-    for_each_tile<kByteTileRows>(rows, [&](int first, auto size) {
-      multiply_byte_tile<size()>(bytes + first * byte_stride, byte_stride,
-                                 reinterpret_cast<const __m256i*>(weights), lines_per_panel_,
-                                 [&](int row, __m256i low, __m256i high) {
-                                   write_whole(first + row, 0, low);
-                                   write_whole(first + row, 8, high);
-                                 });
-    });
+    const auto multiply = vnni_ ? multiply_byte_panel<true> : multiply_byte_panel<false>;
+    multiply({quantised.data(), step_sizes.data(), byte_stride}, rows,
+             {reinterpret_cast<const __m256i*>(weights), lines_per_panel_, &scales_[column],
+              &offsets_[column]},
+             output);
   }
 }
 

@@ -31,12 +31,20 @@ inline float max_of(Vector v) {
   return reduce(v, [](Vector a, Vector b) { return _mm256_max_ps(a, b); });
 }
 
+inline __m256i first_lanes(int count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
 // The `count` values at `values`, at most 8 of them, followed by `filler`.
 inline Vector load_some(const float* values, int count, float filler) {
   if (count >= 8) return load(values);
-  const __m256i mask =
-      _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  const __m256i mask = first_lanes(count);
   return _mm256_blendv_ps(repeat(filler), _mm256_maskload_ps(values, mask), Vector(mask));
+}
+
+inline void store_some(float* values, int count, Vector vector) {
+  if (count >= 8) return store(values, vector);
+  _mm256_maskstore_ps(values, first_lanes(count), vector);
 }
 
 // e^x for x <= 0, as 2^n e^r with e^r from its series. Zero below -64, so nothing is denormal.

@@ -204,6 +204,19 @@ void check_kernels(int rows, int inputs, int outputs) {
   summarise(x.data(), rows, inputs, best.data(), normalisers.data(), 2);
   require(all_near(normalisers, 3 + std::log(inputs)), "the normaliser of equal logits");
 }
+
+void check_vnni(int rows, int inputs, int outputs) {
+  std::vector<float> x(rows * inputs), weight(inputs * outputs), with(rows * outputs),
+      without(with);
+  std::normal_distribution<float> normal;
+  for (float& value : x) value = normal(generator);
+  for (float& value : weight) value = normal(generator);
+  for (const bool vnni : {false, true}) {
+    PackedLinear(weight.data(), nullptr, outputs, inputs, nullptr, nullptr, 0, true, vnni)
+        .apply(x.data(), rows, false, nullptr, (vnni ? with : without).data(), 1);
+  }
+  require(with == without, "int8 gives the same bits with VNNI as without");
+}
 #endif
 
 }  // namespace
@@ -212,7 +225,10 @@ int main() {
 #ifdef __AVX2__
   for (const int rows : {1, 5, 7, 101}) {
     for (const int inputs : {1, 7, 16, 35}) {
-      for (const int outputs : {1, 9, 16, 41}) check_kernels(rows, inputs, outputs);
+      for (const int outputs : {1, 9, 16, 41}) {
+        check_kernels(rows, inputs, outputs);
+        if (has_vnni()) check_vnni(rows, inputs, outputs);
+      }
     }
   }
 #endif
