@@ -49,6 +49,12 @@ def _spans(canvases: Sequence[Canvas]) -> list[tuple[int, int]]:
     return list(itertools.pairwise(ends))
 
 
+def _inputs(canvases: Sequence[Canvas]) -> tuple[Sentences, list[int]]:
+    """What the decoder reads, and the row of each one's source."""
+    sequences = [c.tokens if c.marks is None else known(c.tokens) for c in canvases]
+    return sequences, [canvas.row for canvas in canvases]
+
+
 class LevenshteinGenerator(Generator[LevenshteinModel]):
     """Each of the three steps makes at most one decoder pass and one trip to the host."""
 
@@ -100,18 +106,23 @@ class LevenshteinGenerator(Generator[LevenshteinModel]):
         ]
 
     def _read(
-        self, sequences: Sentences, rows: Sequence[int], encoded: list[Encoded], head: str
+        self,
+        sequences: Sentences,
+        rows: Sequence[int],
+        encoded: list[Encoded],
+        head: str,
+        places: Tensor | None = None,
     ) -> list[Tensor]:
         tokens, layout = pack(sequences, encoded[0].layout.device)
         return [
-            model.read(tokens, layout, source.memory.select(rows), getattr(model, f"{head}_layers"))
+            model.read(
+                tokens, layout, source.memory.select(rows), getattr(model, f"{head}_layers"), places
+            )
             for model, source in zip(self.models, encoded, strict=True)
         ]
 
     def _pass(self, canvases: list[Canvas], encoded: list[Encoded], head: str) -> _Pass:
-        sequences = [c.tokens if c.marks is None else known(c.tokens) for c in canvases]
-        states = self._read(sequences, [canvas.row for canvas in canvases], encoded, head)
-        return _Pass(canvases, _spans(canvases), states)
+        return _Pass(canvases, _spans(canvases), self._read(*_inputs(canvases), encoded, head))
 
     def _deletion_logits(self, states: list[Tensor]) -> Tensor:
         return mixture([m.deletion_logits(s) for m, s in zip(self.models, states, strict=True)])
@@ -184,13 +195,13 @@ class LevenshteinGenerator(Generator[LevenshteinModel]):
     def _fill(self, inserted: list[tuple[Canvas, list[int]]], encoded: list[Encoded]) -> None:
         unread = [(c, places) for c, places in inserted if c.key() not in c.known_fills]
         if unread:
-            read = self._pass([canvas for canvas, _ in unread], encoded, "token")
-            starts = (start for start, _ in read.spans)
+            canvases = [canvas for canvas, _ in unread]
+            starts = (start for start, _ in _spans(canvases))
             slots = [
                 start + p for (_, places), start in zip(unread, starts, strict=True) for p in places
             ]
-            index = to_device(slots, read.states[0].device)
-            states = [states.index_select(0, index) for states in read.states]
+            index = to_device(slots, encoded[0].layout.device)
+            states = self._read(*_inputs(canvases), encoded, "token", index)
             fills = zip(
                 *self._best_words(states, self._glue_ban(unread, index.device)), strict=True
             )

@@ -49,9 +49,16 @@ class LevenshteinModel(NatlevModel):
         self.deletion_head = Projection(shape.width, 2, bias=False)
         self.placeholder_head = Projection(2 * shape.width, cfg.max_insertions + 1, bias=False)
 
-    def read(self, tokens: Tensor, layout: Layout, memory: Memory, layers: range) -> Tensor:
-        """One decoder pass: [T] to [T, D]."""
-        return self.decoder(self.decoder.embed(tokens, layout), layout, memory, layers)
+    def read(
+        self,
+        tokens: Tensor,
+        layout: Layout,
+        memory: Memory,
+        layers: range,
+        places: Tensor | None = None,
+    ) -> Tensor:
+        """One decoder pass: [T] to [T, D], or to the states at `places` alone."""
+        return self.decoder(self.decoder.embed(tokens, layout), layout, memory, layers, places)
 
     def deletion_logits(self, states: Tensor) -> Tensor:
         """[T, D] to [T, 2]: keep, delete."""
@@ -108,9 +115,8 @@ class LevenshteinModel(NatlevModel):
     def _deletion_at_words(self, batch: Tensor, memory: Memory) -> Tensor:
         """At every word of a padded batch."""
         tokens, layout = Layout.pack_tokens(batch)
-        return self.deletion_logits(self.read(tokens, layout, memory, self.deletion_layers))[
-            words(tokens)
-        ]
+        places = words(tokens).nonzero()[:, 0]
+        return self.deletion_logits(self.read(tokens, layout, memory, self.deletion_layers, places))
 
     def _counts_at_gaps(self, batch: Tensor, memory: Memory) -> Tensor:
         """At every gap of a padded batch."""
@@ -121,10 +127,8 @@ class LevenshteinModel(NatlevModel):
     def _words_at_placeholders(self, batch: Tensor, memory: Memory) -> Tensor:
         """At every placeholder of a padded batch. It runs for none too: workers need gradients."""
         tokens, layout = Layout.pack_tokens(batch)
-        states = self.read(tokens, layout, memory, self.token_layers)
-        return self.word_logits(
-            states.index_select(0, (tokens == self.placeholder).nonzero()[:, 0])
-        )
+        places = (tokens == self.placeholder).nonzero()[:, 0]
+        return self.word_logits(self.read(tokens, layout, memory, self.token_layers, places))
 
     def _refine_rows(self, batch: Tensor, rows: Tensor, memory: Memory) -> Tensor:
         """The batch, with the given rows after one iteration of the model's own decoding."""

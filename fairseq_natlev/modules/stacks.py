@@ -55,11 +55,14 @@ class DecoderLayer(nn.Module):
         self.source_attention = SourceAttention(shape)
         self.feed_forward = FeedForward(shape)
 
-    def forward(self, states: Tensor, layout: Layout, memory: Memory, index: int) -> Tensor:
+    def forward(
+        self, states: Tensor, layout: Layout, memory: Memory, index: int, places: Tensor | None
+    ) -> Tensor:
         states = self.self_attention(states, layout)
         if self.positional_attention is not None:
             states = self.positional_attention(states, layout)
-        return self.feed_forward(self.source_attention(states, layout, memory, index))
+        states = self.source_attention(states, layout, memory, index)
+        return self.feed_forward(states if places is None else states.index_select(0, places))
 
 
 class Decoder(nn.Module):
@@ -86,10 +89,20 @@ class Decoder(nn.Module):
         return Memory(self.source_input(encoded), layout, self.shape.layers, self.shape.heads)
 
     def forward(
-        self, states: Tensor, layout: Layout, memory: Memory, indices: Sequence[int] | None = None
+        self,
+        states: Tensor,
+        layout: Layout,
+        memory: Memory,
+        indices: Sequence[int] | None = None,
+        places: Tensor | None = None,
     ) -> Tensor:
-        """Embedded inputs [T, D] to output states [T, D], through all layers or the given ones."""
+        """Embedded inputs [T, D] to output states [T, D], through all layers or the given ones.
+
+        With `places` [N], only those tokens go through the last block, and the result is [N, D].
+        """
         layers = list(self.layers)
-        for index in range(len(layers)) if indices is None else indices:
-            states = layers[index](states, layout, memory, index)
+        indices = range(len(layers)) if indices is None else indices
+        for index in indices:
+            wanted = places if index == indices[-1] else None
+            states = layers[index](states, layout, memory, index, wanted)
         return self.norm(states)
