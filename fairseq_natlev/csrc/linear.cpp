@@ -61,9 +61,10 @@ inline __v8si add_products(__v8si sums, __m256i inputs, __m256i weights) {
 // Like multiply_tile, for bytes in groups of four.
 template <int Rows, bool Vnni, typename Finish>
 inline void multiply_byte_tile(const std::uint8_t* a, int a_stride, const __m256i* b, int groups,
-                               const Finish& finish) {
+                               const Finish& finish, Ahead next) {
   __v8si low[Rows] = {}, high[Rows] = {};
   for (int group = 0; group < groups; ++group, b += 2) {
+    next.fetch();
 #pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) {
       std::int32_t four;
@@ -110,14 +111,25 @@ struct BytePanel {
   const std::int32_t* offsets;
 };
 
+// A tile's share of the next panel. With few rows, weights would else arrive slower than they are
+// used.
+Ahead next_panel(const void* panel, int lines, int first_row, int tile_rows, int rows) {
+  constexpr int kLine = 64;
+  const auto start = reinterpret_cast<std::uintptr_t>(panel);
+  return {start + kLine * lines + kLine * lines * first_row / rows,
+          (kLine * tile_rows + rows - 1) / rows};
+}
+
 [[gnu::flatten]] void multiply_panel(const float* x, int rows, int inputs, const float* weights,
                                      const Output output) {
   for_each_tile<kTileRows>(rows, [&](int first, auto size) {
-    multiply_tile<size()>(x + first * inputs, inputs, weights, kPanel, inputs,
-                          [&](int row, Vector low, Vector high) {
-                            output.write(first + row, 0, low);
-                            output.write(first + row, 8, high);
-                          });
+    multiply_tile<size()>(
+        x + first * inputs, inputs, weights, kPanel, inputs,
+        [&](int row, Vector low, Vector high) {
+          output.write(first + row, 0, low);
+          output.write(first + row, 8, high);
+        },
+        next_panel(weights, inputs, first, size(), rows));
   });
 }
 
@@ -132,11 +144,13 @@ template <bool Vnni>
   // Without VNNI the products need registers of their own.
   constexpr int kRows = Vnni ? kTileRows : 4;
   for_each_tile<kRows>(rows, [&](int first, auto size) {
-    multiply_byte_tile<size(), Vnni>(x.bytes + first * x.stride, x.stride, panel.weights,
-                                     panel.groups, [&](int row, __m256i low, __m256i high) {
-                                       write(first + row, 0, low);
-                                       write(first + row, 8, high);
-                                     });
+    multiply_byte_tile<size(), Vnni>(
+        x.bytes + first * x.stride, x.stride, panel.weights, panel.groups,
+        [&](int row, __m256i low, __m256i high) {
+          write(first + row, 0, low);
+          write(first + row, 8, high);
+        },
+        next_panel(panel.weights, panel.groups, first, size(), rows));
   });
 }
 

@@ -61,13 +61,29 @@ inline Vector exp_of(Vector x) {
   return _mm256_and_ps(series * Vector(_mm256_slli_epi32(power, 23)), counts);
 }
 
+// Memory that is needed next, fetched a few bytes at a time while a tile multiplies.
+struct Ahead {
+  std::uintptr_t address;
+  int step;
+
+  void fetch() {
+    _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1);
+    address += step;
+  }
+};
+
+struct NothingAhead {
+  void fetch() {}
+};
+
 // Calls finish(row, low, high) with each row of A [Rows, depth] times B [depth, 16].
-template <int Rows, typename Finish>
+template <int Rows, typename Finish, typename Next = NothingAhead>
 inline void multiply_tile(const float* a, std::int64_t a_stride, const float* b,
-                          std::int64_t b_stride, int depth, const Finish& finish) {
+                          std::int64_t b_stride, int depth, const Finish& finish, Next next = {}) {
   Vector low[Rows] = {}, high[Rows] = {};
 #pragma GCC unroll 4
   for (int k = 0; k < depth; ++k, b += b_stride) {
+    next.fetch();
     const Vector b_low = load(b), b_high = load(b + 8);
 #pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) {
