@@ -23,7 +23,7 @@ if (($# < 2)); then
   done
 fi
 
-: "${UPDATES:=4000}" "${TEACHER_UPDATES:=3000}" "${FINETUNE_UPDATES:=500}" "${BPE_MERGES:=4000}"
+: "${UPDATES:=4000}" "${TEACHER_UPDATES:=3000}" "${FINETUNE_UPDATES:=200}" "${BPE_MERGES:=4000}"
 export UPDATES TEACHER_UPDATES FINETUNE_UPDATES BPE_MERGES SIZE=tiny
 export TRAINING="--max-tokens 2000 --lr 0.003 --lr-scheduler inverse_sqrt --warmup-updates 400"
 # A rate that falls to zero does what averaging would.
