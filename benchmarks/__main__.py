@@ -18,6 +18,7 @@ from fairseq_natlev.corpus.prepare import PrepareSettings, prepare
 from fairseq_natlev.devices import choose_device
 from fairseq_natlev.errors import NatlevError
 from fairseq_natlev.modules import kernels
+from fairseq_natlev.options import FROM_FAIRSEQ
 from fairseq_natlev.store.folder import MODEL_FILE, Folder
 
 from . import decoding, distillation, oracle, report, training
@@ -43,8 +44,11 @@ def _arguments() -> argparse.Namespace:
 
 def _our_rows(args: argparse.Namespace) -> dict[str, Ours]:
     def chosen(kind: str, **options: Any) -> Ours:
-        _, model, penalty, bias, *_ = (args.work / f"output/{kind}.choices").read_text().split()
-        options |= {"eos_penalty": float(penalty), "keep_bias": float(bias)}
+        best = (args.work / f"output/{kind}.choices").read_text().splitlines()[0]
+        _, model, *settings = best.split()
+        for flag, value in zip(settings[::2], settings[1::2], strict=True):
+            name = flag.removeprefix("--").replace("-", "_")
+            options[FROM_FAIRSEQ.get(name, name)] = float(value)
         return Ours(args.work / "models" / model / MODEL_FILE, options)
 
     rows = {"LevT, stock weights": Ours(args.data / "stock/levenshtein.pt", {})}

@@ -13,9 +13,9 @@ fi
 EXAMPLES=$(cd "$(dirname "$0")" && pwd)
 MAIN=$(cd "$1" && pwd) CORPUS=$2
 ABLATIONS=$MAIN/ablations
-: "${UPDATES:=300}" "${PENALTIES:=0.5 1 2}" "${KEEP_BIASES:=1}" "${ROWS:=}"
+: "${UPDATES:=300}" "${PENALTIES:=0.5 1 2}" "${ROWS:=}"
 : "${TEACHER:=$MAIN/checkpoints/teacher/checkpoint_best.pt}"
-export UPDATES PENALTIES KEEP_BIASES TEACHER FINETUNE_UPDATES=0
+export UPDATES PENALTIES TEACHER FINETUNE_UPDATES=0
 mkdir -p "$ABLATIONS/output"
 
 if [[ ! -e $ABLATIONS/real/fertilities ]]; then

@@ -26,7 +26,9 @@ source "$(dirname "$0")/common.sh"
 : "${LEVENSHTEIN_FLAGS:=}"
 : "${FERTILITY_FLAGS:=--copy-encoder-states --glancing-ratio 0.5 --glancing-final-ratio 0.3 --glancing-updates $UPDATES}"
 : "${FERTILITY_DECODING:=--collapse-repeats}"
-: "${PENALTIES:=0 0.5 1 1.5 2 3}" "${KEEP_BIASES:=0 1 2}"  # tried on valid
+: "${PENALTIES:=0 0.5 1 1.5 2 3}"  # tried on valid, like the next two
+: "${FIRST_LENGTH_SCALES:=1 1.2}"  # for the Levenshtein model from nothing
+: "${KEEP_BIASES:=0 1 2}"          # and from the one-pass translation
 : "${NPD_SAMPLES:=10 100}"
 
 DATA=$WORK/data DISTILLED=$WORK/distilled
@@ -83,30 +85,34 @@ valid_bleu() {
     sed -nE 's/.*BLEU[^ ]* = ([0-9.]+).*/\1/p'
 }
 
-# choose NAME MODELS KEEP_BIASES SCORER FLAGS...: ranks models, penalties and keep biases on valid.
+# grid [FLAG VALUES]: one line of flags for each penalty, and for each of FLAG's values.
+grid() {
+  local penalty value
+  for penalty in $PENALTIES; do
+    for value in ${2:-none}; do echo "--iter-decode-eos-penalty $penalty${1:+ $1 $value}"; done
+  done
+}
+
+# choose NAME MODELS GRID SCORER FLAGS...: ranks the models and the grid's settings on valid.
 choose() {
-  local name=$1 models=$2 biases=$3 scorer=$4 model penalty bias bleu
+  local name=$1 models=$2 grid scorer=$4 model settings bleu
+  mapfile -t grid <<<"$3"
   shift 4
   for model in $models; do
-    for penalty in $PENALTIES; do
-      for bias in $biases; do
-        bleu=0
-        if [[ "$models$PENALTIES$biases" == *" "* ]]; then
-          bleu=$($scorer "$model" --iter-decode-eos-penalty "$penalty" --keep-bias "$bias" "$@")
-        fi
-        echo "$bleu $model $penalty $bias"
-      done
+    for settings in "${grid[@]}"; do
+      bleu=0
+      if [[ $models == *" "* || ${#grid[@]} -gt 1 ]]; then bleu=$($scorer "$model" $settings "$@"); fi
+      echo "$bleu $model $settings"
     done
   done | LC_ALL=C sort -s -k1,1gr >"$WORK/output/$name.choices"
 }
 
 # evaluate ROW CHOICES KIND FLAGS...: decodes the test set, once, with the best choice.
 evaluate() {
-  local row=$1 choices=$2 kind=$3 model penalty bias
+  local row=$1 choices=$2 kind=$3 model settings
   shift 3
-  read -r _ model penalty bias <"$WORK/output/$choices.choices"
-  generate test "$WORK/models/$model/model.pt" --task "natlev_$kind" --print-step \
-    --iter-decode-eos-penalty "$penalty" --keep-bias "$bias" "$@" 2>&1 |
+  read -r _ model settings <"$WORK/output/$choices.choices"
+  generate test "$WORK/models/$model/model.pt" --task "natlev_$kind" --print-step $settings "$@" 2>&1 |
     tee "$WORK/output/$row.generate"
 }
 
@@ -121,10 +127,9 @@ edit_drafts() {
 drafted_valid_bleu() { edit_drafts valid "$@" | score "$CORPUS/valid.$TGT" bleu --score-only; }
 
 evaluate_drafted() {
-  local model penalty bias row=$WORK/output/levenshtein-drafted
-  read -r _ model penalty bias <"$row.choices"
-  { edit_drafts test "$model" --iter-decode-eos-penalty "$penalty" --keep-bias "$bias" \
-    >"$row.txt"; } 2>&1 | tee "$row.summary"
+  local model settings row=$WORK/output/levenshtein-drafted
+  read -r _ model settings <"$row.choices"
+  { edit_drafts test "$model" $settings >"$row.txt"; } 2>&1 | tee "$row.summary"
 }
 
 evaluate_teacher() {
@@ -144,11 +149,14 @@ fi
 stage levenshtein student levenshtein levenshtein $LEVENSHTEIN_FLAGS
 
 stage test-teacher evaluate_teacher
-stage tune-levenshtein choose levenshtein levenshtein "$KEEP_BIASES" "valid_bleu levenshtein"
+stage tune-levenshtein choose levenshtein levenshtein \
+  "$(grid --first-length-scale "$FIRST_LENGTH_SCALES")" "valid_bleu levenshtein"
 stage test-levenshtein evaluate levenshtein levenshtein levenshtein
-stage tune-fertility choose fertility "$fertility_models" 0 "valid_bleu fertility" $FERTILITY_DECODING
+stage tune-fertility choose fertility "$fertility_models" "$(grid)" "valid_bleu fertility" \
+  $FERTILITY_DECODING
 stage test-fertility evaluate fertility fertility fertility $FERTILITY_DECODING
-stage tune-drafted choose levenshtein-drafted levenshtein "$KEEP_BIASES" drafted_valid_bleu
+stage tune-drafted choose levenshtein-drafted levenshtein "$(grid --keep-bias "$KEEP_BIASES")" \
+  drafted_valid_bleu
 stage test-drafted evaluate_drafted
 rows=(teacher levenshtein levenshtein-drafted fertility)
 for samples in $NPD_SAMPLES; do

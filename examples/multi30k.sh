@@ -25,6 +25,9 @@ fi
 
 : "${UPDATES:=4000}" "${TEACHER_UPDATES:=3000}" "${FINETUNE_UPDATES:=200}" "${BPE_MERGES:=4000}"
 export UPDATES TEACHER_UPDATES FINETUNE_UPDATES BPE_MERGES SIZE=tiny
+: "${PENALTIES:=0.5 1 1.5 2}" "${KEEP_BIASES:=0 1}"
+: "${LEVENSHTEIN_FLAGS:=--dropout 0}"  # as good on valid as 0.1, and cheaper
+export PENALTIES KEEP_BIASES LEVENSHTEIN_FLAGS
 export TRAINING="--max-tokens 2000 --lr 0.003 --lr-scheduler inverse_sqrt --warmup-updates 400"
 # A rate that falls to zero does what averaging would.
 export AVERAGE=1

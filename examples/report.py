@@ -61,13 +61,8 @@ def cpu_minutes(work: Path) -> dict[str, float]:
 
 
 def best_choice(path: Path) -> dict[str, Any]:
-    bleu, model, penalty, bias = path.read_text().split()[:4]
-    return {
-        "bleu": float(bleu),
-        "model": model,
-        "penalty": float(penalty),
-        "keep_bias": float(bias),
-    }
+    bleu, model, flags = path.read_text().splitlines()[0].split(maxsplit=2)
+    return {"bleu": float(bleu), "model": model, "flags": flags}
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ WORK=${1:?usage: $0 WORK}
 
 : "${TEACHER_UPDATES:=400}" "${UPDATES:=400}" "${FINETUNE_UPDATES:=20}"
 export TEACHER_UPDATES UPDATES FINETUNE_UPDATES SIZE=tiny BPE_MERGES=300 AVERAGE=1
-export PENALTIES=0 KEEP_BIASES=0 NPD_SAMPLES=10
+export PENALTIES=0 FIRST_LENGTH_SCALES=1 KEEP_BIASES=0 NPD_SAMPLES=10
 export SHAPE="--encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --encoder-layers 2 \
   --decoder-embed-dim 64 --decoder-ffn-embed-dim 128 --decoder-layers 2 --dropout 0"
 export TRAINING="--max-tokens 600 --lr 0.005 --lr-scheduler inverse_sqrt --warmup-updates 60"

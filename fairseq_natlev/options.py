@@ -38,6 +38,9 @@ class DecodingOptions:
     keep_bias: float = _option(
         0.0, "above 0 edits more cautiously, below 0 more boldly", "levenshtein"
     )
+    first_length_scale: float = _option(
+        1.0, "multiplies the length of the first guess from nothing", "levenshtein"
+    )
     soft_terms: bool = _option(False, "start from the terms, but allow edits", "levenshtein")
     fertility_decoding: str = _option("argmax", "how to choose fertilities", "fertility")
     npd_samples: int = _option(10, "NPD's candidates, the argmax included", "fertility")
@@ -56,6 +59,7 @@ class DecodingOptions:
             "npd_samples": (1, MAX_NPD_SAMPLES),
             "eos_penalty": (-1e4, 1e4),
             "keep_bias": (-1e4, 1e4),
+            "first_length_scale": (0.1, 10),
             "unkpen": (-1e4, math.inf),
             "seed": (0, math.inf),
         }

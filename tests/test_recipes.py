@@ -8,7 +8,8 @@ from commands import ROOT, SMALL, lines_of, spawn, write
 EXAMPLES = ROOT / "examples"
 BRIEF = {
     "TEACHER_UPDATES": "150", "UPDATES": "3", "FINETUNE_UPDATES": "2", "PENALTIES": "0",
-    "KEEP_BIASES": "0", "NPD_SAMPLES": "3", "SHAPE": " ".join(SMALL), "CUDA_VISIBLE_DEVICES": "",
+    "FIRST_LENGTH_SCALES": "1.2", "KEEP_BIASES": "0", "NPD_SAMPLES": "3", "SHAPE": " ".join(SMALL),
+    "CUDA_VISIBLE_DEVICES": "",
 }  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -166,10 +167,12 @@ class LevenshteinGenerator(Generator[LevenshteinModel]):
         if read and reusable and unread:
             read = reusable.join(read)
         counts = self._counts(read) if read else {}
-        placeholder = self.models[0].placeholder
-        inserted = [
-            (c, c.insert(counts.get(id(c)) or c.known_counts[c.key()], placeholder)) for c in active
-        ]
+        inserted = []
+        for canvas in active:
+            wanted = counts.get(id(canvas)) or canvas.known_counts[canvas.key()]
+            if len(canvas.tokens) == 2:
+                wanted = [math.floor(wanted[0] * self.options.first_length_scale + 0.5)]
+            inserted.append((canvas, canvas.insert(wanted, self.models[0].placeholder)))
         return [(canvas, places) for canvas, places in inserted if places]
 
     def _counts(self, read: _Pass) -> dict[int, list[int]]:

@@ -105,6 +105,8 @@ def test_what_interactive_would_ignore(exported, given):
         ("levenshtein", "--task=translation", "--task natlev_levenshtein"),
         ("levenshtein", "--task=natlev_fertility", "--task natlev_levenshtein"),
         ("fertility", "--keep-bias=1", "--keep-bias"),
+        ("fertility", "--first-length-scale=1.2", "--first-length-scale"),
+        ("levenshtein", "--first-length-scale=0", "from 0.1 to 10"),
         ("fertility", "--draft-lang=mt", "--draft-lang"),
         ("fertility", "--npd-samples=5", "--fertility-decoding npd"),
         ("fertility", "--npd-samples=99999999", "from 1 to 10000"),

@@ -114,6 +114,20 @@ def test_steps_replay_to_the_result(editor, sources, references):
         assert editor.folder.pipelines[1].decode(current) == result.text
 
 
+def test_the_first_length_is_scaled_but_not_a_drafts_gaps(exported, sources, references):
+    plain, doubled = (
+        Translator.load(exported("levenshtein"), first_length_scale=scale, max_iter=0)
+        for scale in (1, 2)
+    )
+    lengths = [
+        [len(result.steps[-1].tokens) for result in translator.translate_detailed(sources)]
+        for translator in (plain, doubled)
+    ]
+    assert min(lengths[0]) > 0
+    assert lengths[1] == [2 * length for length in lengths[0]]
+    assert doubled.translate(sources, references) == plain.translate(sources, references)
+
+
 def test_keep_bias_orders_the_edits_and_keeps_words_as_typed(exported, sources, references):
     drafts = [f"Ωmega <s> {line} x@@" for line in references[::-1]]
     edits = []
