@@ -56,7 +56,8 @@ def _our_rows(args: argparse.Namespace) -> dict[str, Ours]:
         rows["LevT"] = chosen("levenshtein")
         rows["LevT, int8"] = chosen("levenshtein", int8=True)
     if args.early_exit:
-        rows["LevT, early exit"] = Ours(args.early_exit / MODEL_FILE, {})
+        options = rows["LevT"].options if "LevT" in rows else {}
+        rows["LevT, early exit"] = Ours(args.early_exit / MODEL_FILE, options)
     if not (args.work / "output/fertility.choices").exists():
         print(
             f"{args.work} has no tuned fertility model, so its rows are left out", file=sys.stderr
