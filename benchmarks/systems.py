@@ -107,14 +107,16 @@ class Bench:
             resized.load_state_dict(model.state_dict())
         return resized.to(self.device, self.dtype).eval()
 
-    def batch(self, sources: Sentences, start: list[int]) -> dict[str, Any]:
+    def batch(self, sources: Sentences, start: list[int], left_pad: bool = True) -> dict[str, Any]:
         rows = [torch.tensor([*start, *source, EOS]) for source in sources]
-        tokens = data_utils.collate_tokens(rows, PAD, left_pad=True).to(self.device)
+        tokens = data_utils.collate_tokens(rows, PAD, left_pad=left_pad).to(self.device)
         return {"net_input": {"src_tokens": tokens, "src_lengths": (tokens != PAD).sum(1)}}
 
-    def _fairseq(self, model: Any, generator: Any, start: list[int]) -> Translate:
+    def _fairseq(
+        self, model: Any, generator: Any, start: list[int], left_pad: bool = True
+    ) -> Translate:
         def translate(sources: Sentences) -> list[list[int]]:
-            found = generator.generate([model], self.batch(sources, start))
+            found = generator.generate([model], self.batch(sources, start, left_pad))
             return [[t for t in ranked[0]["tokens"].tolist() if t > EOS] for ranked in found]
 
         return translate
@@ -135,7 +137,9 @@ class Bench:
             model = self.stock_model(file)
             generator = IterativeRefinementGenerator(self.dictionary, max_iter=max_iter)
             methods = [(model.decoder, f"forward_{head}") for head in heads]
-            yield System(name, self._fairseq(model, generator, [BOS]), methods)
+            # The stock NAT's uniform copy goes wrong if sources are padded on the left.
+            left_pad = self.stock_config(file)[1]["cfg"].task.left_pad_source
+            yield System(name, self._fairseq(model, generator, [BOS], left_pad), methods)
 
     def ctranslate2_systems(self, lengths: dict[tuple[int, ...], int]) -> Iterator[System]:
         """It cannot replay logits. At base size a batch is held to its real mean length instead."""
