@@ -87,6 +87,7 @@ def load_ctranslate2(
         import ctranslate2
     except ImportError:
         raise NatlevError("--engine ctranslate2 needs `pip install ctranslate2`") from None
+    threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory() as scratch:
         converter = ctranslate2.converters.FairseqConverter(
             teacher.name,
@@ -102,11 +103,13 @@ def load_ctranslate2(
                 device_index=device.index or 0,
                 compute_type=precision,
                 inter_threads=workers,
-                intra_threads=torch.get_num_threads() // workers,
+                intra_threads=threads // workers,
             )
         except (ValueError, AttributeError, RuntimeError) as error:
             cause = " ".join(str(error).split())
             raise NatlevError(f"{teacher.name}: {cause}; use --engine fairseq") from error
+        finally:
+            torch.set_num_threads(threads)  # CTranslate2 changes the OpenMP setting that both share
 
 
 def _ctranslate2_engine(

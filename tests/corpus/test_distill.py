@@ -4,9 +4,11 @@ import subprocess
 import time
 
 import pytest
+import torch
 from commands import BIN, assert_refused, contents, generate, lines_of, natlev, prepare, write
 
 from fairseq_natlev.corpus import distill as distilling
+from fairseq_natlev.corpus.engines import load_ctranslate2
 from fairseq_natlev.store.atomic import beside
 from fairseq_natlev.store.folder import Folder
 from fairseq_natlev.teacher import Teacher
@@ -96,6 +98,17 @@ def test_ctranslate2_gives_the_same_targets(command, distilled, tmp_path):
         sum(a == b for a, b in zip(targets(tmp_path / "out"), targets(distilled), strict=True))
         >= 117
     )
+
+
+def test_ctranslate2_leaves_torch_its_threads(small, teacher):
+    pytest.importorskip("ctranslate2")
+    folder, before = Folder(small), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        load_ctranslate2(Teacher.load(teacher, folder), folder, torch.device("cpu"), "float32", 2)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_empty_and_looping_outputs_are_dropped_with_their_drafts(
