@@ -26,6 +26,8 @@ from fairseq_natlev.store.vocabulary import Vocabulary
 from fairseq_natlev.symbols import BOS, EOS, PAD
 from fairseq_natlev.teacher import Teacher
 
+from .apart import TranslatorApart
+
 BASE_VOCABULARY = 32_000
 Translate = Callable[[Sentences], list[list[int]]]
 
@@ -158,7 +160,11 @@ class Bench:
             path = folder.path / "teacher.pt"
             torch.save({"args": self.stock_config("teacher")[0], "model": weights}, path)
             return load_ctranslate2(
-                Teacher(self.teacher.model, str(path)), folder, self.device, precision
+                Teacher(self.teacher.model, str(path)),
+                folder,
+                self.device,
+                precision,
+                translator_class=TranslatorApart if torch.get_num_threads() > 1 else None,
             )
 
     def _with_ctranslate2(

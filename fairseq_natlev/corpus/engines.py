@@ -80,7 +80,12 @@ def _fairseq_engine(teacher: Teacher, device: torch.device, search: Search) -> E
 
 
 def load_ctranslate2(
-    teacher: Teacher, folder: Folder, device: torch.device, precision: str, workers: int = 1
+    teacher: Teacher,
+    folder: Folder,
+    device: torch.device,
+    precision: str,
+    workers: int = 1,
+    translator_class: Any = None,
 ) -> Any:
     """A `ctranslate2.Translator` whose workers share torch's number of threads."""
     try:
@@ -97,7 +102,7 @@ def load_ctranslate2(
         )
         try:
             converter.convert(str(Path(scratch, "model")))
-            return ctranslate2.Translator(
+            return (translator_class or ctranslate2.Translator)(
                 str(Path(scratch, "model")),
                 device.type,
                 device_index=device.index or 0,
