@@ -25,7 +25,9 @@ class TaskConfig(TranslationConfig):
     draft_lang: Optional[str] = setting(None, "the data folder's side that holds drafts")
     bf16_autocast: bool = setting(False, "train under bfloat16 autocast, on a CPU or a GPU")
     keep_bias: float = setting(DecodingOptions.keep_bias, HELP["keep_bias"])
-    first_length_scale: float = setting(1.0, HELP["first_length_scale"])
+    first_length_scale: float = setting(
+        DecodingOptions.first_length_scale, HELP["first_length_scale"]
+    )
     soft_terms: bool = setting(False, HELP["soft_terms"])
     fertility_decoding: FertilityDecoding = setting("argmax", HELP["fertility_decoding"])  # type: ignore[valid-type]
     npd_samples: int = setting(DecodingOptions.npd_samples, HELP["npd_samples"])
