@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 
 PLUGIN = "fairseq_natlev"
 
-# True in the `natlev` command, most of whose subcommands need neither torch nor fairseq.
-defer_registration = False
-
 
 def _with_hashable_dataclasses(module: ModuleType, load: Load) -> None:
     """Python 3.11+ takes an unhashable default for a mutable one and refuses it."""
@@ -83,6 +80,13 @@ def _with_plugin_by_name(module: ModuleType, load: Load) -> None:
     module.import_user_module = import_user_module  # type: ignore[attr-defined]
 
 
+def _with_plugin_if_imported(module: ModuleType, load: Load) -> None:
+    """Importing the plugin loads nothing, so it registers when fairseq arrives."""
+    load(module)
+    if hasattr(sys.modules.get(PLUGIN), "register"):
+        sys.modules[PLUGIN].register()
+
+
 def _means_installed_plugin(user_dir: str) -> bool:
     from importlib.util import find_spec
 
@@ -99,6 +103,7 @@ _REPAIRS = {
     "fairseq.models.transformer.transformer_config": _with_hashable_dataclasses,
     "hydra.core.plugins": _with_find_module,
     "antlr4": _with_typing_io,
+    "fairseq": _with_plugin_if_imported,
     "fairseq.utils": _with_plugin_by_name,
 }
 
@@ -141,12 +146,3 @@ def install() -> None:
         return
     if not any(isinstance(finder, _RepairingFinder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _RepairingFinder())
-
-
-def run_natlev() -> int:
-    """Entry point of the `natlev` command."""
-    global defer_registration
-    defer_registration = True
-    from fairseq_natlev.cli import main
-
-    return main()

@@ -1,7 +1,6 @@
 """Builds the native extensions and ships the start-up hook. Metadata is in pyproject.toml."""
 
 import os
-import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -88,23 +87,33 @@ class EditableWithHook(editable_wheel):
                 wheel.writestr(name, content)
 
 
-def extension(name: str, sources: list[str], optional: bool = False, flags: str = "") -> Extension:
+def extension(name: str, sources: list[str], optional: bool = False) -> Extension:
     return Pybind11Extension(
         name,
         [str(CSRC / source) for source in sources],
         depends=[str(path) for pattern in ("*.h", "*.cu") for path in sorted(CSRC.glob(pattern))],
         cxx_std=17,
-        extra_compile_args=["-O3", "-pthread", *flags.split()],
-        extra_link_args=["-pthread", *flags.split()],
+        extra_compile_args=["-O3", "-pthread"],
+        extra_link_args=["-pthread"],
         optional=optional,
+    )
+
+
+def search_library() -> Extension:
+    """It calls nothing of Python's and carries its C++ library, so one build runs anywhere."""
+    return Extension(
+        "_natlev_search",
+        [str(CSRC / "search.cpp"), str(CSRC / "best.cpp")],
+        depends=[str(CSRC / "search.h")],
+        extra_compile_args=["-O3", "-std=c++17", "-g0", "-Wno-psabi"],
+        extra_link_args=["-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL"],
+        py_limited_api=True,
     )
 
 
 # Top-level modules, so that a source tree on sys.path still finds the installed build.
 extensions = [extension("_natlev_cpu", ["bindings_cpu.cpp", "oracle_cpu.cpp", "aligner.cpp"])]
-if platform.machine() == "x86_64":
-    sources = ["bindings_kernels.cpp", "linear.cpp", "softmax.cpp"]
-    extensions.append(extension("_natlev_kernels", sources, True, "-mavx2 -mfma -fopenmp"))
+extensions.append(search_library())
 if CUDA_MODE == "1" or (CUDA_MODE != "0" and find_nvcc()):
     extensions.append(extension(CUDA_MODULE, ["bindings_cuda.cpp"], optional=CUDA_MODE != "1"))
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from fairseq_natlev.devices import choose_device
 
 from fairseq_natlev.corpus.prepare import PrepareSettings, prepare
-from fairseq_natlev.devices import choose_device
 from fairseq_natlev.errors import NatlevError
 from fairseq_natlev.modules import kernels
 from fairseq_natlev.options import FROM_FAIRSEQ

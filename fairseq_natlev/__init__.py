@@ -2,28 +2,50 @@
 
 import importlib
 import importlib.util
+import sys
 from typing import TYPE_CHECKING, Any
-
-import _natlev_boot
 
 from .errors import NatlevError
 
 if TYPE_CHECKING:
-    from .results import Step, Translation
-    from .translator import Translator
+    from .results import Match, Step, Translation
+    from .runtime.translator import Translator
 
-__version__ = "0.1.0"
-__all__ = ["NatlevError", "Step", "Translation", "Translator", "register"]
+__version__ = "0.2.0"
+__all__ = ["Match", "NatlevError", "Step", "Translation", "Translator", "register"]
 
-_LAZY = {"Step": ".results", "Translation": ".results", "Translator": ".translator"}
+_LAZY = {
+    "Match": ".results",
+    "Step": ".results",
+    "Translation": ".results",
+    "Translator": ".runtime.translator",
+}
+_REGISTERED = [
+    f".{package}.{kind}"
+    for package in ("models", "criterions", "tasks")
+    for kind in ("fertility", "levenshtein")
+]
+_has_begun = False
 
 
 def register() -> None:
-    """Repair fairseq and add our tasks, models and criterions. Importing the package does this."""
-    _natlev_boot.install()  # in case the .pth file did not run, as with `pip install --target`
-    importlib.import_module("._compat", __name__).repair_fairseq()
-    for package in (".models", ".criterions", ".tasks"):
-        importlib.import_module(package, __name__)
+    """Repair fairseq and add our tasks, models and criterions.
+
+    It runs as soon as both this package and fairseq are imported. Each subpackage that needs fairseq
+    calls it first, so that fairseq never finds one of our modules half loaded.
+    """
+    global _has_begun
+    if _has_begun:
+        return
+    _has_begun = True
+    try:
+        importlib.import_module(".interop.repairs", __name__).repair_fairseq()
+        importlib.import_module(".interop.guards", __name__).guard_fairseq()
+        for module in _REGISTERED:
+            importlib.import_module(module, __name__)
+    except BaseException:
+        _has_begun = False
+        raise
 
 
 def __getattr__(name: str) -> Any:
@@ -32,6 +54,8 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(_LAZY[name], __name__), name)
 
 
-# `edits` and `modules` also serve where fairseq is not installed.
-if not _natlev_boot.defer_registration and importlib.util.find_spec("fairseq"):
-    register()
+if importlib.util.find_spec("_natlev_boot"):  # the light wheel has none
+    # Usually its .pth file has done this, but not after `pip install --target`.
+    importlib.import_module("_natlev_boot").install()
+    if sys.modules.get("fairseq"):
+        register()

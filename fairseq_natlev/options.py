@@ -1,6 +1,7 @@
 """Decoding options, the same for fairseq's commands, `natlev translate` and `Translator`."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -11,9 +12,19 @@ MAX_NPD_SAMPLES = 10_000
 MAX_CANDIDATES = 64
 
 
-def _option(default: Any, help: str, only: str | None = None, fairseq: str | None = None) -> Any:
-    """`only` names the one model that it applies to, `fairseq` its field in fairseq's config."""
-    return field(default=default, metadata={"help": help, "only": only, "fairseq": fairseq})
+def _option(
+    default: Any,
+    help: str,
+    only: str | None = None,
+    fairseq: str | None = None,
+    exported: bool = False,
+) -> Any:
+    """`only` names the one model that it applies to, `fairseq` its field in fairseq's config.
+
+    `exported` ones need an exported model's text or tables, so fairseq's commands lack them.
+    """
+    metadata = {"help": help, "only": only, "fairseq": fairseq, "exported": exported}
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,32 @@ class DecodingOptions:
     collapse_repeats: bool = _option(False, "merge equal neighbouring tokens", "fertility")
     int8: bool = _option(False, "8-bit projections on a CPU: faster, and not quite the same text")
     seed: int = _option(1, "of NPD's samples")
+    from_nothing: bool = _option(
+        False, "start from the empty sequence even if the model has a first pass", "levenshtein"
+    )
+    first_pass_penalty: float = _option(
+        1.0, "the eos penalty of a --fertility-start model's first pass", "levenshtein"
+    )
+    search: bool = _option(
+        False, "choose subwords together, with the model's n-grams and word list", exported=True
+    )
+    search_weight: float = _option(0.3, "of the n-grams in the search", exported=True)
+    unknown_word_penalty: float = _option(
+        5.0, "in the search, for a word in neither the word list nor the source", exported=True
+    )
+    shortlist: bool = _option(
+        False, "in a fertility pass, score only the source's likely translations", exported=True
+    )
+    edit_subwords: bool = _option(
+        False, "let edits cut the words of a draft model's drafts", "levenshtein", exported=True
+    )
+    protect: bool = _option(
+        False, "keep numbers, addresses, tags, format strings and emoji as typed", exported=True
+    )
+    split_sentences: bool = _option(False, "translate a line's sentences apart", exported=True)
+    memory_threshold: float = _option(
+        0.5, "the least score of a match that becomes the draft", "levenshtein", exported=True
+    )
 
     def __post_init__(self) -> None:
         ranges = {
@@ -62,6 +99,10 @@ class DecodingOptions:
             "first_length_scale": (0.1, 10),
             "unkpen": (-1e4, math.inf),
             "seed": (0, math.inf),
+            "first_pass_penalty": (-1e4, 1e4),
+            "search_weight": (0, 10),
+            "unknown_word_penalty": (0, 1e4),
+            "memory_threshold": (0, 1),
         }
         for name, (low, high) in ranges.items():
             if not low <= getattr(self, name) <= high:
@@ -85,6 +126,11 @@ class DecodingOptions:
             more = spelling("candidates") if kind == "levenshtein" else "--npd-samples with npd"
             raise NatlevError(f"--nbest {self.nbest} needs as many candidates: raise {more}")
 
+    def changed(self) -> dict[str, Any]:
+        """The options that differ from their defaults, as a model stores them."""
+        values = ((option, getattr(self, option.name)) for option in fields(self))
+        return {option.name: value for option, value in values if value != option.default}
+
     def length_limit(self, source_words: int, model_limit: int) -> int:
         return min(int(self.max_len_a * source_words + self.max_len_b), model_limit)
 
@@ -95,6 +141,7 @@ FROM_FAIRSEQ = {
     for option in fields(DecodingOptions)
     if option.metadata["fairseq"]
 }
+ONLY = {option.name: option.metadata["only"] for option in fields(DecodingOptions)}
 HELP = {option.name: option.metadata["help"] for option in fields(DecodingOptions)}
 
 
@@ -102,3 +149,12 @@ def spelling(name: str) -> str:
     """An option's flag, with fairseq's where that differs."""
     others = [flag(theirs) for theirs, ours in FROM_FAIRSEQ.items() if ours == name != theirs]
     return flag(name) + "".join(f" ({other})" for other in others)
+
+
+def overriding(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DecodingOptions:
+    """A model's stored options under the caller's. Leaving NPD leaves its settings too."""
+    for name in given.keys() - HELP.keys():
+        raise NatlevError(f"unknown option {name}; the options are {', '.join(HELP)}")
+    if given.get("fertility_decoding", "npd") != "npd":
+        stored = {k: v for k, v in stored.items() if k not in ("npd_samples", "temperature")}
+    return DecodingOptions(**{**stored, **given})

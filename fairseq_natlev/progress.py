@@ -4,8 +4,6 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tqdm import tqdm
-
 
 def progress(
     what: str,
@@ -15,10 +13,13 @@ def progress(
     unit: str = "lines",
 ) -> Any:
     """A bar on a terminal. In a log, a line every half minute and none for quick work."""
+    from tqdm import tqdm
+
     pause = 0.1 if sys.stderr.isatty() else 30
     timing: dict[str, Any] = {"mininterval": pause, "maxinterval": pause, "delay": pause}
     return tqdm(items, what, total, unit=f" {unit}", disable=hide, **timing)
 
 
 def note(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    write = sys.modules["tqdm"].tqdm.write if "tqdm" in sys.modules else print  # above any bar
+    write(message, file=sys.stderr)

@@ -23,6 +23,16 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Match:
+    """A translation memory's pair for a line."""
+
+    source: str
+    target: str
+    score: float
+    """One minus the word edit distance between the sources, over the longer one's words."""
+
+
+@dataclass(frozen=True)
 class Translation:
     source: str
     text: str
@@ -38,3 +48,7 @@ class Translation:
     steps: tuple[Step, ...] = ()
     alternatives: tuple["Translation", ...] = ()
     """With `nbest`, the other candidates, best first."""
+    match: Match | None = None
+    """The memory's pair that was copied or edited."""
+    unknown_characters: int = 0
+    """How many of the source's the model cannot read."""

@@ -4,5 +4,16 @@ BOS, PAD, EOS, UNK = range(4)
 CONTROL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
 # Output layers have rows from this id on, so they cannot write <s>, <pad> or </s>.
 FIRST_WORD = UNK
-# A subword that ends with this is glued to the next one.
-CONTINUATION = "@@"
+# With uniform copy, class c means a target that is c - LENGTH_OFFSET tokens longer than its source.
+LENGTH_OFFSET = 128
+
+# How a token meets its neighbours, as flags.
+STICKS_LEFT = 1  # it can go on with a word
+STICKS_RIGHT = 2  # a word can go on after it
+ATTACHES = 4  # no space comes before it, whatever does
+DIGIT = 8  # one digit of a number, so a repeat of it is no mistake
+
+
+def glued(left: int, right: int) -> bool:
+    """Whether two neighbours with these flags are parts of one word."""
+    return bool(left & STICKS_RIGHT and right & STICKS_LEFT)

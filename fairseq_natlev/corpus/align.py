@@ -1,24 +1,26 @@
 """`natlev align`: fertilities from our fast_align model, or from another aligner's links."""
 
 import hashlib
-from collections.abc import Iterator
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TextIO
 
-import _natlev_cpu
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import NatlevError
+from ..optional import compiled
 from ..progress import note, progress
 from ..store import fertilities
 from ..store.atomic import new_file, new_folder
 from ..store.binarized import Block
 from ..store.folder import Folder
 from ..store.formats import write_record
-from ..text.reader import read_whole_lines
-from .links import format_links, parse_links
+from ..text.reader import count_to_last_text, read_whole_lines
+from .links import are_word_links, format_links, parse_links, spread_links
 
 # fast_align's five iterations: its last one only writes the links.
 _UPDATES = 4
@@ -41,7 +43,11 @@ def align(
     splits = [split for split in data.splits() if data.has(split, data.target_lang)]
     with ExitStack() as stack:
         links_out = stack.enter_context(new_file(write_links, overwrite)) if write_links else None
-        folder = stack.enter_context(new_folder(fertilities.folder_of(data), overwrite=True))
+        folder = stack.enter_context(
+            new_folder(
+                fertilities.folder_of(data), overwrite=True, kind="fertilities", outdated=bool
+            )
+        )
         aligner, given = None, None
         if links is not None:
             given = _write(_given_links(data, links, encoding), folder, "train", links_out)
@@ -64,15 +70,28 @@ def _blocks(data: Folder, split: str) -> Iterator[tuple[Block, Block]]:
 
 
 def _train(data: Folder, threads: int) -> Any:
-    aligner = _natlev_cpu.Aligner(threads)
-    with progress("aligning", total=(1 + _UPDATES) * len(data.read("train")[0])) as bar:
+    splits = [split for split in data.splits() if re.fullmatch(r"train\d*", split)] or ["train"]
+    pairs = sum(len(data.read(split)[0]) for split in splits)
+
+    def blocks() -> Iterator[tuple[Block, Block]]:
+        return (pair for split in splits for pair in _blocks(data, split))
+
+    aligner = train_aligner(blocks, pairs, threads)
+    note(f"{aligner.word_pairs} word pairs; diagonal tension {aligner.tension:.2f}")
+    return aligner
+
+
+def train_aligner(
+    blocks: Callable[[], Iterable[tuple[Block, Block]]], pairs: int, threads: int
+) -> Any:
+    aligner = compiled("_natlev_cpu").Aligner(threads)
+    with progress("aligning", total=(1 + _UPDATES) * pairs) as bar:
         for update in range(1 + _UPDATES):
-            for source, target in _blocks(data, "train"):
+            for source, target in blocks():
                 (aligner.expect if update else aligner.observe)(*source, *target)
                 bar.update(len(source.lengths))
             if update:
                 aligner.maximise()
-    note(f"{aligner.word_pairs} word pairs; diagonal tension {aligner.tension:.2f}")
     return aligner
 
 
@@ -81,20 +100,38 @@ def _given_links(data: Folder, path: Path, encoding: str | None) -> Iterator[Lin
         "links must be for this folder's training tokens; or run `natlev align` without --links"
     )
     lines, pairs, seen = read_whole_lines(path, encoding), len(data.read("train")[0]), 0
+    by_word = None
     for source, target in _blocks(data, "train"):
+        numbered = list(itertools.islice(lines, len(source.lengths)))
+        sides = zip(source.sentences(), target.sentences(), strict=True)
+        pairs_and_lines = list(zip(sides, numbered, strict=False))
+        if by_word is None:
+            by_word = are_word_links([(_words(data, p), line) for p, (_, line) in pairs_and_lines])
+            if by_word:
+                note(f"{path}: links words, not subwords; each is spread over its words' subwords")
         positions: list[int] = []
-        shapes = zip(source.lengths.tolist(), target.lengths.tolist(), strict=True)
-        for shape, (seen, line) in zip(shapes, lines, strict=False):
+        for pair, (seen, line) in pairs_and_lines:
             try:
-                positions += parse_links(line, *shape)
+                if by_word:
+                    positions += spread_links(line, *_words(data, pair))
+                else:
+                    positions += parse_links(line, *map(len, pair))
             except ValueError as cause:
                 raise NatlevError(f"{path}, line {seen}: {cause}; {advice}") from None
-        if len(positions) < len(target.tokens):
+        if len(numbered) < len(source.lengths):
             break
         yield source, target, np.array(positions, np.int32)
-    seen += sum(1 for _ in lines)
+    seen += count_to_last_text(line for _, line in lines)
     if seen != pairs:
         raise NatlevError(f"{path}: has {seen} lines for {pairs} training pairs; {advice}")
+
+
+def _words(data: Folder, pair: Sequence[list[int]]) -> list[list[int]]:
+    """For each side, how many tokens each of its words has."""
+    sides = zip(data.joiners, data.vocabularies, pair, strict=True)
+    return [
+        text.word_lengths([vocabulary.symbols[i] for i in ids]) for text, vocabulary, ids in sides
+    ]
 
 
 def _write(blocks: Iterator[LinkedBlock], folder: Path, split: str, links: TextIO | None) -> str:

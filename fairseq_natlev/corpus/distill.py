@@ -5,40 +5,35 @@ destination, so a run resumes from them, and shards share the job by writing dif
 Whichever process sees the last chunk arrive assembles the result.
 """
 
-import hashlib
 import json
 import re
 import shutil
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sacrebleu.metrics import BLEU
-
-from ..devices import choose_device
+from ..backends.devices import choose_device
 from ..errors import NatlevError
 from ..progress import note, progress
-from ..store.atomic import beside, check_destination, locked, new_file, new_folder
-from ..store.binarized import BinarizedWriter, files_of
-from ..store.folder import Folder
-from ..store.formats import write_record
-from ..symbols import CONTINUATION, EOS, UNK
-from ..teacher import Teacher
-from .engines import Engine, Search, length_limit, make_engine
-
-# A phrase of up to this many tokens that repeats this often in a row is a loop.
-_LOOP_PERIOD, _LOOP_REPEATS = 8, 4
-
-Outcome = list[int] | str
-"""A translation, or the reason why its pair is dropped."""
+from ..scores import bleu_metric
+from ..store.atomic import check_destination, locked, new_file, workplace, writing
+from ..store.binarized import BinarizedWriter
+from ..store.folder import REFERENCES, Folder
+from ..store.splits import new_data_folder
+from ..symbols import UNK
+from ..teachers import translating
+from ..teachers.checkpoint import Teacher
+from ..teachers.ctranslate2 import CTranslate2Teacher
+from ..teachers.engines import make_engine
+from ..teachers.huggingface import HuggingFaceTeacher
+from ..teachers.search import Search
 
 
 @dataclass
 class DistillSettings:
-    path: Path
+    path: Path | None
     destdir: Path
     search: Search
     device: str | None = None
@@ -46,6 +41,14 @@ class DistillSettings:
     shard_id: int = 0
     chunk_size: int = 2000
     overwrite: bool = False
+    translations: Path | None = None
+    encoding: str | None = None
+
+    @property
+    def teacher(self) -> Path:
+        given = self.path or self.translations
+        assert given is not None
+        return given
 
 
 class _Chunk(NamedTuple):
@@ -55,39 +58,18 @@ class _Chunk(NamedTuple):
     file: Path
 
 
-def has_loop(tokens: Sequence[int]) -> bool:
-    for period in range(1, _LOOP_PERIOD + 1):
-        run = 0
-        for earlier, token in zip(tokens, tokens[period:], strict=False):
-            run = run + 1 if token == earlier else 0
-            if run >= period * (_LOOP_REPEATS - 1):
-                return True
-    return False
-
-
 def distill(data: Folder, settings: DistillSettings) -> None:
     if not 0 <= settings.shard_id < settings.num_shards:
         raise NatlevError(f"--shard-id must be from 0 to {settings.num_shards - 1}")
     if settings.destdir.resolve() == data.path.resolve():
         raise NatlevError("--destdir must not be the data folder: that would lose the references")
     check_destination(settings.destdir, settings.overwrite)
-    work = beside(settings.destdir, "chunks")
+    work = workplace(settings.destdir, "chunks")
     chunks = _chunks(data, work, settings.chunk_size)
-    teacher = Teacher.load(settings.path, data)
-    engine = make_engine(teacher, data, choose_device(settings.device), settings.search)
-    _claim(work, data, settings)
-
-    mine = chunks[settings.shard_id :: settings.num_shards]
-    waiting = [chunk for chunk in mine if not chunk.file.exists()]
-    if len(waiting) < len(mine):
-        note(f"resuming: {len(mine) - len(waiting)} of {len(mine)} chunks are done")
-    with progress("distilling", total=sum(chunk.size for chunk in waiting)) as bar:
-        for chunk in waiting:
-            sources = data.read(chunk.split, data.source_lang)[0].block(chunk.start, chunk.size)
-            outcomes = _translate(sources.sentences(), engine, teacher)
-            with new_file(chunk.file, overwrite=True) as stream:
-                json.dump(outcomes, stream)
-            bar.update(chunk.size)
+    teacher = _open_teacher(data, settings, chunks)
+    with writing(settings.destdir):
+        _claim(work, data, settings)
+        _translate(data, teacher, chunks[settings.shard_id :: settings.num_shards])
 
     with locked(work.parent):
         if not work.exists():
@@ -95,8 +77,45 @@ def distill(data: Folder, settings: DistillSettings) -> None:
         elif missing := sum(not chunk.file.exists() for chunk in chunks):
             note(f"shard {settings.shard_id} is done; the other shards have {missing} chunks left")
         else:
-            _assemble(data, chunks, _valid_bleu(data, engine, teacher), settings)
+            _assemble(data, chunks, _valid_bleu(data, teacher), settings)
             shutil.rmtree(work)
+
+
+def _open_teacher(
+    data: Folder, settings: DistillSettings, chunks: list[_Chunk]
+) -> translating.Translating:
+    if settings.translations is not None:
+        if settings.search != Search():
+            raise NatlevError("--translations are ready, so the search's flags have no effect")
+        if chunks[-1].split != "train":
+            raise NatlevError("--translations cannot be used with the numbered parts of train")
+        return translating.GivenTranslations(settings.translations, data, settings.encoding)
+    path, device = settings.teacher, choose_device(settings.device)
+    search = settings.search.fitted_to(device)
+    if path.is_file() or path.suffix == ".pt":
+        if search.prompt or search.source_code or search.target_code:
+            raise NatlevError(f"{path}: a fairseq checkpoint takes no prompt or language codes")
+        teacher = Teacher.load(path, data)
+        return translating.SameDictionary(
+            make_engine(teacher, data, device, search), teacher.limits
+        )
+    if (path / "model.bin").exists():
+        return translating.OwnVocabulary(CTranslate2Teacher(path, data, device, search), data)
+    model = HuggingFaceTeacher(str(path), data.languages, device, search)
+    return translating.OwnVocabulary(model, data)
+
+
+def _translate(data: Folder, teacher: translating.Translating, chunks: list[_Chunk]) -> None:
+    waiting = [chunk for chunk in chunks if not chunk.file.exists()]
+    if len(waiting) < len(chunks):
+        note(f"resuming: {len(chunks) - len(waiting)} of {len(chunks)} chunks are done")
+    with progress("distilling", total=sum(chunk.size for chunk in waiting)) as bar:
+        for chunk in waiting:
+            sources = data.read(chunk.split, data.source_lang)[0].block(chunk.start, chunk.size)
+            outcomes = teacher.targets(sources.sentences(), chunk.start)
+            with new_file(chunk.file, overwrite=True) as stream:
+                json.dump(outcomes, stream)
+            bar.update(chunk.size)
 
 
 def _chunks(data: Folder, work: Path, size: int) -> list[_Chunk]:
@@ -112,14 +131,9 @@ def _chunks(data: Folder, work: Path, size: int) -> list[_Chunk]:
 
 def _claim(work: Path, data: Folder, settings: DistillSettings) -> None:
     """Chunks from another teacher, corpus or search must never be mixed in."""
-    teacher = hashlib.sha256()
-    with settings.path.open("rb") as stream:
-        while part := stream.read(1 << 20):
-            teacher.update(part)
+    teacher = translating.checksum_of(settings.teacher)
     source = data.read("train", data.source_lang)[0].digest()
-    plan = json.dumps(
-        [teacher.hexdigest(), source, settings.chunk_size, settings.search.identity()]
-    )
+    plan = json.dumps([teacher, source, settings.chunk_size, settings.search.identity()])
     work.parent.mkdir(parents=True, exist_ok=True)
     with locked(work.parent):
         if (work / "plan").exists() and (work / "plan").read_text() != plan:
@@ -133,43 +147,19 @@ def _claim(work: Path, data: Folder, settings: DistillSettings) -> None:
             text.write(plan)
 
 
-def _decode(sources: list[list[int]], engine: Engine, teacher: Teacher) -> list[list[int]]:
-    """Empty for a source that is empty or too long for the teacher."""
-    fits = [0 < len(source) <= teacher.limits[0] for source in sources]
-    outputs = iter(engine([source for source, fit in zip(sources, fits, strict=True) if fit]))
-    return [[token for token in next(outputs) if token > EOS] if fit else [] for fit in fits]
-
-
-def _translate(sources: list[list[int]], engine: Engine, teacher: Teacher) -> list[Outcome]:
-    def judge(source: list[int], output: list[int]) -> Outcome:
-        if not output:
-            return "overlong" if len(source) > teacher.limits[0] else "empty"
-        endless = len(output) >= length_limit(len(source), teacher)
-        return "looping" if endless or (has_loop(output) and not has_loop(source)) else output
-
-    return list(map(judge, sources, _decode(sources, engine, teacher)))
-
-
-def _valid_bleu(data: Folder, engine: Engine, teacher: Teacher) -> dict[str, Any] | None:
-    if not data.has("valid", data.target_lang):
+def _valid_bleu(data: Folder, teacher: translating.Translating) -> dict[str, Any] | None:
+    if not (teacher.has_answers_for_valid and data.has("valid", data.target_lang)):
         return None
-    symbols = data.vocabularies[1].symbols
-
-    def text(ids: list[int], unknown: str) -> str:
-        line = data.pipelines[1].decode(
-            unknown if token == UNK else symbols[token] for token in ids
-        )
-        return line.replace(f"{CONTINUATION} ", "")  # for folders that came with BPE applied
-
-    hypotheses, references = [], []
-    for sources, targets in zip(*(side.blocks(2000) for side in data.read("valid")), strict=True):
-        hypotheses += [
-            text(ids, "unknown0") for ids in _decode(sources.sentences(), engine, teacher)
-        ]
-        references += [text(ids, "unknown1") for ids in targets.sentences()]
-    metric = BLEU(tokenize="13a" if data.record.get("tokenizer") else "none", force=True)
-    score = metric.corpus_score(hypotheses, [references]).score
-    note(f"teacher BLEU on valid: {score:.2f} ({metric.get_signature()})")
+    hypotheses = [
+        "" if isinstance(output, str) else data.as_text(output)
+        for block in data.read("valid")[0].blocks(2000)
+        for output in teacher.translate(block.sentences(), 0)
+    ]
+    text = data.joiners[1]
+    metric = bleu_metric(data.target_lang, text.reads_raw_text, data.text_settings.lowercase)
+    score = metric.corpus_score(hypotheses, [data.references("valid")]).score
+    caveat = "" if data.knows_references("valid") else f"; {data.inexact_bleu('valid')}"
+    note(f"teacher BLEU on valid: {score:.2f} ({metric.get_signature()}){caveat}")
     return {"score": round(score, 2), "signature": str(metric.get_signature())}
 
 
@@ -177,20 +167,20 @@ def _assemble(
     data: Folder, chunks: list[_Chunk], bleu: dict[str, Any] | None, settings: DistillSettings
 ) -> None:
     draft_lang = data.record.get("draft_lang")
-    with new_folder(settings.destdir, settings.overwrite) as folder:
+    with new_data_folder(settings.destdir, settings.overwrite) as (folder, record):
         splits = dict(data.record.get("splits", {}))
         for split in data.splits():
             if own_chunks := [chunk for chunk in chunks if chunk.split == split]:
                 splits[split] = _write_split(data, own_chunks, draft_lang, folder)
                 continue
-            for language in filter(None, (data.source_lang, data.target_lang, draft_lang)):
-                copies = files_of(folder / f"{split}.{data.pair}.{language}")
-                for file, copy in zip(files_of(data.prefix(split, language)), copies, strict=True):
-                    if file.exists():
-                        shutil.copyfile(file, copy)
-        made = {"teacher": settings.path.name, "valid_bleu": bleu, **settings.search.identity()}
-        record = data.record | data.copy_text_settings(folder)
-        write_record(folder, "data", record | {"splits": splits, "distilled": made})
+            stem = data.prefix(split, data.source_lang).stem
+            for file in data.path.iterdir():
+                if file.name.startswith(f"{stem}."):
+                    shutil.copyfile(file, folder / f"{split}.{data.pair}{file.name[len(stem) :]}")
+        search = {} if settings.translations else settings.search.identity()
+        made = {"teacher": settings.teacher.name, "valid_bleu": bleu, **search}
+        record |= data.record | data.copy_text_settings(folder)
+        record |= {"splits": splits, "distilled": made}
     note(f"wrote {settings.destdir}")
 
 
@@ -198,23 +188,29 @@ def _write_split(
     data: Folder, chunks: list[_Chunk], draft_lang: str | None, folder: Path
 ) -> dict[str, Any]:
     split, dropped = chunks[0].split, Counter(empty=0, looping=0)
-    carried = [data.source_lang, *filter(None, [draft_lang])]
-    readers, size = data.read(split, *carried), max(map(len, data.vocabularies))
+    carried = {language: language for language in filter(None, [data.source_lang, draft_lang])}
+    # An exported model's word list comes from what people wrote, not from the teacher's output.
+    for language in (REFERENCES, data.target_lang):
+        if data.has(split, language):
+            carried.setdefault(REFERENCES, language)
+    readers, size = data.read(split, *carried.values()), max(map(len, data.vocabularies))
     with ExitStack() as stack:
         writers = [
             stack.enter_context(BinarizedWriter(folder / f"{split}.{data.pair}.{language}", size))
             for language in (data.target_lang, *carried)
         ]
+        unknown = 0
         for chunk in chunks:
             sides = [reader.block(chunk.start, chunk.size).sentences() for reader in readers]
             for row in zip(json.loads(chunk.file.read_bytes()), *sides, strict=True):
                 if isinstance(row[0], str):
                     dropped[row[0]] += 1
                     continue
+                unknown += row[0].count(UNK)
                 for writer, sentence in zip(writers, row, strict=True):
                     writer.add(sentence)
     drops = ", ".join(f"{count} {reason}" for reason, count in dropped.items())
     if writers[0].size == 0:
         raise NatlevError(f"the teacher gave no usable translation ({drops}); is it trained?")
-    note(f"{split}: kept {writers[0].size} pairs; dropped {drops}")
+    note(f"{split}: kept {writers[0].size} pairs with {unknown} unknown tokens; dropped {drops}")
     return {"pairs": writers[0].size, "dropped": dropped}

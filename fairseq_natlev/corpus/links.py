@@ -1,6 +1,7 @@
 """Word links in Pharaoh format: `i-j` links source token i to target token j, from 0."""
 
 import bisect
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -43,3 +44,29 @@ def parse_links(line: str, source_length: int, target_length: int) -> list[int]:
 
 def format_links(sources: Sequence[int]) -> str:
     return " ".join([f"{source}-{target}" for target, source in enumerate(sources) if source >= 0])
+
+
+def are_word_links(lines: Sequence[tuple[Sequence[Sequence[int]], str]]) -> bool:
+    """Each line comes with its two sides' word lengths.
+
+    Links between subwords would reach past the number of words in nearly every pair with a cut word.
+    """
+    with_cut_words = 0
+    for (source, target), line in lines:
+        links = [(int(i), int(j)) for i, j in _LINK.findall(line)]
+        if any(i >= len(source) or j >= len(target) for i, j in links):
+            return False
+        with_cut_words += bool(links) and max([*source, *target]) > 1
+    return with_cut_words >= 3
+
+
+def spread_links(line: str, source: Sequence[int], target: Sequence[int]) -> list[int]:
+    """Like `parse_links` for words of the given lengths, with a position for each subword."""
+    if not source:
+        return [-1] * sum(target)
+    starts = list(itertools.accumulate(source, initial=0))
+    return [
+        starts[word] + piece * source[word] // length
+        for word, length in zip(parse_links(line, len(source), len(target)), target, strict=True)
+        for piece in range(length)
+    ]

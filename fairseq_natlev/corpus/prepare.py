@@ -3,29 +3,24 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from ..errors import NatlevError
-from ..progress import note, progress
-from ..store.atomic import new_folder
-from ..store.binarized import BinarizedWriter
-from ..store.folder import CODES
-from ..store.formats import write_record
+from ..errors import NatlevError, flag
+from ..progress import note
+from ..store.folder import MEMORY_LANG, REFERENCES
+from ..store.splits import new_data_folder
 from ..store.vocabulary import Vocabulary
-from ..symbols import UNK
-from ..text.bpe import Merges, Segmenter, learn_merges, read_merges, write_merges
-from ..text.pipeline import TextPipeline
-from ..text.reader import clean, overlong_error, read_parallel
+from ..text import marian, pieces
+from ..text.bpe import learn_merges
+from ..text.settings import TextSettings
+from .memory_drafts import MemoryDrafts
+from .split import Split
 
 DEFAULT_MERGES = 10_000
 DEFAULT_MAX_LENGTH = 1023  # with </s>, the models' default of 1,024 positions
-
-Row = list[list[str]]
-"""The source, the target and perhaps the draft, as words or tokens."""
+_ENDINGS = ("", ".gz", ".xz", ".bz2", ".zst")
 
 
 @dataclass
@@ -45,9 +40,17 @@ class PrepareSettings:
     max_length: int = DEFAULT_MAX_LENGTH
     encoding: str | None = None
     overwrite: bool = False
+    sentencepiece_size: int | None = None
+    sentencepiece_model: Path | None = None
+    tgtdict: Path | None = None
+    target_bpe_codes: Path | None = None
+    lowercase: bool = False
+    memory_drafts: bool = False
+    vocabulary_from: str | None = None
 
     @property
     def languages(self) -> list[str]:
+        """Those that have files."""
         return [self.source_lang, self.target_lang, *filter(None, [self.draft_lang])]
 
     @property
@@ -56,152 +59,138 @@ class PrepareSettings:
         return {split: prefix for split, prefix in given.items() if prefix is not None}
 
     @property
+    def uses_pieces(self) -> bool:
+        return bool(self.sentencepiece_size or self.sentencepiece_model or self.vocabulary_from)
+
+    @property
     def learns_bpe(self) -> bool:
-        return self.bpe_codes is None and self.bpe != "none"
+        return self.bpe_codes is None and self.bpe != "none" and not self.uses_pieces
+
+    @property
+    def encodings(self) -> list[str | None]:
+        """For each language. `zh=gbk` names one for that side alone."""
+        language, _, name = (self.encoding or "").rpartition("=")
+        if language not in ("", *self.languages):
+            raise NatlevError(f"--encoding {self.encoding}: {language} is none of the languages")
+        return [(name or None) if language in ("", own) else None for own in self.languages]
 
     def check(self) -> None:
-        if len(set(self.languages)) < len(self.languages):
-            raise NatlevError("-s, -t and --draft-lang must differ")
+        if len({*self.languages, REFERENCES}) <= len(self.languages):
+            raise NatlevError(f"-s, -t and --draft-lang must differ, also from {REFERENCES!r}")
         for language in self.languages:
             if not re.fullmatch(r"[\w-]+", language):
                 raise NatlevError(f"{language!r} is no language code: use letters, digits, _ or -")
-        if not self.prefixes or (self.trainpref is None and (self.learns_bpe or not self.srcdict)):
+        learns = self.learns_bpe or self.sentencepiece_size or self.memory_drafts
+        has_dictionary = self.srcdict or self.vocabulary_from or self.sentencepiece_model
+        if not self.prefixes or (self.trainpref is None and (learns or not has_dictionary)):
             raise NatlevError("pass --trainpref, or another split with --srcdict and its BPE")
         if self.srcdict and self.learns_bpe and self.bpe_merges is None:
-            raise NatlevError("--srcdict needs the BPE it was made with: --bpe-codes or --bpe none")
-
-    def pipelines(self, segmenter: Segmenter | None) -> list[TextPipeline]:
-        source = TextPipeline(self.source_lang, self.tokenizer, segmenter)
-        target = TextPipeline(self.target_lang, self.tokenizer, segmenter)
-        return [source, target, target][: len(self.languages)]
+            raise NatlevError(
+                "--srcdict needs the subwords that it was made with: --bpe-codes, "
+                "--sentencepiece-model or --bpe none"
+            )
+        if self.target_bpe_codes and not self.bpe_codes:
+            raise NatlevError("--target-bpe-codes needs --bpe-codes for the source")
+        if self.tgtdict and not self.srcdict:
+            raise NatlevError("--tgtdict needs --srcdict")
+        if self.tokenizer and self.uses_pieces:
+            raise NatlevError("SentencePiece reads raw text, so it takes no --tokenizer")
+        for one, other in (("memory_drafts", "draft_lang"), ("vocabulary_from", "srcdict")):
+            if getattr(self, one) and getattr(self, other):
+                raise NatlevError(f"{flag(one)} cannot be used with {flag(other)}")
 
 
 def prepare(settings: PrepareSettings) -> None:
     settings.check()
     paths = {
-        split: [_find_text(prefix, language) for language in settings.languages]
+        split: [find_text(prefix, language) for language in settings.languages]
         for split, prefix in settings.prefixes.items()
     }
-    merges = read_merges(settings.bpe_codes) if settings.bpe_codes else None
-    vocabulary = Vocabulary.read(settings.srcdict) if settings.srcdict else None
-    with new_folder(settings.destdir, settings.overwrite) as folder, ExitStack() as stack:
-        splits = {
-            name: _Split(
-                name, stack.enter_context(tempfile.TemporaryDirectory(dir=folder)), settings
+    text, vocabularies = _given(settings)
+    symbols = [vocabulary.symbols for vocabulary in vocabularies] or [[], []]
+    draft_lang = MEMORY_LANG if settings.memory_drafts else settings.draft_lang
+    sides = [*settings.languages[:2], *filter(None, [draft_lang])]
+    with (
+        new_data_folder(settings.destdir, settings.overwrite) as (folder, record),
+        ExitStack() as stack,
+    ):
+        drafts = (
+            MemoryDrafts(paths["train"], settings.encodings) if settings.memory_drafts else None
+        )
+        splits = {}
+        for name in paths:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
+            splits[name] = Split(name, scratch, settings.max_length)
+            splits[name].tokenize(
+                paths[name], settings.encodings, text.tokenizers(sides, symbols), drafts
             )
-            for name in paths
-        }
-        for name, split in splits.items():
-            split.tokenize(paths[name])
-        if settings.learns_bpe:
-            merges = learn_merges(splits["train"].counts, settings.bpe_merges or DEFAULT_MERGES)
-        segmenter = _write_codes(merges, folder)
+        text = _with_learned_subwords(text, settings, splits)
         for split in splits.values():
-            split.segment(segmenter)
-        vocabulary = vocabulary or Vocabulary.from_counts(splits["train"].counts)
-        for language in settings.languages[:2]:
+            split.segment(text.tokenizers(sides, symbols))
+        vocabularies = vocabularies or _count_vocabularies(text, splits.get("train"))
+        for language, vocabulary in zip(sides, vocabularies, strict=False):
             vocabulary.write(folder / f"dict.{language}.txt")
-        record = {
+        record |= text.write(folder) | {
             "source_lang": settings.source_lang,
             "target_lang": settings.target_lang,
-            "draft_lang": settings.draft_lang,
-            "tokenizer": settings.tokenizer,
-            "bpe": merges is not None,
+            "draft_lang": draft_lang,
             "max_length": settings.max_length,
-            "splits": {name: split.binarize(vocabulary, folder) for name, split in splits.items()},
         }
-        write_record(folder, "data", record)
-    note(f"wrote {settings.destdir}: {len(vocabulary)} dictionary entries")
+        record["splits"] = {
+            name: split.binarize(folder, record, sides, vocabularies)
+            for name, split in splits.items()
+        }
+    note(f"wrote {settings.destdir}: {len(vocabularies[1])} dictionary entries")
 
 
-def _find_text(prefix: str, language: str) -> Path:
-    plain, zipped = Path(f"{prefix}.{language}"), Path(f"{prefix}.{language}.gz")
-    if not plain.exists() and not zipped.exists():
-        raise NatlevError(f"{plain}: no such file, nor {zipped.name}")
-    return plain if plain.exists() else zipped
+def find_text(prefix: str, language: str) -> Path:
+    names = [Path(f"{prefix}.{language}{ending}") for ending in _ENDINGS]
+    for path in names:
+        if path.exists():
+            return path
+    raise NatlevError(f"{names[0]}: no such file, nor {names[1].name}")
 
 
-def _write_codes(merges: Merges | None, folder: Path) -> Segmenter | None:
-    if merges is None:
-        return None
-    write_merges(merges, folder / CODES)
-    return Segmenter(merges)
-
-
-class _Split:
-    """One split on its way through three passes, kept on disk between them."""
-
-    def __init__(self, name: str, scratch: str, settings: PrepareSettings) -> None:
-        self.name, self.settings = name, settings
-        self.words, self.tokens = Path(scratch, "words"), Path(scratch, "tokens")
-        self.size = 0
-        self.counts: Counter[str] = Counter()
-        self.dropped: Counter[str] = Counter()
-
-    def tokenize(self, paths: list[Path]) -> None:
-        self._store(self._tokenized(paths), self.words)
-        if self.size == 0:
-            raise NatlevError(f"{paths[0]}: holds no usable sentence pair")
-
-    def segment(self, segmenter: Segmenter | None) -> None:
-        self._store(self._segmented(segmenter), self.tokens)
-        if self.size == 0:
-            raise NatlevError(f"every pair is over --max-length {self.settings.max_length}")
-
-    def binarize(self, vocabulary: Vocabulary, folder: Path) -> dict[str, Any]:
-        languages = self.settings.languages
-        stem = f"{self.name}.{languages[0]}-{languages[1]}"
-        tokens = unknown = 0
-        with ExitStack() as stack:
-            writers = [
-                stack.enter_context(BinarizedWriter(folder / f"{stem}.{language}", len(vocabulary)))
-                for language in languages
-            ]
-            for row in self._load(self.tokens, "binarising"):
-                for writer, side in zip(writers, row, strict=True):
-                    ids = vocabulary.encode(side)
-                    writer.add(ids)
-                    tokens, unknown = tokens + len(ids), unknown + ids.count(UNK)
-        drops = "".join(f"; dropped {count} {reason}" for reason, count in self.dropped.items())
-        note(
-            f"{self.name}: {self.size} pairs, {unknown / max(tokens, 1):.2%} unknown tokens{drops}"
+def _given(settings: PrepareSettings) -> tuple[TextSettings, list[Vocabulary]]:
+    """The subwords and the two dictionaries, as far as the user gave them."""
+    text = TextSettings(settings.tokenizer, settings.lowercase)
+    if settings.vocabulary_from:
+        folder = marian.model_folder(settings.vocabulary_from)
+        source, target = (
+            pieces.read_model(folder / f"{side}.spm") for side in ("source", "target")
         )
-        return {"pairs": self.size, "tokens": tokens, "unknown": unknown, "dropped": self.dropped}
+        vocabulary = Vocabulary.from_counts(dict.fromkeys(marian.symbols_of(folder), 1))
+        return replace(text, pieces=source, target_pieces=target), [vocabulary] * 2
+    text = text.with_files(
+        settings.bpe_codes, settings.target_bpe_codes, settings.sentencepiece_model
+    )
+    if settings.srcdict is None:
+        return text, []
+    vocabularies = [
+        Vocabulary.read(p) for p in (settings.srcdict, settings.tgtdict or settings.srcdict)
+    ]
+    text.check_fits(vocabularies[0].symbols, settings.srcdict)
+    return text, vocabularies
 
-    def _tokenized(self, paths: list[Path]) -> Iterator[Row]:
-        pipelines = self.settings.pipelines(None)
-        rows = progress(f"reading {self.name}", read_parallel(paths, self.settings.encoding))
-        for number, lines in enumerate(rows, 1):
-            if None in lines:
-                if self.name != "train":
-                    raise overlong_error(paths[lines.index(None)], number)
-                self.dropped["overlong"] += 1
-                continue
-            row = [p.tokenize(clean(line)) for p, line in zip(pipelines, lines, strict=True)]
-            if self.name == "train" and not (row[0] and row[1]):
-                self.dropped["empty"] += 1
-            else:
-                yield row
 
-    def _segmented(self, segmenter: Segmenter | None) -> Iterator[Row]:
-        pipeline = self.settings.pipelines(segmenter)[0]
-        for words in self._load(self.words, "segmenting"):
-            row = [pipeline.segment(side) for side in words]
-            if self.name == "train" and max(map(len, row)) > self.settings.max_length:
-                self.dropped["overlong"] += 1
-            else:
-                yield row
+def _with_learned_subwords(
+    text: TextSettings, settings: PrepareSettings, splits: dict[str, Split]
+) -> TextSettings:
+    if settings.sentencepiece_size:
+        model = pieces.learn_model(splits["train"].sentences(), settings.sentencepiece_size)
+        return replace(text, pieces=model)
+    if settings.learns_bpe:
+        counts = sum(splits["train"].counts, Counter())
+        return replace(text, merges=learn_merges(counts, settings.bpe_merges or DEFAULT_MERGES))
+    return text
 
-    def _store(self, rows: Iterator[Row], path: Path) -> None:
-        size, counts = 0, Counter[str]()
-        with path.open("w", encoding="utf-8") as stream:
-            for row in rows:
-                stream.write("\t".join(map(" ".join, row)) + "\n")
-                counts.update(row[0] + row[1])  # drafts do not change the dictionary
-                size += 1
-        self.size, self.counts = size, counts
 
-    def _load(self, path: Path, doing: str) -> Iterator[Row]:
-        with path.open(encoding="utf-8") as stream:
-            for line in progress(f"{doing} {self.name}", stream, self.size):
-                yield [side.split() for side in line.split("\t")]
+def _count_vocabularies(text: TextSettings, train: Split | None) -> list[Vocabulary]:
+    """One for both sides, unless the target has codes of its own."""
+    sides = train.counts if train else [Counter()]
+    if text.target_merges is not None:
+        return [Vocabulary.from_counts(side) for side in sides]
+    counts = dict(sum(sides, Counter()))
+    if text.pieces is not None:  # also those that training lacks, so that any text can be read
+        counts = dict.fromkeys(pieces.PieceTokenizer(text.pieces).pieces(), 0) | counts
+    return [Vocabulary.from_counts(counts)] * 2

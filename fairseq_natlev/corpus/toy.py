@@ -78,7 +78,7 @@ def write_toy_corpus(destdir: Path, pairs: int, overwrite: bool = False) -> None
         english, german = toy_pair(rng)
         corpus[english] = german
     rows = list(corpus.items())
-    with new_folder(destdir, overwrite) as folder:
+    with new_folder(destdir, overwrite, "text") as folder:
         for split, part in (("test", rows[:200]), ("valid", rows[200:400]), ("train", rows[400:])):
             for language, lines in zip(("en", "de"), zip(*part, strict=True), strict=True):
                 (folder / f"{split}.{language}").write_text("\n".join(lines) + "\n", "utf-8")

@@ -1,5 +1,9 @@
 """The losses. Importing this package registers them with fairseq."""
 
+from .. import register
+
+register()
+
 from .base import NatlevCriterion
 from .fertility import FertilityCriterion, FertilityFinetuneCriterion
 from .levenshtein import LevenshteinCriterion

@@ -20,6 +20,8 @@ Log = dict[str, Any]
 class NatlevCriterion(FairseqCriterion):
     kind: ClassVar[str]
     heads: ClassVar[tuple[str, ...]]
+    optional_heads: ClassVar[tuple[str, ...]] = ()
+    """Those of `heads` that a model may lack."""
     counters: ClassVar[tuple[str, ...]]
     """Logged as sums."""
     sentence_means: ClassVar[tuple[str, ...]] = ()
@@ -35,6 +37,7 @@ class NatlevCriterion(FairseqCriterion):
         raise NotImplementedError
 
     def loss(self, output: Any, log: Log) -> Tensor:
+        """The hook for a loss of one's own: the batch's summed loss. It also fills `log`."""
         raise NotImplementedError
 
     def forward(
@@ -44,14 +47,13 @@ class NatlevCriterion(FairseqCriterion):
         precision: Any = contextlib.nullcontext()
         if self.task.cfg.bf16_autocast:
             precision = torch.autocast(target.device.type, torch.bfloat16)
+        ids, inputs = sample["id"], self.model_inputs(sample)
+        if "on_host" in sample:
+            ids, inputs["on_host"] = sample["on_host"].ids, sample["on_host"]
         with precision:
-            output = model(
-                sample["net_input"]["src_tokens"],
-                target,
-                self.task.random_for(sample["id"], model),
-                **self.model_inputs(sample),
-            )
-        log = self.empty_log()
+            random = self.task.random_for(ids, model)
+            output = model(sample["net_input"]["src_tokens"], target, random, **inputs)
+        log = self.empty_log(target.device)
         loss = self.loss(output, log)
         size = len(target) if self.cfg.sentence_avg else sample["ntokens"]
         log.update(
@@ -63,11 +65,13 @@ class NatlevCriterion(FairseqCriterion):
         return loss, size, log
 
     @classmethod
-    def empty_log(cls) -> Log:
-        """Every worker must log the same keys in the same order."""
-        per_head = [f"{head}_{part}" for head in cls.heads for part in ("loss", "correct", "count")]
-        totals = ["loss", "sample_size", "ntokens", "nsentences"]
-        return dict.fromkeys([*totals, *per_head, *cls.counters, *cls.sentence_means], 0)
+    def empty_log(cls, device: torch.device | None = None) -> Log:
+        """Every worker must log the same keys in the same order, with tensors in the same places."""
+        per_head = [f"{head}_{part}" for head in cls.heads for part in ("loss", "correct")]
+        tensors = ["loss", *per_head, *cls.sentence_means]
+        counts = ["sample_size", "ntokens", "nsentences", *(f"{h}_count" for h in cls.heads)]
+        zero = torch.zeros((), device=device)
+        return dict.fromkeys(tensors, zero) | dict.fromkeys([*counts, *cls.counters], 0)
 
     @staticmethod
     def head_loss(name: str, prediction: Prediction, log: Log, smoothing: float = 0.0) -> Tensor:
@@ -79,15 +83,15 @@ class NatlevCriterion(FairseqCriterion):
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[Log]) -> None:
-        total = {
-            key: float(sum(log.get(key, 0) for log in logging_outputs)) for key in cls.empty_log()
-        }
+        total = _totals(logging_outputs, list(cls.empty_log()))
 
         def log_mean(name: str, value: float, count: float, digits: int = 3) -> None:
             metrics.log_scalar(name, value / max(count, 1), count, round=digits)
 
         log_mean("loss", total["loss"] / math.log(2), total["sample_size"])
         for head in cls.heads:
+            if head in cls.optional_heads and not total[f"{head}_count"]:
+                continue
             log_mean(f"{head}_loss", total[f"{head}_loss"] / math.log(2), total[f"{head}_count"])
             log_mean(f"{head}_accuracy", 100 * total[f"{head}_correct"], total[f"{head}_count"], 1)
         for name in cls.sentence_means:
@@ -98,3 +102,15 @@ class NatlevCriterion(FairseqCriterion):
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
         return True
+
+
+def _totals(logs: list[Log], keys: list[str]) -> dict[str, float]:
+    """The tensors of all the logs reach the host in one transfer."""
+    totals = dict.fromkeys(keys, 0.0)
+    entries = [(key, log[key]) for log in logs for key in keys if key in log]
+    remote = [value for _, value in entries if torch.is_tensor(value) and not value.is_cpu]
+    fetched = iter(torch.stack([value.double() for value in remote]).tolist() if remote else ())
+    for key, value in entries:
+        is_remote = torch.is_tensor(value) and not value.is_cpu
+        totals[key] += next(fetched) if is_remote else float(value)
+    return totals

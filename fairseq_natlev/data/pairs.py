@@ -1,6 +1,7 @@
 """fairseq's sentence pairs, with drafts or fertilities beside them."""
 
 import logging
+from collections import UserList
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from fairseq.data import BaseWrapperDataset, FairseqDataset, LanguagePairDataset, data_utils
 from numpy.typing import NDArray
 
-from ..store.fertilities import Fertilities
+from ..models.base import HostBatch
 from ..symbols import EOS, PAD
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class PairDataset(BaseWrapperDataset):
         name: str,
         for_training: bool = False,
         drafts: Any = None,
-        fertilities: Fertilities | None = None,
+        fertilities: Any = None,
     ) -> None:
         super().__init__(pairs)
         pairs.input_feeding = False
@@ -78,11 +79,16 @@ class PairDataset(BaseWrapperDataset):
         if not batch:
             return batch
         ids = batch["id"].tolist()
+        batch["split"] = self.name
         batch["usable"] = (~(self.empty[ids] | self.overlong[ids])).tolist()
         if self.drafts is not None:
             batch["draft"] = data_utils.collate_tokens([self.drafts[index] for index in ids], PAD)
         if self.fertilities is not None:
-            batch["fertilities"] = [self.fertilities[index] for index in ids]
+            # Not a plain list, whose every number fairseq would inspect on the way to a GPU.
+            batch["fertilities"] = UserList([self.fertilities[index] for index in ids])
+        if batch.get("target") is not None:
+            source = batch["net_input"]["src_tokens"]
+            batch["on_host"] = HostBatch(batch["id"], source, batch["target"], batch.get("draft"))
         return batch
 
 

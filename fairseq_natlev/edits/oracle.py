@@ -4,11 +4,13 @@ import functools
 import logging
 from typing import NamedTuple
 
-import _natlev_cpu
 import torch
 from torch import Tensor
 
+from ..optional import compiled
+
 logger = logging.getLogger(__name__)
+_natlev_cpu = compiled("_natlev_cpu")
 
 MAX_LENGTH: int = _natlev_cpu.MAX_LENGTH
 _CUDA_TABLE_BYTES = 256 << 20
@@ -50,6 +52,8 @@ def cuda_fault(device: torch.device) -> str | None:
     except ImportError:
         fault = "it was not built; reinstall with nvcc on PATH"
     except RuntimeError as error:
+        if "out of memory" in str(error):  # it passes, so it must not be remembered
+            raise
         fault = str(error)
     logger.warning("the CUDA oracle is off on %s (%s); labelling on the CPU instead", device, fault)
     return fault

@@ -49,8 +49,13 @@ class SentenceRandom:
 
     def choose(self, purpose: str, eligible: Tensor, counts: Tensor) -> Tensor:
         """bool [B, N]: `counts[b]` of each row's eligible positions, picked evenly."""
+        return self.ranks(purpose, eligible) < counts[:, None]
+
+    def ranks(self, purpose: str, eligible: Tensor) -> Tensor:
+        """int64 [B, N]: a random order of each row's eligible positions. The others rank at N."""
         scores = self.uniform(purpose, eligible.shape[1]).masked_fill(~eligible, 2)
-        return eligible & (scores.argsort(dim=1, stable=True).argsort(1) < counts[:, None])
+        order = scores.argsort(dim=1, stable=True).argsort(1)
+        return order.masked_fill(~eligible, eligible.shape[1])
 
 
 def sample_classes(logits: Tensor, uniforms: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from .oracle import oracle_actions
 from .randomness import SentenceRandom
 
 
-class InsertionLesson(NamedTuple):
+class InsertionLabels(NamedTuple):
     state: Tensor
     """[B, N]: what the placeholder head reads."""
     counts: Tensor
@@ -29,15 +29,18 @@ def drop_random_share(target: Tensor, random: SentenceRandom) -> Tensor:
     return delete_tokens(target, random.choose("drop", droppable, counts))
 
 
-def insertion_lesson(start: Tensor, target: Tensor, max_insertions: int) -> InsertionLesson:
+def insertion_labels(start: Tensor, target: Tensor, max_insertions: int) -> InsertionLabels:
     """Apply the expert's deletions to `start` and label what is left to insert."""
     actions = oracle_actions(start, target)
     # A gap over the limit gets its first tokens, so that label and input agree.
     surplus = rank_within_run(actions.inserted) > max_insertions
-    return InsertionLesson(
+    return InsertionLabels(
         state=delete_tokens(start, actions.delete),
         counts=actions.placeholders.clamp(max=max_insertions),
         completed=delete_tokens(target, surplus),
         inserted=delete_tokens(actions.inserted, surplus, filler=False),
         capped_gaps=(actions.placeholders > max_insertions).sum(),
     )
+
+
+InsertionLesson, insertion_lesson = InsertionLabels, insertion_labels  # their released names

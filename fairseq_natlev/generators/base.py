@@ -1,21 +1,20 @@
 """What both generators take, give and do."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from ..errors import NatlevError, flag
-from ..models import NatlevModel
-from ..modules import kernels
-from ..modules.scoring import best_and_normaliser, best_classes, mixture, row_blocks
+from ..backends.base import Backend, Choices, Floats, Reading, Restrictions, Scorer, States
 from ..options import DecodingOptions
+from ..store.tables import Tables
 from ..symbols import FIRST_WORD, UNK
-from ..teacher import Reading, Teacher
+from .joints import Joints
+from .ngram_search import PIECES_PER_POSITION, NgramSearch
 
-Model = TypeVar("Model", bound=NatlevModel)
+Model = TypeVar("Model")
 
 # Target tokens in one pass over candidates. It bounds memory for any number of them.
 TOKENS_PER_PASS = 4096
@@ -36,6 +35,14 @@ class Request:
     """May end with </s>, and is then the whole output."""
     glued_unknowns: frozenset[int] = frozenset()
     """The negative ids that do not end a word."""
+    unknown_joints: Mapping[int, int] = field(default_factory=dict)
+    """Or, more exactly, each negative id's flags."""
+    unknown_as: int = UNK
+    """What the model reads for a negative id."""
+    whole_words: bool = False
+    """Whether a word of the draft is kept or deleted whole."""
+    locked: Container[int] = ()
+    """The places in the draft whose words are never deleted."""
 
 
 class TokenStep(NamedTuple):
@@ -56,14 +63,18 @@ class Hypothesis:
     converged: bool = True
     hit_length_limit: bool = False
     steps: list[TokenStep] = field(default_factory=list)
+    copies: Sequence[int] = ()
+    """Of a fertility pass: the source position of each slot."""
+    slots: Sequence[int] = ()
+    """Of a fertility pass: the slot of each token."""
 
     @property
     def score(self) -> float:
         return sum(self.token_scores) / len(self.token_scores)
 
 
-def known(tokens: Sequence[int]) -> list[int]:
-    return [UNK if token < 0 else token for token in tokens]
+def known(tokens: Sequence[int], unknown: int = UNK) -> list[int]:
+    return [unknown if token < 0 else token for token in tokens]
 
 
 def rescore(reading: Reading, rows: Sequence[int], hypotheses: Sequence[Hypothesis]) -> None:
@@ -84,43 +95,47 @@ def best_distinct(hypotheses: Sequence[Hypothesis], count: int) -> list[Hypothes
 
 
 class Generator(Generic[Model]):
-    must_agree: tuple[str, ...] = ()
-    """Settings that an ensemble's models must share."""
-
     def __init__(
         self,
-        models: Sequence[Model],
+        backend: Backend,
         options: DecodingOptions,
-        continuations: Sequence[bool],
-        teacher: Teacher | None,
+        joints: Joints,
+        teacher: Scorer | None,
+        tables: Tables | None = None,
     ) -> None:
-        for name in self.must_agree:
-            if len({getattr(model.cfg, name) for model in models}) > 1:
-                raise NatlevError(f"an ensemble's models must have the same {flag(name)}")
-        if options.int8 and not (kernels.available() and models[0].output_table.is_cpu):
-            raise NatlevError(
-                f"--int8 needs a CPU and our kernels for it, which are {kernels.status}"
-            )
-        self.models, self.options, self.teacher = models, options, teacher
-        self.continuations = continuations
-        limits: list[Any] = [[limit - 1 for limit in model.max_positions()] for model in models]
+        self.backend, self.options, self.joints, self.teacher = backend, options, joints, teacher
+        self.ngram_search = NgramSearch(tables, options) if options.search else None
+        limits = [(backend.info.source_limit, backend.info.target_limit)]
         limits += [teacher.limits] if teacher else []
         self.source_limit, self.target_limit = map(min, zip(*limits, strict=True))
+
+    @property
+    def models(self) -> Sequence[Model]:
+        """The torch back end's networks."""
+        return self.backend.models
 
     def fits(self, request: Request) -> bool:
         given = len(request.draft) + len(request.prefix) + sum(map(len, request.terms))
         return len(request.source) <= self.source_limit and given <= self.target_limit
 
-    @torch.inference_mode()
     def generate(self, requests: Sequence[Request], trace: bool = False) -> list[list[Hypothesis]]:
         """Ranked hypotheses for each request; an empty one if it is empty or does not fit."""
         usable = [bool(request.source) and self.fits(request) for request in requests]
         chosen = [request for request, wanted in zip(requests, usable, strict=True) if wanted]
-        if self.teacher is not None:
-            self.teacher.to(self.models[0].device, self.models[0].output_table.dtype)
-        with kernels.precision(self.options.int8):
-            results = iter(self._search(chosen, trace) if chosen else [])
+        results = iter(self._search(chosen, trace) if chosen else [])
         return [next(results) if wanted else [Hypothesis([], [0.0], 0)] for wanted in usable]
+
+    def attention(self, request: Request, found: Hypothesis) -> Floats:
+        """[tokens, source]: how much each output token reads each source token. One more pass."""
+        encoding = self.backend.encode([request.source])
+        sequence, places = self._as_read(request, found)
+        layers = self.backend.attention(encoding, sequence, are_copies=bool(found.copies))
+        weights = layers.mean(0)[places, int(self.backend.info.source_bos) : -1]
+        return weights / np.maximum(weights.sum(1, keepdims=True), 1e-9)
+
+    def _as_read(self, request: Request, found: Hypothesis) -> tuple[Sequence[int], list[int]]:
+        """The decoder's input for a hypothesis, and each output token's place in it."""
+        raise NotImplementedError
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
         raise NotImplementedError
@@ -129,24 +144,31 @@ class Generator(Generic[Model]):
         return self.options.length_limit(len(request.source), self.target_limit)
 
     def _best_words(
-        self, states: Sequence[Tensor], banned: tuple[Tensor, Tensor] | None = None
-    ) -> tuple[list[int], list[float]]:
-        """The likeliest token and its log-probability for each model's states [N, D].
-
-        `banned` is bool [N] and bool [words]: at those rows, those classes are not chosen.
-        """
-        parts = []
-        for block in row_blocks(len(states[0]), self.models[0].target_size, states[0].device):
-            logits = mixture(
-                [m.word_logits(s[block]) for m, s in zip(self.models, states, strict=True)]
+        self,
+        states: States,
+        rows: range,
+        bans: NDArray[np.uint8] | None = None,
+        shortlist: NDArray[np.int64] | None = None,
+    ) -> Choices:
+        """The likeliest tokens for these rows of the states: one each, or enough for the search."""
+        backend, parts = self.backend, []
+        count = PIECES_PER_POSITION if self.ngram_search else 1
+        joints = None if bans is None else self.joints.flags[FIRST_WORD:]
+        for start in rows[:: backend.rows_at_once]:
+            block = slice(start, min(start + backend.rows_at_once, rows.stop))
+            logits = backend.word_logits(states, block, shortlist)
+            limits = Restrictions(
+                self.options.unkpen, None if bans is None else bans[block], joints
             )
-            best, normaliser = best_and_normaliser(logits)
-            if self.options.unkpen or banned is not None:
-                logits[:, UNK - FIRST_WORD] -= self.options.unkpen
-                if banned is not None:
-                    logits.masked_fill_(banned[0][block, None] & banned[1], -torch.inf)
-                best = best_classes(logits)[:, None]
-            # In one tensor, for one trip to the host.
-            parts.append(torch.cat([best, logits.gather(1, best) - normaliser], 1))
-        classes, log_probabilities = (parts[0] if len(parts) == 1 else torch.cat(parts)).T.tolist()
-        return [int(best) + FIRST_WORD for best in classes], log_probabilities
+            parts.append(backend.summarise(logits, min(count, logits.shape[1]), limits))
+        classes, scores = concatenated(parts)
+        if shortlist is not None:
+            classes = shortlist.astype(np.int32).take(classes)
+        return Choices(classes + np.int32(FIRST_WORD), scores)
+
+
+def concatenated(parts: Sequence[Choices]) -> Choices:
+    if len(parts) == 1:
+        return parts[0]
+    sides: Any = zip(*parts, strict=True)
+    return Choices(*map(np.concatenate, sides))

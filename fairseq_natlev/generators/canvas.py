@@ -1,17 +1,24 @@
 """One sequence under refinement: its tokens, what protects them, and the edits on it."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ..symbols import BOS, EOS
-from .base import Hypothesis, TokenStep
+from ..symbols import BOS, EOS, STICKS_LEFT, STICKS_RIGHT, UNK, glued
+from .base import Hypothesis, TokenStep, known
 
 # Marks on a token.
 LOCKED = 1  # it is never deleted
 SEALED = 2  # nothing is inserted before it
-STARTS_TERM = 4  # the token before it must end a word
+STARTS_WORD = 4  # nothing is glued to its start
 DRAFT_GAP = 8  # the gap before it is as the draft had it
+ENDS_WORD = 16  # nothing is glued to its end
+JOINED = 32  # it stays or goes together with the token before it
+_IN_A_WORD = LOCKED | STARTS_WORD | JOINED
+
+Fill = tuple[int, float, bool]
+"""A placeholder's token and score, and whether the search dropped it."""
 
 
 @dataclass
@@ -23,10 +30,11 @@ class Canvas:
     marks: list[int] | None
     """None, which is quicker, when no token has any."""
     limit: int
-    continues: Callable[[int], bool]
+    joint: Callable[[int], int]
     steps: list[TokenStep] | None = None
     rank: int = 0
     """Which of the first step's best guesses it follows."""
+    unknown_as: int = UNK
     iterations: int = 0
     converged: bool = False
     hit_length_limit: bool = False
@@ -34,7 +42,7 @@ class Canvas:
     seen: set[tuple[int, ...]] = field(init=False)
     # The model's answers to the states that it has met. A cycle meets them again.
     known_counts: dict[tuple[int, ...], list[int]] = field(default_factory=dict)
-    known_fills: dict[tuple[int, ...], list[tuple[int, float]]] = field(default_factory=dict)
+    known_fills: dict[tuple[int, ...], list[Fill]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         assert self.tokens[0] == BOS and self.tokens[-1] == EOS
@@ -46,6 +54,9 @@ class Canvas:
     def key(self) -> tuple[int, ...]:
         return (*self.tokens, *(self.marks or ()))
 
+    def as_read(self) -> list[int]:
+        return self.tokens if self.marks is None else known(self.tokens, self.unknown_as)
+
     def gap_biases(self, keep_bias: float) -> list[float]:
         """What to add to the logit of inserting nothing after each token."""
         if self.marks is None:
@@ -55,16 +66,30 @@ class Canvas:
             for mark in (*self.marks[1:], 0)
         ]
 
-    def delete(self, wanted: list[bool]) -> bool:
-        """Delete the wanted tokens that are not protected. True if any went."""
+    def delete(self, margins: list[float]) -> bool:
+        """Delete the unprotected tokens whose margin is positive. True if any went."""
+        wanted = [margin > 0 for margin in margins]
         wanted[0] = wanted[-1] = False
-        if self.marks is not None:
-            before_term = False
-            for place in range(len(wanted) - 1, 0, -1):
-                glued = before_term and self.continues(self.tokens[place])
-                wanted[place] = (wanted[place] or glued) and not self.marks[place] & LOCKED
+        if self.marks is not None and True in wanted:
+            self._respect_words(wanted, margins, self.marks)
+        return self._remove(wanted)
+
+    def _respect_words(self, wanted: list[bool], margins: list[float], marks: list[int]) -> None:
+        starts = [place for place in range(1, len(marks)) if not marks[place] & JOINED]
+        for start, end in itertools.pairwise(starts):
+            goes = sum(margins[start:end]) > 0 and not marks[start] & LOCKED
+            wanted[start:end] = [goes] * (end - start)
+        # A fragment that a deletion would glue to a protected word goes too.
+        for step, edge in ((-1, STARTS_WORD), (1, ENDS_WORD)):
+            word = None
+            for place in range(len(marks))[::step]:
+                if word is not None and not wanted[place] and not marks[place] & _IN_A_WORD:
+                    left, right = sorted((word, place))
+                    wanted[place] = glued(*(self.joint(self.tokens[p]) for p in (left, right)))
                 if not wanted[place]:
-                    before_term = bool(self.marks[place] & STARTS_TERM)
+                    word = place if marks[place] & edge else None
+
+    def _remove(self, wanted: list[bool]) -> bool:
         if True not in wanted:
             return False
         if self.steps is not None:
@@ -95,14 +120,24 @@ class Canvas:
             self._record("insert", [token == placeholder for token in self.tokens])
         return places
 
-    def precedes_term(self, place: int) -> bool:
-        return self.marks is not None and bool(self.marks[place + 1] & STARTS_TERM)
+    def ban(self, place: int) -> int:
+        """The joints that a placeholder must not have, lest it be glued to a protected word."""
+        if self.marks is None:
+            return 0
+        ban = 0
+        if self.marks[place + 1] & STARTS_WORD and self.joint(self.tokens[place + 1]) & STICKS_LEFT:
+            ban |= STICKS_RIGHT
+        if self.marks[place - 1] & ENDS_WORD and self.joint(self.tokens[place - 1]) & STICKS_RIGHT:
+            ban |= STICKS_LEFT
+        return ban
 
-    def fill(self, places: Sequence[int], fills: Sequence[tuple[int, float]]) -> None:
-        for place, (token, score) in zip(places, fills, strict=True):
-            self.tokens[place], self.scores[place] = token, score
+    def fill(self, places: Sequence[int], fills: Sequence[Fill]) -> None:
+        dropped = [False] * len(self.tokens)
+        for place, fill in zip(places, fills, strict=True):
+            self.tokens[place], self.scores[place], dropped[place] = fill
         if self.steps is not None:
             self._record("fill", [place in places for place in range(len(self.tokens))])
+        self._remove(dropped)
 
     def end_iteration(self) -> None:
         self.iterations += 1

@@ -6,135 +6,189 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..edits.randomness import sample_classes
+from ..backends.base import Backend, Choices, Encoding, Floats, Scorer, States
 from ..errors import NatlevError
-from ..models import FertilityModel
-from ..models.base import Encoded
-from ..models.fertility import expected_plans
-from ..modules import Layout
-from ..modules.scoring import best_classes, mixture
-from ..options import spelling
-from .base import TOKENS_PER_PASS, Generator, Hypothesis, Request, TokenStep, best_distinct, rescore
+from ..options import DecodingOptions, spelling
+from ..store.tables import Tables
+from ..symbols import DIGIT
+from .base import (
+    TOKENS_PER_PASS,
+    Generator,
+    Hypothesis,
+    Request,
+    TokenStep,
+    best_distinct,
+    concatenated,
+    rescore,
+)
+from .joints import Joints
+from .plans import expected_plans, least_sure_of_zero, plan_copies, sampled_plans
 
 _SAMPLES_PER_DRAW = 256
 
 
 class _Candidate(NamedTuple):
     row: int
+    source: Sequence[int]
     copies: tuple[int, ...]
     cut: bool
 
 
-class FertilityGenerator(Generator[FertilityModel]):
-    must_agree = ("uniform_copy", "max_fertility")
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        if self.options.fertility_decoding == "npd" and self.teacher is None:
+class FertilityGenerator(Generator[Any]):
+    def __init__(
+        self,
+        backend: Backend,
+        options: DecodingOptions,
+        joints: Joints,
+        teacher: Scorer | None,
+        tables: Tables | None = None,
+    ) -> None:
+        super().__init__(backend, options, joints, teacher, tables)
+        if options.fertility_decoding == "npd" and teacher is None:
             raise NatlevError("--fertility-decoding npd needs a --teacher to choose the winner")
-        if self.options.eos_penalty and self.models[0].cfg.uniform_copy:
+        if options.eos_penalty and backend.info.uniform_copy:
             raise NatlevError(f"{spelling('eos_penalty')} does not apply to --uniform-copy")
+        if options.shortlist:
+            if tables is None or not tables.has("shortlist"):
+                raise NatlevError("--shortlist needs a model that was exported with it")
+            self._translations, self._frequent = tables.read("shortlist"), tables.read("frequent")
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
         if any(request.draft or request.terms or request.prefix for request in requests):
             raise NatlevError("drafts, terms and prefixes need a Levenshtein model")
         sources = [request.source for request in requests]
-        encoded = [model.encode(sources) for model in self.models]
-        reading = self.teacher.read(sources) if self.teacher else None
+        encoding = self.backend.encode(sources)
+        if self.teacher is None:
+            return [[found] for found in self.one_pass(requests, encoding, trace)]
+        reading = self.teacher.read(sources)
         ranked: list[list[Hypothesis]] = [[] for _ in requests]
-        for candidates in _passes(self._candidates(requests, encoded), encoded[0].layout):
+        for candidates in _passes(self._candidates(requests, encoding), sources):
             # Different fertilities often give one output, which the teacher need score only once.
             distinct: dict[tuple[int, ...], Hypothesis] = {}
-            for candidate, found in zip(
-                candidates, self._decode(candidates, encoded, trace), strict=True
-            ):
+            decoded = self._decode(candidates, encoding, trace)
+            for candidate, found in zip(candidates, decoded, strict=True):
                 distinct.setdefault((candidate.row, *found.tokens), found)
             rows, hypotheses = [key[0] for key in distinct], list(distinct.values())
-            if reading is not None:
-                rescore(reading, rows, hypotheses)
+            rescore(reading, rows, hypotheses)
             for row, hypothesis in zip(rows, hypotheses, strict=True):
                 ranked[row].append(hypothesis)
             for row in set(rows):
-                if len(ranked[row]) > 1:
-                    ranked[row] = best_distinct(ranked[row], self.options.nbest)
+                ranked[row] = best_distinct(ranked[row], self.options.nbest)
         return ranked
 
-    def _candidates(
-        self, requests: Sequence[Request], encoded: list[Encoded]
-    ) -> Iterator[_Candidate]:
+    def one_pass(
+        self, requests: Sequence[Request], encoding: Encoding, trace: bool = False
+    ) -> list[Hypothesis]:
+        passes = _passes(self._candidates(requests, encoding), [r.source for r in requests])
+        return [found for batch in passes for found in self._decode(batch, encoding, trace)]
+
+    def _as_read(self, request: Request, found: Hypothesis) -> tuple[Sequence[int], list[int]]:
+        return found.copies, list(found.slots)
+
+    def _candidates(self, requests: Sequence[Request], encoding: Encoding) -> Iterator[_Candidate]:
         """Each sentence's distinct decoder inputs, made as they are needed."""
-        options, model = self.options, self.models[0]
-        logits = mixture([m.plan_logits(e) for m, e in zip(self.models, encoded, strict=True)])
-        logits = logits.float().cpu()
-        if options.eos_penalty:
-            logits[..., 0] -= options.eos_penalty
-        choose = expected_plans if options.fertility_decoding == "average" else best_classes
-        for row, (request, first) in enumerate(zip(requests, choose(logits).tolist(), strict=True)):
-            source, own_logits, limit = (
-                request.source,
-                logits[row],
-                max(1, self._length_limit(request)),
-            )
-            seen = set()
-            for plan in itertools.chain([first], self._samples(source, own_logits)):
-                copies = model.copies(plan, source, own_logits)
+        options, uniform = self.options, self.backend.info.uniform_copy
+        logits = self.backend.plan_logits(encoding)
+        logits[..., 0] -= options.eos_penalty
+        averages = options.fertility_decoding == "average"
+        firsts = (expected_plans(logits) if averages else logits.argmax(-1)).tolist()
+        for row, request in enumerate(requests):
+            source, limit = request.source, max(1, self._length_limit(request))
+            own_logits, seen = logits[row, : len(source)], set()
+            for plan in itertools.chain([firsts[row]], self._samples(source, own_logits)):
+                copies = plan_copies(plan, len(source), uniform) or [least_sure_of_zero(own_logits)]
                 if (allowed := tuple(copies[:limit])) not in seen:
                     seen.add(allowed)
-                    yield _Candidate(row, allowed, len(copies) > limit)
+                    yield _Candidate(row, source, allowed, len(copies) > limit)
 
-    def _samples(self, source: Sequence[int], logits: Tensor) -> Iterator[list[int]]:
+    def _samples(self, source: Sequence[int], logits: Floats) -> Iterator[list[int]]:
         """They depend on the seed and the sentence alone. More samples begin with the fewer."""
         options = self.options
         if options.fertility_decoding != "npd":
             return
-        logits = logits[: self.models[0].plan_length(source)] / options.temperature
         random = np.random.default_rng([options.seed, *source])
         for done in range(1, options.npd_samples, _SAMPLES_PER_DRAW):
             shape = (min(_SAMPLES_PER_DRAW, options.npd_samples - done), len(logits))
-            uniforms = torch.from_numpy(random.random(shape, np.float32).T.copy())
-            yield from sample_classes(logits, uniforms).T.tolist()
+            uniforms = random.random(shape, np.float32)
+            yield from sampled_plans(logits / options.temperature, uniforms).tolist()
 
     def _decode(
-        self, candidates: Sequence[_Candidate], encoded: list[Encoded], trace: bool
+        self, candidates: Sequence[_Candidate], encoding: Encoding, trace: bool
     ) -> Iterator[Hypothesis]:
-        rows, copies = [c.row for c in candidates], [c.copies for c in candidates]
-        states = [
-            model.decode(source, rows, *model.decoder_input(source, rows, copies))
-            for model, source in zip(self.models, encoded, strict=True)
+        copies = [candidate.copies for candidate in candidates]
+        states = self.backend.copy_pass(encoding, [c.row for c in candidates], copies)
+        lengths = list(map(len, copies))
+        spans = list(itertools.pairwise(itertools.accumulate(lengths, initial=0)))
+        options, scores = self._choices(states, candidates, spans)
+        columns: Any = 0
+        if self.ngram_search is not None:
+            columns = self.ngram_search([c.source for c in candidates], lengths, options, scores)
+        picks = np.arange(len(options)), np.maximum(columns, 0)
+        all_tokens, all_scores = options[picks].tolist(), scores[picks].tolist()
+        for candidate, (start, end) in zip(candidates, spans, strict=True):
+            tokens = all_tokens[start:end]
+            if self.ngram_search is not None:
+                slots = np.flatnonzero(columns[start:end] >= 0).tolist()
+            else:
+                slots = self._without_repeats(tokens)
+            yield Hypothesis(
+                [tokens[slot] for slot in slots],
+                [*(all_scores[start + slot] for slot in slots), 0.0],
+                iterations=1,
+                hit_length_limit=candidate.cut,
+                steps=_steps(candidate, tokens, slots) if trace else [],
+                copies=candidate.copies,
+                slots=slots,
+            )
+
+    def _choices(
+        self, states: States, candidates: Sequence[_Candidate], spans: list[tuple[int, int]]
+    ) -> Choices:
+        if not self.options.shortlist:
+            return self._best_words(states, range(spans[-1][1]))
+        parts = []
+        for candidate, span in zip(candidates, spans, strict=True):
+            listed = self._frequent.copy()
+            listed[self._translations.take(candidate.source, 0)] = True
+            parts.append(self._best_words(states, range(*span), shortlist=listed.nonzero()[0]))
+        return concatenated(parts)
+
+    def _without_repeats(self, tokens: list[int]) -> list[int]:
+        if not self.options.collapse_repeats:
+            return list(range(len(tokens)))
+        return [
+            slot
+            for slot, token in enumerate(tokens)
+            if slot == 0 or token != tokens[slot - 1] or self.joints(token) & DIGIT
         ]
-        all_tokens, all_scores = self._best_words(states)
-        end = 0
-        for candidate in candidates:
-            start, end = end, end + len(candidate.copies)
-            tokens, scores = all_tokens[start:end], all_scores[start:end]
-            repeats = [False, *(left == right for left, right in itertools.pairwise(tokens))]
-            steps = []
-            if trace:
-                source, counts = encoded[0].sources[candidate.row], Counter(candidate.copies)
-                steps.append(
-                    TokenStep(1, "fertility", source, [counts[p] for p in range(len(source))])
-                )
-                steps.append(TokenStep(1, "fill", tokens, [1] * len(tokens)))
-            if self.options.collapse_repeats and True in repeats:
-                if trace:
-                    steps.append(TokenStep(1, "delete", tokens, [*map(int, repeats)]))
-                kept = [place for place, repeat in enumerate(repeats) if not repeat]
-                tokens, scores = [tokens[p] for p in kept], [scores[p] for p in kept]
-            yield Hypothesis(tokens, [*scores, 0.0], 1, True, candidate.cut, steps)
 
 
-def _passes(candidates: Iterator[_Candidate], sources: Layout) -> Iterator[list[_Candidate]]:
+def _steps(candidate: _Candidate, tokens: list[int], kept: list[int]) -> list[TokenStep]:
+    counts, source = Counter(candidate.copies), candidate.source
+    steps = [
+        TokenStep(1, "fertility", source, [counts[place] for place in range(len(source))]),
+        TokenStep(1, "fill", tokens, [1] * len(tokens)),
+    ]
+    if len(kept) < len(tokens):
+        steps.append(
+            TokenStep(1, "delete", tokens, [int(s not in kept) for s in range(len(tokens))])
+        )
+    return steps
+
+
+def _passes(
+    candidates: Iterator[_Candidate], sources: Sequence[Sequence[int]]
+) -> Iterator[list[_Candidate]]:
     """One pass if there is a candidate for each source, and bounded ones for any more."""
-    budget = max(TOKENS_PER_PASS, 2 * sources.rows * sources.width)
+    source_width = 1 + max(map(len, sources))  # a row also holds its source's keys and values
+    budget = max(TOKENS_PER_PASS, 2 * len(sources) * source_width)
     batch: list[_Candidate] = []
-    width = sources.width  # a row also holds its source's keys and values
+    width = source_width
     for candidate in candidates:
         if batch and (len(batch) + 1) * max(width, len(candidate.copies)) > budget:
             yield batch
-            batch, width = [], sources.width
+            batch, width = [], source_width
         batch.append(candidate)
         width = max(width, len(candidate.copies))
     yield batch

@@ -4,74 +4,61 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from ..models import LevenshteinModel
-from ..models.base import Encoded, Sentences, pack
-from ..modules import to_device
-from ..modules.scoring import best_classes, mixture
-from ..symbols import FIRST_WORD
+from ..backends.base import Backend, Choices, Encoding, Floats, Scorer, log_softmax
+from ..errors import NatlevError, flag
+from ..options import DecodingOptions
+from ..store.tables import Tables
+from ..symbols import BOS, EOS, STICKS_LEFT, STICKS_RIGHT
 from .base import TOKENS_PER_PASS, Generator, Hypothesis, Request, best_distinct, known, rescore
-from .canvas import Canvas
+from .canvas import Canvas, Fill
+from .fertility import FertilityGenerator
+from .joints import Joints
 from .terms import starting_point
 
+# Tokens that are read to place one term, which keeps a long draft's cost linear.
+_TOKENS_PER_TERM = 3000
 
-@dataclass
-class _Pass:
-    """Each model's states for some canvases, packed in their order."""
-
-    canvases: list[Canvas]
-    spans: list[tuple[int, int]]
-    """Where each canvas lay when it was read."""
-    states: list[Tensor]
-
-    def only(self, wanted: Sequence[bool]) -> "_Pass":
-        if all(wanted):
-            return self
-        spans = zip(self.spans, wanted, strict=True)
-        places = [place for span, keep in spans if keep for place in range(*span)]
-        index = to_device(places, self.states[0].device)
-        canvases = list(itertools.compress(self.canvases, wanted))
-        return _Pass(
-            canvases, _spans(canvases), [states.index_select(0, index) for states in self.states]
-        )
-
-    def join(self, other: "_Pass") -> "_Pass":
-        states = [torch.cat(pair) for pair in zip(self.states, other.states, strict=True)]
-        canvases = self.canvases + other.canvases
-        return _Pass(canvases, _spans(canvases), states)
+Inserted = list[tuple[Canvas, list[int]]]
+"""Canvases, each with the places of its placeholders."""
 
 
-def _spans(canvases: Sequence[Canvas]) -> list[tuple[int, int]]:
-    ends = itertools.accumulate((len(canvas.tokens) for canvas in canvases), initial=0)
-    return list(itertools.pairwise(ends))
-
-
-def _inputs(canvases: Sequence[Canvas]) -> tuple[Sentences, list[int]]:
-    """What the decoder reads, and the row of each one's source."""
-    sequences = [c.tokens if c.marks is None else known(c.tokens) for c in canvases]
-    return sequences, [canvas.row for canvas in canvases]
-
-
-class LevenshteinGenerator(Generator[LevenshteinModel]):
+class LevenshteinGenerator(Generator[Any]):
     """Each of the three steps makes at most one decoder pass and one trip to the host."""
 
-    must_agree = ("max_insertions",)
+    def __init__(
+        self,
+        backend: Backend,
+        options: DecodingOptions,
+        joints: Joints,
+        teacher: Scorer | None,
+        tables: Tables | None = None,
+    ) -> None:
+        super().__init__(backend, options, joints, teacher, tables)
+        self._first_pass = None
+        if backend.info.max_fertility is None:
+            for name in {"first_pass_penalty", "shortlist"} & options.changed().keys():
+                raise NatlevError(f"{flag(name)} needs a model trained with --fertility-start")
+        elif not options.from_nothing:
+            own = replace(options, eos_penalty=options.first_pass_penalty, collapse_repeats=True)
+            self._first_pass = FertilityGenerator(backend, own, joints, None, tables)
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
         options, sources = self.options, [request.source for request in requests]
-        encoded = [model.encode(sources) for model in self.models]
+        encoding = self.backend.encode(sources)
         canvases = [
             canvas
-            for row, request in enumerate(requests)
-            for canvas in self._start(request, row, encoded, trace)
+            for row, request in enumerate(self._with_first_pass(requests, encoding))
+            for canvas in self._start(request, row, encoding, trace)
         ]
         active = canvases
         for _ in range(options.max_iter + 1):
-            self._fill(self._insert(active, self._delete(active, encoded), encoded), encoded)
+            gap_logits = self._delete(active, encoding)
+            self._fill(self._insert(active, gap_logits, encoding), encoding, sources)
             for canvas in active:
                 canvas.end_iteration()
             active = [canvas for canvas in active if options.force_max_iter or not canvas.converged]
@@ -88,157 +75,189 @@ class LevenshteinGenerator(Generator[LevenshteinModel]):
             for start in range(0, len(hypotheses), options.candidates)
         ]
 
-    def _start(
-        self, request: Request, row: int, encoded: list[Encoded], trace: bool
-    ) -> list[Canvas]:
-        def continues(token: int) -> bool:
-            if token < 0:
-                return token in request.glued_unknowns
-            return token < len(self.continuations) and self.continuations[token]
+    def _as_read(self, request: Request, found: Hypothesis) -> tuple[Sequence[int], list[int]]:
+        tokens = known(found.tokens, request.unknown_as)
+        return [BOS, *tokens, EOS], list(range(1, len(tokens) + 1))
 
-        choose = functools.partial(self._least_deletable, row=row, encoded=encoded)
-        tokens, marks = starting_point(request, continues, self.options.soft_terms, choose)
-        limit = self._length_limit(request)
+    def _with_first_pass(self, requests: Sequence[Request], encoding: Encoding) -> list[Request]:
+        """A model that has a fertility pass drafts for the requests that bring no draft."""
+        requests = list(requests)
+        if self._first_pass is not None and not all(r.draft or r.prefix for r in requests):
+            for row, found in enumerate(self._first_pass.one_pass(requests, encoding)):
+                request = requests[row]
+                if not (request.draft or request.prefix):
+                    draft = found.tokens[: self.target_limit - sum(map(len, request.terms))]
+                    requests[row] = replace(request, draft=draft, whole_words=False)
+        return requests
+
+    def _start(self, request: Request, row: int, encoding: Encoding, trace: bool) -> list[Canvas]:
+        def joint(token: int) -> int:
+            if token >= 0:
+                return self.joints(token)
+            as_in_bpe = STICKS_LEFT | STICKS_RIGHT * (token in request.glued_unknowns)
+            return request.unknown_joints.get(token, as_in_bpe)
+
+        choose = functools.partial(self._place_term, encoding, row, request.unknown_as)
+        tokens, marks = starting_point(request, joint, self.options.soft_terms, choose)
+        limit, unknown = self._length_limit(request), request.unknown_as
         return [
             Canvas(
-                row, [*tokens], marks and [*marks], limit, continues, [] if trace else None, rank
+                row,
+                [*tokens],
+                marks and [*marks],
+                limit,
+                joint,
+                [] if trace else None,
+                rank,
+                unknown,
             )
             for rank in range(self.options.candidates)
         ]
 
-    def _read(
+    def _place_term(
         self,
-        sequences: Sentences,
-        rows: Sequence[int],
-        encoded: list[Encoded],
-        head: str,
-        places: Tensor | None = None,
-    ) -> list[Tensor]:
-        tokens, layout = pack(sequences, encoded[0].layout.device)
-        return [
-            model.read(
-                tokens, layout, source.memory.select(rows), getattr(model, f"{head}_layers"), places
-            )
-            for model, source in zip(self.models, encoded, strict=True)
-        ]
-
-    def _pass(self, canvases: list[Canvas], encoded: list[Encoded], head: str) -> _Pass:
-        return _Pass(canvases, _spans(canvases), self._read(*_inputs(canvases), encoded, head))
-
-    def _deletion_logits(self, states: list[Tensor]) -> Tensor:
-        return mixture([m.deletion_logits(s) for m, s in zip(self.models, states, strict=True)])
-
-    def _least_deletable(self, sequences: list[list[int]], row: int, encoded: list[Encoded]) -> int:
-        """Of equally long sequences, the one that the deletion head would most like to keep."""
+        encoding: Encoding,
+        row: int,
+        unknown: int,
+        tokens: list[int],
+        term: list[int],
+        places: list[int],
+    ) -> int:
+        """The place where the deletion head would most like to keep everything."""
+        tokens, term = known(tokens, unknown), known(term, unknown)
+        affordable = max(2, _TOKENS_PER_TERM // len(tokens))
+        if len(places) > affordable:
+            gaps = self.backend.edit_pass(encoding, [row], [tokens], "placeholder")[1]
+            is_complete = log_softmax(gaps)[:, 0]
+            places = sorted(places, key=lambda place: is_complete[place - 1])[:affordable]
+        sequences = [tokens[:place] + term + tokens[place:] for place in places]
         scores: list[float] = []
         size = max(1, TOKENS_PER_PASS // len(sequences[0]))
         for start in range(0, len(sequences), size):
-            part = [known(sequence) for sequence in sequences[start : start + size]]
-            logits = self._deletion_logits(self._read(part, [row] * len(part), encoded, "deletion"))
-            keep = logits.log_softmax(-1, dtype=torch.float32)[:, 0].view(len(part), -1)
+            part = sequences[start : start + size]
+            logits = self.backend.edit_pass(encoding, [row] * len(part), part, "deletion")[0]
+            keep = log_softmax(logits)[:, 0].reshape(len(part), -1)
             scores += keep[:, 1:-1].sum(1).tolist()
-        return scores.index(max(scores))
+        return places[scores.index(max(scores))]
 
-    def _delete(self, active: list[Canvas], encoded: list[Encoded]) -> _Pass | None:
-        """Returns the states that the placeholder head can reuse, because nothing was deleted."""
-        canvases = [canvas for canvas in active if len(canvas.tokens) > 2]
+    def _edit_pass(
+        self, canvases: list[Canvas], encoding: Encoding, head: str
+    ) -> list[tuple[Floats, Floats]]:
+        """Each canvas's deletion logits and gap logits."""
         if not canvases:
-            return None
-        read = self._pass(canvases, encoded, "deletion")
-        bias = self.options.keep_bias
-        wanted = [drop - keep > bias for keep, drop in self._deletion_logits(read.states).tolist()]
-        unchanged = [
-            not canvas.delete(wanted[start:end])
-            for canvas, (start, end) in zip(canvases, read.spans, strict=True)
-        ]
-        if not any(unchanged) or any(
-            m.deletion_layers != m.placeholder_layers for m in self.models
-        ):
-            return None
-        return read.only(unchanged)
+            return []
+        sequences = [canvas.as_read() for canvas in canvases]
+        rows = [canvas.row for canvas in canvases]
+        deletion, gaps = self.backend.edit_pass(encoding, rows, sequences, head)
+        spans = itertools.pairwise(itertools.accumulate(map(len, sequences), initial=0))
+        return [(deletion[start:end], gaps[start : end - 1]) for start, end in spans]
+
+    def _delete(self, active: list[Canvas], encoding: Encoding) -> dict[int, Floats]:
+        """Returns, by the `id` of a canvas, the gap logits that still hold: nothing was deleted."""
+        canvases = [canvas for canvas in active if len(canvas.tokens) > 2]
+        layers, reusable = self.backend.info.layers, {}
+        read = self._edit_pass(canvases, encoding, "deletion")
+        for canvas, (logits, gaps) in zip(canvases, read, strict=True):
+            margins = [drop - keep - self.options.keep_bias for keep, drop in logits.tolist()]
+            if not canvas.delete(margins) and layers["deletion"] == layers["placeholder"]:
+                reusable[id(canvas)] = gaps
+        return reusable
 
     def _insert(
-        self, active: list[Canvas], reusable: _Pass | None, encoded: list[Encoded]
-    ) -> list[tuple[Canvas, list[int]]]:
-        """Returns the canvases that got placeholders, with their places."""
-        reused = {id(canvas) for canvas in reusable.canvases} if reusable else set()
-        unread = [c for c in active if id(c) not in reused and c.key() not in c.known_counts]
-        read = self._pass(unread, encoded, "placeholder") if unread else reusable
-        if read and reusable and unread:
-            read = reusable.join(read)
-        counts = self._counts(read) if read else {}
+        self, active: list[Canvas], gap_logits: dict[int, Floats], encoding: Encoding
+    ) -> Inserted:
+        unread = [c for c in active if id(c) not in gap_logits and c.key() not in c.known_counts]
+        read = self._edit_pass(unread, encoding, "placeholder")
+        gap_logits.update((id(c), gaps) for c, (_, gaps) in zip(unread, read, strict=True))
         inserted = []
         for canvas in active:
-            wanted = counts.get(id(canvas)) or canvas.known_counts[canvas.key()]
+            if id(canvas) in gap_logits:
+                wanted = self._counts(canvas, gap_logits[id(canvas)])
+            else:
+                wanted = canvas.known_counts[canvas.key()]
             if len(canvas.tokens) == 2:
                 wanted = [math.floor(wanted[0] * self.options.first_length_scale + 0.5)]
-            inserted.append((canvas, canvas.insert(wanted, self.models[0].placeholder)))
-        return [(canvas, places) for canvas, places in inserted if places]
+            if places := canvas.insert(wanted, self.backend.info.target_size):
+                inserted.append((canvas, places))
+        return inserted
 
-    def _counts(self, read: _Pass) -> dict[int, list[int]]:
-        """The placeholders wanted in each gap, by the `id` of the canvas."""
-        options, spans = self.options, read.spans
-        logits = mixture([m.gap_logits(s) for m, s in zip(self.models, read.states, strict=True)])
-        if options.eos_penalty:
-            logits[:, 0] -= options.eos_penalty
-        if any(canvas.marks is not None for canvas in read.canvases):
-            biases = [bias for c in read.canvases for bias in c.gap_biases(options.keep_bias)]
-            logits[:, 0] += to_device(biases[:-1], logits.device, "float32")
-        if options.candidates > 1 and read.canvases[0].iterations == 0:
-            on_host = logits.float().cpu()
-            return {
-                id(canvas): _ranked_counts(on_host[start : end - 1], canvas.rank)
-                for canvas, (start, end) in zip(read.canvases, spans, strict=True)
-            }
-        best, counts = best_classes(logits).tolist(), {}
-        for canvas, (start, end) in zip(read.canvases, spans, strict=True):
-            counts[id(canvas)] = canvas.known_counts[canvas.key()] = best[start : end - 1]
+    def _counts(self, canvas: Canvas, logits: Floats) -> list[int]:
+        """The placeholders that each gap wants."""
+        options = self.options
+        logits[:, 0] -= options.eos_penalty
+        if canvas.marks is not None:
+            logits[:, 0] += canvas.gap_biases(options.keep_bias)[:-1]
+        if options.candidates > 1 and canvas.iterations == 0:
+            return _ranked_counts(logits, canvas.rank)
+        counts: list[int] = logits.argmax(1).tolist()
+        canvas.known_counts[canvas.key()] = counts
         return counts
 
-    def _fill(self, inserted: list[tuple[Canvas, list[int]]], encoded: list[Encoded]) -> None:
+    def _fill(
+        self, inserted: Inserted, encoding: Encoding, sources: Sequence[Sequence[int]]
+    ) -> None:
         unread = [(c, places) for c, places in inserted if c.key() not in c.known_fills]
         if unread:
-            canvases = [canvas for canvas, _ in unread]
-            starts = (start for start, _ in _spans(canvases))
-            slots = [
-                start + p for (_, places), start in zip(unread, starts, strict=True) for p in places
-            ]
-            index = to_device(slots, encoded[0].layout.device)
-            states = self._read(*_inputs(canvases), encoded, "token", index)
-            fills = zip(
-                *self._best_words(states, self._glue_ban(unread, index.device)), strict=True
-            )
+            fills = iter(self._choose_fills(unread, encoding, sources))
             for canvas, places in unread:
                 canvas.known_fills[canvas.key()] = list(itertools.islice(fills, len(places)))
         for canvas, places in inserted:
             canvas.fill(places, canvas.known_fills[canvas.key()])
 
-    def _glue_ban(
-        self, inserted: list[tuple[Canvas, list[int]]], device: torch.device
-    ) -> tuple[Tensor, Tensor] | None:
-        """A placeholder just before a term must end its word."""
-        if all(canvas.marks is None for canvas, _ in inserted):
-            return None
-        rows = [canvas.precedes_term(place) for canvas, places in inserted for place in places]
-        if not any(rows):
-            return None
-        return to_device(rows, device, "bool"), self._glued_classes.to(device, non_blocking=True)
+    def _choose_fills(
+        self, inserted: Inserted, encoding: Encoding, sources: Sequence[Sequence[int]]
+    ) -> list[Fill]:
+        sequences = [canvas.as_read() for canvas, _ in inserted]
+        rows = [canvas.row for canvas, _ in inserted]
+        starts = itertools.accumulate(map(len, sequences), initial=0)
+        slots = [start + p for (_, own), start in zip(inserted, starts, strict=False) for p in own]
+        bans = np.array([canvas.ban(p) for canvas, places in inserted for p in places], np.uint8)
+        states = self.backend.fill_pass(encoding, rows, sequences, slots)
+        choices = self._best_words(states, range(len(slots)), bans if bans.any() else None)
+        columns = np.zeros(len(slots), np.int32)
+        if self.ngram_search is not None:
+            columns = self._search_fills(
+                [sources[r] for r in rows], sequences, slots, choices, bans
+            )
+        picks = np.arange(len(slots)), np.maximum(columns, 0)
+        found = (choices.classes[picks], choices.scores[picks], columns < 0)
+        return list(zip(*(side.tolist() for side in found), strict=True))
 
-    @functools.cached_property
-    def _glued_classes(self) -> Tensor:
-        return torch.tensor(self.continuations[FIRST_WORD : self.models[0].target_size])
+    def _search_fills(
+        self,
+        sources: Sequence[Sequence[int]],
+        sequences: list[list[int]],
+        slots: list[int],
+        choices: Choices,
+        bans: Any,
+    ) -> Any:
+        """The kept tokens are the search's context: slots that have one option and must stay."""
+        assert self.ngram_search is not None
+        flat = np.fromiter(itertools.chain(*sequences), np.int32)
+        tokens = flat[:, None].repeat(choices.classes.shape[1], 1)
+        scores = np.full(tokens.shape, -np.inf, np.float32)
+        scores[:, 0] = 0
+        required = np.ones(len(flat), bool)
+        # Dropping a banned slot would put its neighbour beside the protected word.
+        tokens[slots], scores[slots], required[slots] = *choices, bans != 0
+        inner = flat > EOS
+        lengths = [len(sequence) - 2 for sequence in sequences]
+        chosen = self.ngram_search(sources, lengths, tokens[inner], scores[inner], required[inner])
+        return chosen[inner.cumsum()[slots] - 1]
 
 
-def _ranked_counts(logits: Tensor, rank: int) -> list[int]:
+def _ranked_counts(logits: Floats, rank: int) -> list[int]:
     """The best counts for gaps [G, K + 1], or the `rank`-th cheapest change of one of them.
 
     From the empty sequence these are simply the likeliest lengths.
     """
-    top, best = logits.max(1)
+    best: list[int] = logits.argmax(1).tolist()
     if rank > 0:
-        costs = (top[:, None] - logits).scatter_(1, best[:, None], torch.inf).flatten()
-        cheapest = int(costs.argsort(stable=True)[min(rank, len(costs)) - 1])
-        if costs[cheapest] < torch.inf:
+        with np.errstate(invalid="ignore"):  # a sealed gap's best logit is infinite
+            costs = logits.max(1, keepdims=True) - logits
+        costs[range(len(best)), best] = np.inf
+        cheapest = int(costs.argsort(None, "stable")[min(rank, costs.size) - 1])
+        if costs.flat[cheapest] < np.inf:
             gap, count = divmod(cheapest, logits.shape[1])
             best[gap] = count
-    return best.tolist()
+    return best

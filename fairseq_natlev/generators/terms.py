@@ -4,54 +4,71 @@ from collections.abc import Callable
 
 from ..symbols import BOS, EOS
 from .base import Request
-from .canvas import DRAFT_GAP, LOCKED, SEALED, STARTS_TERM
+from .canvas import DRAFT_GAP, ENDS_WORD, JOINED, LOCKED, SEALED, STARTS_WORD
+from .joints import word_starts
+
+Choose = Callable[[list[int], list[int], list[int]], int]
+"""From a sequence, a term and the places where it may go, to the best of those places."""
 
 
 def starting_point(
-    request: Request,
-    continues: Callable[[int], bool],
-    soft: bool,
-    choose: Callable[[list[list[int]]], int],
+    request: Request, joint: Callable[[int], int], soft: bool, choose: Choose
 ) -> tuple[list[int], list[int] | None]:
     """Tokens with <s> and </s>, and their marks.
 
-    Terms that the draft holds stay where they are. For each of the others, `choose` gets every
-    sequence that puts it at a word boundary in the right order, and picks one.
+    Terms that the draft holds stay where they are. The others go between words, in their order.
     """
     if not (request.draft or request.terms or request.prefix):
         return [BOS, EOS], None
     prefix, draft = list(request.prefix), list(request.draft)
     if prefix[-1:] == [EOS]:
         return [BOS, *prefix], [0] + [LOCKED | SEALED] * len(prefix)
+    draft_marks = _draft_marks(request, joint)
     if draft[: len(prefix)] == prefix:
-        draft = draft[len(prefix) :]
+        draft, draft_marks = draft[len(prefix) :], draft_marks[len(prefix) :]
     tokens = [BOS, *prefix, *draft, EOS]
-    marks = [0] + [LOCKED | SEALED] * len(prefix) + [DRAFT_GAP if draft else 0] * (len(draft) + 1)
+    marks = [0, *[LOCKED | SEALED] * len(prefix), *draft_marks, DRAFT_GAP if draft else 0]
+    marks[1 + len(prefix)] &= ~JOINED
 
     terms = [list(term) for term in request.terms if term]
-    cursor = 1 + len(prefix)
-    found = _locate(terms, tokens, cursor, continues)
-    shift = 0
+    if not terms:
+        return tokens, marks
+    cursor, shift = 1 + len(prefix), 0
+    is_start = word_starts([*map(joint, tokens)])
+    found = _locate(terms, tokens, cursor, is_start)
     for index, term in enumerate(terms):
         if index in found:
             start = found[index] + shift
         else:
             end = next((found[i] + shift for i in sorted(found) if i > index), len(tokens) - 1)
-            places = [p for p in range(cursor, end + 1) if not continues(tokens[p - 1])] or [end]
-            options = [tokens[:place] + term + tokens[place:] for place in places]
-            start = places[choose(options) if len(places) > 1 else 0]
-            tokens[start:start] = term
+            places = [place for place in range(cursor, end + 1) if is_start[place]] or [end]
+            start = choose(tokens, term, places) if len(places) > 1 else places[0]
+            tokens[start:start], is_start[start:start] = term, [True] * len(term)
             marks[start : start + 1] = [0] * len(term) + [marks[start] & ~DRAFT_GAP]
             shift += len(term)
         cursor = start + len(term)
         if not soft:
-            marks[start] |= LOCKED | STARTS_TERM
+            marks[start] |= LOCKED | STARTS_WORD
             marks[start + 1 : cursor] = [LOCKED | SEALED] * (len(term) - 1)
+            marks[cursor - 1] |= ENDS_WORD
     return tokens, marks
 
 
+def _draft_marks(request: Request, joint: Callable[[int], int]) -> list[int]:
+    if not request.whole_words:
+        return [DRAFT_GAP] * len(request.draft)
+    is_start = [*word_starts([*map(joint, request.draft)]), True]
+    marks, first = [], 0
+    for place in range(len(request.draft)):
+        first = place if is_start[place] else first
+        marks.append(DRAFT_GAP | STARTS_WORD if is_start[place] else JOINED | SEALED)
+        marks[place] |= ENDS_WORD if is_start[place + 1] else 0
+        marks[first] |= LOCKED if place in request.locked else 0
+    return marks
+
+
 def _locate(
-    terms: list[list[int]], tokens: list[int], first: int, continues: Callable[[int], bool]
+    terms: list[list[int]], tokens: list[int], first: int, is_start: list[bool]
 ) -> dict[int, int]:
     """Where as many terms as possible stand in `tokens` as whole words, in their order."""
     # For each number of terms found so far, the way to find them that ends earliest.
@@ -60,7 +77,9 @@ def _locate(
         starts = [
             start
             for start in range(first, len(tokens) - len(term))
-            if tokens[start : start + len(term)] == term and not continues(tokens[start - 1])
+            if tokens[start : start + len(term)] == term
+            and is_start[start]
+            and is_start[start + len(term)]
         ]
         for count, (free_from, found) in list(best.items()):
             start = next((start for start in starts if start >= free_from), None)

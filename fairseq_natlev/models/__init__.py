@@ -1,6 +1,10 @@
 """The two models. Importing this package registers them and their sizes with fairseq."""
 
-from .base import NatlevModel
+from .. import register
+
+register()
+
+from .base import NatlevModel, register_with_sizes
 from .fertility import FertilityModel
 from .levenshtein import LevenshteinModel
 
@@ -8,4 +12,4 @@ MODELS: dict[str, type[NatlevModel]] = {
     model.kind: model for model in (LevenshteinModel, FertilityModel)
 }
 
-__all__ = ["MODELS", "FertilityModel", "LevenshteinModel", "NatlevModel"]
+__all__ = ["MODELS", "FertilityModel", "LevenshteinModel", "NatlevModel", "register_with_sizes"]

@@ -1,33 +1,47 @@
-"""What both models are made of, and how fairseq builds them."""
+"""What both models add to their networks for fairseq."""
 
-import itertools
+import functools
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from fairseq.models import BaseFairseqModel, register_model, register_model_architecture
-from torch import Tensor, nn
+from torch import Tensor
 
+from ..batching import Sentences
 from ..errors import NatlevError
-from ..modules import (
-    Decoder,
-    Embedder,
-    Encoder,
-    Layout,
-    Memory,
-    StackShape,
-    TableProjection,
-    make_table,
-    to_device,
-)
-from ..symbols import BOS, EOS, FIRST_WORD
+from ..modules.network import Encoded, Network, Vocabularies, pack, unpad
+from ..store.folder import MODEL_FILE
+from ..store.formats import kind_of
 from .config import SIZES, NetworkConfig
+from .hub import HubTranslator
 
-Sentences = Sequence[Sequence[int]]
-"""Token ids on the host, without <s>, </s> or padding unless stated."""
+__all__ = [
+    "Encoded",
+    "HostBatch",
+    "NatlevModel",
+    "Network",
+    "Prediction",
+    "Sentences",
+    "Vocabularies",
+    "pack",
+    "register_with_sizes",
+    "unpad",
+]
+
+
+@dataclass
+class HostBatch:
+    """A batch's own tensors, which stay on the host: fairseq and DDP move none that they cannot see."""
+
+    ids: Tensor
+    source: Tensor
+    target: Tensor
+    draft: Tensor | None = None
 
 
 class Prediction(NamedTuple):
@@ -37,91 +51,9 @@ class Prediction(NamedTuple):
     """[N]."""
 
 
-class Vocabularies(NamedTuple):
-    source_size: int
-    target_size: int
-    joint: bool
-
-    @classmethod
-    def of(cls, source_symbols: list[str], target_symbols: list[str]) -> "Vocabularies":
-        return cls(len(source_symbols), len(target_symbols), source_symbols == target_symbols)
-
-
-@dataclass
-class Encoded:
-    sources: Sentences
-    tokens: Tensor
-    """[T], with the symbols around each sentence."""
-    layout: Layout
-    states: Tensor
-    """[T, D]."""
-    memory: Memory
-
-
-def pack(sentences: Sentences, device: torch.device) -> tuple[Tensor, Layout]:
-    tokens = to_device(list(itertools.chain.from_iterable(sentences)), device)
-    return tokens, Layout([len(sentence) for sentence in sentences], device)
-
-
-def unpad(tokens: Tensor) -> list[list[int]]:
-    """The words of a padded batch [B, N], on the host."""
-    return [[token for token in row if token > EOS] for row in tokens.tolist()]
-
-
-class Network(nn.Module):
-    """An encoder, a parallel decoder and an output layer."""
-
-    def __init__(
-        self,
-        cfg: NetworkConfig,
-        vocabularies: Vocabularies,
-        decoder_shape: StackShape | None = None,
-        input_only_rows: int = 0,
-        always_tied: bool = False,
-        **decoder_options: Any,
-    ) -> None:
-        super().__init__()
-        self.cfg = cfg
-        self.target_size = vocabularies.target_size
-        can_share = vocabularies.joint and cfg.encoder_embed_dim == cfg.decoder_embed_dim
-        if cfg.share_all_embeddings and not can_share:
-            raise NatlevError("--share-all-embeddings needs one dictionary and equal widths")
-        target_table = make_table(self.target_size + input_only_rows, cfg.decoder_embed_dim)
-        source_table = self.output_table = target_table
-        if cfg.no_share_embeddings or not can_share:
-            source_table = make_table(vocabularies.source_size, cfg.encoder_embed_dim)
-        if cfg.no_share_embeddings and not (cfg.share_decoder_input_output_embed or always_tied):
-            self.output_table = make_table(self.target_size, cfg.decoder_embed_dim)
-        # One more position than the limit, for <s>.
-        source = Embedder(
-            source_table, cfg.max_source_positions + 1, cfg.encoder_learned_pos, cfg.dropout
-        )
-        target = Embedder(
-            target_table, cfg.max_target_positions + 1, cfg.decoder_learned_pos, cfg.dropout
-        )
-        self.encoder = Encoder(cfg.shape("encoder"), source)
-        self.decoder = Decoder(
-            decoder_shape or cfg.shape("decoder"), target, cfg.encoder_embed_dim, **decoder_options
-        )
-        self.word_output = TableProjection(slice(FIRST_WORD, self.target_size))
-
-    @property
-    def device(self) -> torch.device:
-        return self.output_table.device
-
-    def encode(self, sources: Sentences) -> Encoded:
-        start = [BOS] if self.cfg.source_bos else []
-        tokens, layout = pack([[*start, *source, EOS] for source in sources], self.device)
-        states = self.encoder(tokens, layout)
-        return Encoded(sources, tokens, layout, states, self.decoder.remember(states, layout))
-
-    def word_logits(self, states: Tensor) -> Tensor:
-        """[N, D] to [N, words]. Class c is the token FIRST_WORD + c."""
-        return self.word_output(states, self.output_table)
-
-
 class NatlevModel(Network, BaseFairseqModel):
-    kind: ClassVar[str]
+    name: ClassVar[str]
+    """What fairseq knows it by."""
     config_class: ClassVar[type[NetworkConfig]]
     num_updates = 0
 
@@ -134,15 +66,23 @@ class NatlevModel(Network, BaseFairseqModel):
     def set_num_updates(self, num_updates: int) -> None:
         self.num_updates = num_updates
 
-    def max_positions(self) -> tuple[int, int]:
-        return self.cfg.max_source_positions, self.cfg.max_target_positions
-
     def prepare_for_inference_(self, cfg: Any) -> None:
         self.eval()
 
+    @classmethod
+    def from_pretrained(  # type: ignore[override]
+        cls, model_name_or_path: str, checkpoint_file: str = MODEL_FILE, *args: Any, **kwargs: Any
+    ) -> Any:
+        """For an exported model a `Translator`, which takes the keywords. Else fairseq's hub."""
+        if checkpoint_file == MODEL_FILE and kind_of(Path(model_name_or_path)) == "model":
+            return HubTranslator.load(model_name_or_path, **{"backend": "torch"} | kwargs)
+        hub = super().from_pretrained(model_name_or_path, checkpoint_file, *args, **kwargs)
+        hub.translate = functools.partial(hub.translate, beam=1)
+        return hub
+
     @contextmanager
-    def acting(self) -> Iterator[None]:
-        """Inside a training step, run as in decoding: no gradient and no dropout."""
+    def as_in_decoding(self) -> Iterator[None]:
+        """Inside a training step, run with no gradient and no dropout."""
         was_training = self.training
         self.eval()
         try:
@@ -152,12 +92,15 @@ class NatlevModel(Network, BaseFairseqModel):
             self.train(was_training)
             torch.clear_autocast_cache()  # its casts of the weights have no gradient
 
+    acting = as_in_decoding  # its released name
+
 
 Model = TypeVar("Model", bound=NatlevModel)
 
 
-def register_with_sizes(model: type[Model]) -> type[Model]:
-    name = f"natlev_{model.kind}"
+def register_with_sizes(model: type[Model], name: str | None = None) -> type[Model]:
+    """Makes `--arch NAME` and `--arch NAME_SIZE` for every size."""
+    model.name = name = name or f"natlev_{model.kind}"
     register_model(name, dataclass=model.config_class)(model)
     for size, values in SIZES.items():
         register_model_architecture(name, f"{name}_{size}")(_filling_in(values))

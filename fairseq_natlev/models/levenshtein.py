@@ -1,11 +1,16 @@
-"""The Levenshtein Transformer (Gu, Wang and Zhao 2019, arXiv 1905.11006)."""
+"""Training the Levenshtein Transformer (Gu, Wang and Zhao 2019, arXiv 1905.11006).
 
-from dataclasses import replace
+Sequences are padded batches on the host, so that editing them never waits for a GPU. Only the
+model's sampled fills stay on its device, where the oracle labels them.
+"""
+
+import itertools
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ..edits import oracle_actions
 from ..edits.operations import (
@@ -17,12 +22,28 @@ from ..edits.operations import (
     words,
 )
 from ..edits.randomness import SentenceRandom, sample_classes
-from ..edits.rollin import drop_random_share, insertion_lesson
-from ..modules import Layout, Memory, Projection, to_device
+from ..edits.rollin import drop_random_share, insertion_labels
+from ..generators.plans import plan_copies
+from ..modules import Layout, Memory, send
+from ..modules.config import MAX_FERTILITY
+from ..modules.heads import LevenshteinNetwork
 from ..modules.scoring import best_classes
 from ..symbols import BOS, EOS, FIRST_WORD, PAD
-from .base import NatlevModel, Prediction, Vocabularies, register_with_sizes, unpad
+from .base import (
+    Encoded,
+    HostBatch,
+    NatlevModel,
+    Prediction,
+    Sentences,
+    pack,
+    register_with_sizes,
+    unpad,
+)
 from .config import LevenshteinConfig
+from .copying import fertility_labels, plan_prediction
+
+# The most copies of a token in a first pass that is rolled in. An untrained head asks for dozens.
+_MOST_ROLLED_IN_COPIES = 5
 
 
 class LevenshteinOutput(NamedTuple):
@@ -30,43 +51,28 @@ class LevenshteinOutput(NamedTuple):
     placeholder: Prediction
     token: Prediction
     capped_gaps: Tensor
+    first_pass: tuple[Prediction, Prediction] | None = None
+    """With --fertility-start: the fertilities, and the tokens at the aligner's copies."""
 
 
 @register_with_sizes
-class LevenshteinModel(NatlevModel):
-    kind = "levenshtein"
+class LevenshteinModel(NatlevModel, LevenshteinNetwork):
     config_class = LevenshteinConfig
     cfg: LevenshteinConfig
 
-    def __init__(self, cfg: LevenshteinConfig, vocabularies: Vocabularies) -> None:
-        deletion_layers, placeholder_layers = cfg.head_layers()
-        layers = max(cfg.decoder_layers, deletion_layers.stop, placeholder_layers.stop)
-        shape = replace(cfg.shape("decoder"), layers=layers)
-        super().__init__(cfg, vocabularies, shape, input_only_rows=1)
-        self.placeholder = vocabularies.target_size
-        self.deletion_layers, self.placeholder_layers = deletion_layers, placeholder_layers
-        self.token_layers = range(cfg.decoder_layers)
-        self.deletion_head = Projection(shape.width, 2, bias=False)
-        self.placeholder_head = Projection(2 * shape.width, cfg.max_insertions + 1, bias=False)
-
-    def read(
-        self,
-        tokens: Tensor,
-        layout: Layout,
-        memory: Memory,
-        layers: range,
-        places: Tensor | None = None,
+    def initial_sequences(
+        self, encoded: Encoded, target: Tensor, draft: Tensor | None, random: SentenceRandom
     ) -> Tensor:
-        """One decoder pass: [T] to [T, D], or to the states at `places` alone."""
-        return self.decoder(self.decoder.embed(tokens, layout), layout, memory, layers, places)
+        """Roll-in hook: where decoding would start, as `<s> ... </s>` rows on the host."""
+        initial = self._first_pass(encoded) if self.cfg.fertility_start else empty_sequences(target)
+        if draft is None:
+            return initial
+        unused = random.chance("draft", self.cfg.draft_dropout) | ~words(draft).any(1)
+        return select(unused, initial, draft)
 
-    def deletion_logits(self, states: Tensor) -> Tensor:
-        """[T, D] to [T, 2]: keep, delete."""
-        return self.deletion_head(states)
-
-    def gap_logits(self, states: Tensor) -> Tensor:
-        """[T, D] to [T - 1, K_max + 1]. The gaps between two sentences mean nothing."""
-        return self.placeholder_head(torch.cat([states[:-1], states[1:]], 1))
+    def corrupted_targets(self, target: Tensor, random: SentenceRandom) -> Tensor:
+        """Roll-in hook: what insertion trains on where it does not get the initial sequence."""
+        return drop_random_share(target, random)
 
     def forward(
         self,
@@ -74,84 +80,134 @@ class LevenshteinModel(NatlevModel):
         target: Tensor,
         random: SentenceRandom,
         draft: Tensor | None = None,
+        fertilities: Sentences | None = None,
+        on_host: HostBatch | None = None,
     ) -> LevenshteinOutput:
         """One step of dual-policy learning. `target` and `draft` are [B, M], ending in </s>."""
-        cfg = self.cfg
-        memory = self.encode(unpad(src_tokens)).memory
-        target = F.pad(target, (1, 0), value=BOS)
+        if on_host is not None:
+            src_tokens, target, draft = on_host.source, on_host.target, on_host.draft
+        cfg, encoded = self.cfg, self.encode(unpad(src_tokens))
+        memory, random = encoded.memory, SentenceRandom(random.keys.cpu())
+        first_pass = None
+        if cfg.fertility_start:
+            assert fertilities is not None
+            first_pass = self._copy_predictions(encoded, fertilities, unpad(target))
+        target = F.pad(target.cpu(), (1, 0), value=BOS)
+        draft = None if draft is None else F.pad(draft.cpu(), (1, 0), value=BOS)
         delete_from_initial = random.chance("alpha", cfg.rollin_alpha)
         insert_into_initial = random.chance("beta", cfg.rollin_beta)
 
-        initial = empty_sequences(target)
-        if draft is not None:
-            dropped = random.chance("draft", cfg.draft_dropout)
-            initial = select(dropped, initial, F.pad(draft, (1, 0), value=BOS))
+        initial = self.initial_sequences(encoded, target, draft, random)
         own = random.chance("own", cfg.rollin_own) & (delete_from_initial | insert_into_initial)
         initial = self._refine_rows(initial, own.nonzero()[:, 0], memory)
 
-        start = select(insert_into_initial, initial, drop_random_share(target, random))
-        lesson = insertion_lesson(start, target, cfg.max_insertions)
+        start = select(insert_into_initial, initial, self.corrupted_targets(target, random))
+        expert = insertion_labels(start, target, cfg.max_insertions)
         placeholder = Prediction(
-            self._counts_at_gaps(lesson.state, memory), lesson.counts[_gaps(lesson.state)]
+            self._counts_at_gaps(expert.state, memory),
+            send(expert.counts[_gaps(expert.state)], self.device),
         )
-        unfilled = lesson.completed.masked_fill(lesson.inserted, self.placeholder)
+        unfilled = expert.completed.masked_fill(expert.inserted, self.placeholder)
         token = Prediction(
             self._words_at_placeholders(unfilled, memory),
-            lesson.completed[lesson.inserted] - FIRST_WORD,
+            send(expert.completed[expert.inserted] - FIRST_WORD, self.device),
         )
 
         if cfg.rollin_argmax:
             fills = best_classes(token.logits.detach())
         else:
-            uniforms = random.uniform("fill", unfilled.shape[1])[lesson.inserted]
-            fills = sample_classes(token.logits.detach(), uniforms[:, None])[:, 0]
-        filled = unfilled.masked_scatter(lesson.inserted, fills + FIRST_WORD)
+            uniforms = random.uniform("fill", unfilled.shape[1])[expert.inserted]
+            fills = sample_classes(token.logits.detach(), send(uniforms, self.device)[:, None])[
+                :, 0
+            ]
         # An empty initial sequence has nothing to teach about deletion.
-        noisy = select(delete_from_initial & words(initial).any(1), initial, filled)
-        labels = oracle_actions(noisy, target).delete[words(noisy)].long()
-        deletion = Prediction(self._deletion_at_words(noisy, memory), labels)
-        return LevenshteinOutput(deletion, placeholder, token, lesson.capped_gaps)
+        from_initial = delete_from_initial & words(initial).any(1)
+        used = self._places(~from_initial[expert.inserted.nonzero()[:, 0]])
+        noisy = select(from_initial, initial, unfilled)
+        deletion = self._deletion(noisy, fills.index_select(0, used) + FIRST_WORD, target, memory)
+        return LevenshteinOutput(deletion, placeholder, token, expert.capped_gaps, first_pass)
 
-    def _deletion_at_words(self, batch: Tensor, memory: Memory) -> Tensor:
-        """At every word of a padded batch."""
-        tokens, layout = Layout.pack_tokens(batch)
-        places = words(tokens).nonzero()[:, 0]
+    def _places(self, wanted: Tensor) -> Tensor:
+        """The flat indexes of a mask on the host, on the model's device."""
+        return send(wanted.flatten().nonzero()[:, 0], self.device)
+
+    def _deletion(self, batch: Tensor, fills: Tensor, target: Tensor, memory: Memory) -> Prediction:
+        """At every word of a batch whose placeholders take the `fills`."""
+        flat = send(batch, self.device).flatten()
+        filled = flat.index_copy(0, self._places(batch == self.placeholder), fills)
+        expert = oracle_actions(filled.view(batch.shape), send(target, self.device))
+        labels = expert.delete.flatten().index_select(0, self._places(words(batch))).long()
+        tokens = filled.index_select(0, self._places(batch != PAD))
+        return Prediction(self._deletion_at_words(batch, memory, tokens), labels)
+
+    def _deletion_at_words(
+        self, batch: Tensor, memory: Memory, filled: Tensor | None = None
+    ) -> Tensor:
+        tokens, layout = Layout.pack_tokens(batch, self.device)
+        places = self._places(words(batch[batch != PAD]))
+        tokens = tokens if filled is None else filled
         return self.deletion_logits(self.read(tokens, layout, memory, self.deletion_layers, places))
 
     def _counts_at_gaps(self, batch: Tensor, memory: Memory) -> Tensor:
-        """At every gap of a padded batch."""
-        tokens, layout = Layout.pack_tokens(batch)
-        states = self.read(tokens, layout, memory, self.placeholder_layers)
-        return self.gap_logits(states).index_select(0, (tokens != EOS).nonzero()[:, 0])
+        states = self.read(*Layout.pack_tokens(batch, self.device), memory, self.placeholder_layers)
+        return self.gap_logits(states).index_select(0, self._places(batch[batch != PAD] != EOS))
 
     def _words_at_placeholders(self, batch: Tensor, memory: Memory) -> Tensor:
-        """At every placeholder of a padded batch. It runs for none too: workers need gradients."""
-        tokens, layout = Layout.pack_tokens(batch)
-        places = (tokens == self.placeholder).nonzero()[:, 0]
+        """It runs for none too: workers need gradients."""
+        tokens, layout = Layout.pack_tokens(batch, self.device)
+        places = self._places(batch[batch != PAD] == self.placeholder)
         return self.word_logits(self.read(tokens, layout, memory, self.token_layers, places))
+
+    def _copy_logits(self, encoded: Encoded, copies: Sentences) -> Tensor:
+        rows = range(len(copies))
+        inputs, layout = self.decoder_input(encoded, rows, copies)
+        return self.word_logits(self.decode(encoded, rows, inputs, layout))
+
+    def _copy_predictions(
+        self, encoded: Encoded, fertilities: Sentences, targets: Sentences
+    ) -> tuple[Prediction, Prediction]:
+        plans, copies, targets, _ = fertility_labels(fertilities, targets, MAX_FERTILITY)
+        labels = pack(targets, self.device)[0] - FIRST_WORD
+        fertility = plan_prediction(self.plan_logits(encoded), plans)
+        return fertility, Prediction(self._copy_logits(encoded, copies), labels)
+
+    def _first_pass(self, encoded: Encoded) -> Tensor:
+        """The model's own one-pass translations, with repeats merged."""
+        with self.as_in_decoding():
+            plans = best_classes(self.plan_logits(encoded)).clamp(max=_MOST_ROLLED_IN_COPIES)
+            copies = [
+                plan_copies(plan, len(source), False)[: self.cfg.max_target_positions - 1] or [0]
+                for plan, source in zip(plans.tolist(), encoded.sources, strict=True)
+            ]
+            tokens = iter((best_classes(self._copy_logits(encoded, copies)) + FIRST_WORD).tolist())
+        merged = (
+            [token for token, _ in itertools.groupby(itertools.islice(tokens, len(entry)))]
+            for entry in copies
+        )
+        rows = [torch.tensor([BOS, *row, EOS]) for row in merged]
+        return pad_sequence(rows, batch_first=True, padding_value=PAD)
 
     def _refine_rows(self, batch: Tensor, rows: Tensor, memory: Memory) -> Tensor:
         """The batch, with the given rows after one iteration of the model's own decoding."""
         if len(rows) == 0:
             return batch
-        with self.acting():
+        with self.as_in_decoding():
             refined = self._refine(batch[rows], memory.select(rows.tolist()))
         width = max(batch.shape[1], refined.shape[1])
         return pad_to(batch, width).index_copy(0, rows, pad_to(refined, width))
 
     def _refine(self, batch: Tensor, memory: Memory) -> Tensor:
         if batch.shape[1] > 2:
-            delete = best_classes(self._deletion_at_words(batch, memory)).bool()
+            delete = best_classes(self._deletion_at_words(batch, memory)).cpu().bool()
             batch = delete_tokens(batch, words(batch).masked_scatter(words(batch), delete))
-        gaps = _gaps(batch)
-        counts = gaps.long().masked_scatter(gaps, best_classes(self._counts_at_gaps(batch, memory)))
+        wanted = best_classes(self._counts_at_gaps(batch, memory)).cpu()
+        counts = _gaps(batch).long().masked_scatter(_gaps(batch), wanted)
         # An untrained head asks for hundreds of tokens, and a step's memory must stay predictable.
-        source_lengths = to_device(memory.spans[1::2], batch.device)
-        limit = (2 * source_lengths + 10).clamp(max=self.cfg.max_target_positions - 1)
+        limit = (2 * torch.tensor(memory.lengths) + 10).clamp(max=self.cfg.max_target_positions - 1)
         room = (limit - words(batch).sum(1)).clamp(min=0)
         counts = F.pad(counts.cumsum(1).minimum(room[:, None]), (1, 0)).diff(dim=1)
         batch = insert_placeholders(batch, counts, self.placeholder)
-        fills = best_classes(self._words_at_placeholders(batch, memory)) + FIRST_WORD
+        fills = best_classes(self._words_at_placeholders(batch, memory)).cpu() + FIRST_WORD
         return batch.masked_scatter(batch == self.placeholder, fills)
 
 

@@ -1,10 +1,10 @@
-"""The network that both models share. Needs torch but not fairseq.
+"""The network and both models' heads, in plain torch. Needs no fairseq.
 
 States are packed: [tokens, width] with no padding. Only attention sees a padded batch.
 """
 
 from .embedding import Embedder, make_table
-from .layout import Layout, to_device
+from .layout import Layout, send, to_device
 from .memory import Memory
 from .prefixes import SharedPrefixes
 from .projection import Projection, TableProjection
@@ -21,5 +21,6 @@ __all__ = [
     "StackShape",
     "TableProjection",
     "make_table",
+    "send",
     "to_device",
 ]

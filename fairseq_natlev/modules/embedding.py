@@ -6,20 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..symbols import PAD
 from .dropout import dropout
-from .layout import Layout
-
-# fairseq numbers positions from the padding id on. Teachers' weights expect the same.
-_FIRST_POSITION = PAD + 1
-
-
-def sinusoids(count: int, width: int, device: torch.device | None = None) -> Tensor:
-    """[count, width]: all the sines, then all the cosines."""
-    half = width // 2
-    rates = torch.exp(torch.arange(half, device=device) * (-math.log(10000) / (half - 1)))
-    angles = torch.arange(_FIRST_POSITION, _FIRST_POSITION + count, device=device)[:, None] * rates
-    return F.pad(torch.cat([angles.sin(), angles.cos()], 1), (0, width % 2))
+from .layout import Layout, sinusoids
 
 
 def make_table(rows: int, width: int) -> nn.Parameter:

@@ -1,25 +1,40 @@
 """Where each token of a packed batch sits in the padded one."""
 
-import itertools
-from array import array
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..batching import Packing, Visibility
 from ..symbols import PAD
-from .kernels import Visibility
+
+# fairseq numbers positions from the padding id on. Teachers' weights expect the same.
+_FIRST_POSITION = PAD + 1
+
+
+def sinusoids(count: int, width: int, device: torch.device | None = None) -> Tensor:
+    """[count, width]: all the sines, then all the cosines."""
+    half = width // 2
+    rates = torch.exp(torch.arange(half, device=device) * (-math.log(10000) / (half - 1)))
+    angles = torch.arange(_FIRST_POSITION, _FIRST_POSITION + count, device=device)[:, None] * rates
+    return F.pad(torch.cat([angles.sin(), angles.cos()], 1), (0, width % 2))
 
 
 def to_device(values: ArrayLike, device: torch.device, dtype: str = "int64") -> Tensor:
     """Values from the host, without making a GPU's stream wait."""
-    tensor = torch.from_numpy(np.asarray(values, dtype=dtype))
-    if device.type == "cuda":
+    return send(torch.from_numpy(np.asarray(values, dtype=dtype)), device)
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """torch's host allocator keeps pinned buffers, and reuses one once its copy has finished."""
+    if tensor.is_cpu and device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor if device.type == "cpu" else tensor.to(device)
+    return tensor.to(device)
 
 
 class Layout:
@@ -28,58 +43,79 @@ class Layout:
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self.lengths, self.device = lengths, device
         self.rows, self.width = len(lengths), max(lengths)
-        starts = itertools.accumulate(lengths, initial=0)
-        # Each sentence's start and length in turn, as the CPU kernels read them.
-        self.spans = array("i", itertools.chain.from_iterable(zip(starts, lengths, strict=False)))
-        self._masks: dict[Visibility, Tensor] = {}
+        self.is_full = min(lengths) == self.width
+        self._packing = Packing(lengths)
+        self._masks: dict[tuple[Visibility, torch.dtype], Tensor] = {}
+        self._encodings: Tensor | None = None
 
     @classmethod
-    def pack_tokens(cls, tokens: Tensor) -> tuple[Tensor, "Layout"]:
+    def pack_tokens(
+        cls, tokens: Tensor, device: torch.device | None = None
+    ) -> tuple[Tensor, "Layout"]:
         """The tokens [T] of a batch [B, N] that is padded on either side, and their layout."""
-        present = tokens != PAD
-        return tokens[present], cls(present.sum(1).tolist(), tokens.device)
+        present, device = tokens != PAD, device or tokens.device
+        return send(tokens[present], device), cls(present.sum(1).tolist(), device)
 
     @cached_property
+    def _indexes(self) -> tuple[Tensor, ...]:
+        parts = (self._packing.slots, self._packing.positions, self._packing.owners.ravel())
+        return to_device(np.concatenate(parts), self.device).split([len(part) for part in parts])
+
+    @property
     def slots(self) -> Tensor | None:
         """[T]: each token's index in the flat [rows * width] batch. None if nothing is padded."""
-        if min(self.lengths) == self.width:
-            return None
-        present = np.arange(self.width) < np.asarray(self.lengths)[:, None]
-        return to_device(np.flatnonzero(present), self.device)
+        return None if self.is_full else self._indexes[0]
 
-    @cached_property
+    @property
     def positions(self) -> Tensor:
         """[T]: each token's place in its sentence."""
-        if self.slots is not None:
-            return self.slots % self.width
-        places = torch.arange(self.width, device=self.device)
-        return places if self.rows == 1 else places.repeat(self.rows)
+        return self._indexes[1]
+
+    def encodings(self, width: int, dtype: torch.dtype) -> Tensor:
+        """[W, width]: the sinusoids of the positions, made once for all of a stack's layers."""
+        if self._encodings is None:
+            self._encodings = sinusoids(self.width, width, self.device).to(dtype)
+        return self._encodings
 
     @cached_property
     def key_mask(self) -> Tensor | None:
         """bool [B, 1, 1, W]: the keys that attention may use. None means all."""
-        if self.slots is None:
-            return None
-        present = torch.zeros(self.rows * self.width, dtype=torch.bool, device=self.device)
-        return present.index_fill_(0, self.slots, True).view(self.rows, 1, 1, self.width)
+        return None if self.is_full else to_device(self._packing.sees("all"), self.device, "bool")
 
     def self_attention_mask(self, sees: Visibility) -> Tensor | None:
-        if sees == "all" or self.width == 1:
+        """bool, broadcastable to [B, 1, W, W]."""
+        if sees == "all":
             return self.key_mask
-        if sees not in self._masks:
-            places = torch.arange(self.width, device=self.device)
-            mask = places[:, None] >= places if sees == "earlier" else places[:, None] != places
-            if sees == "others" and self.key_mask is not None:
-                # A one-token sentence has no other key, so its token keeps itself.
-                mask = self.key_mask & (mask | ~self.key_mask[..., 1:2])
-            self._masks[sees] = mask
-        return self._masks[sees]
+        places = torch.arange(self.width, device=self.device)
+        mask = places[:, None] >= places if sees == "earlier" else places[:, None] != places
+        if sees == "others" and self.key_mask is not None:
+            # A one-token sentence has no other key, so its token keeps itself.
+            return self.key_mask & (mask | ~self.key_mask[..., 1:2])
+        return mask if self.width > 1 else None
+
+    def attention_bias(self, sees: Visibility, dtype: torch.dtype) -> Tensor | None:
+        """The mask as 0 and minus infinity, which attention would otherwise make in every layer."""
+        if (sees, dtype) not in self._masks:
+            mask = self.self_attention_mask(sees)
+            if mask is None:
+                return None
+            # A GPU's attention copies a bias whose rows do not start at multiples of 8.
+            shape = (*mask.shape[:-1], -(-self.width // 8) * 8)
+            bias = torch.full(shape, -torch.inf, dtype=dtype, device=self.device)
+            self._masks[sees, dtype] = bias[..., : self.width].masked_fill_(mask, 0)
+        return self._masks[sees, dtype]
 
     def pad(self, packed: Tensor, *shape: int) -> Tensor:
         """[T, ...] to [B, W, *shape], with zeros as padding."""
         if self.slots is not None:
             padded = packed.new_zeros(self.rows * self.width, *packed.shape[1:])
             packed = padded.index_copy_(0, self.slots, packed)
+        return packed.view(self.rows, self.width, *shape)
+
+    def spread(self, packed: Tensor, *shape: int) -> Tensor:
+        """Like `pad` in one step, for readers that mask the padding: it repeats a token."""
+        if not self.is_full:
+            packed = packed.index_select(0, self._indexes[2])
         return packed.view(self.rows, self.width, *shape)
 
     def pack(self, padded: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The source as the decoder reads it."""
 
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +17,7 @@ class Padded(NamedTuple):
     parts: tuple[Tensor, ...]
     """The same as views, each [B, H, S, D / H]."""
     mask: Tensor | None
+    """[B, 1, 1, S], to be added to the scores."""
 
 
 @dataclass
@@ -38,26 +38,21 @@ class Memory:
             return self
         return replace(self, selection=(self, rows))
 
-    @cached_property
-    def spans(self) -> "array[int]":
-        spans = self.layout.spans
-        if self.selection is None:
-            return spans
-        return array("i", [spans[2 * row + half] for row in self.selection[1] for half in (0, 1)])
+    @property
+    def lengths(self) -> list[int]:
+        rows = range(self.layout.rows) if self.selection is None else self.selection[1]
+        return [self.layout.lengths[row] for row in rows]
 
     @cached_property
     def padded(self) -> Padded:
-        """For attention without the CPU kernel."""
         # A pass without gradient may be the first to ask, and later passes share the result.
         with torch.set_grad_enabled(self.projected.requires_grad):
             if self.selection is None:
-                by_head = self.layout.pad(self.projected, 2 * self.layers, self.heads, -1)
-                mask = self.layout.key_mask
+                by_head = self.layout.spread(self.projected, 2 * self.layers, self.heads, -1)
+                mask = self.layout.attention_bias("all", by_head.dtype)
             else:
-                whole, index = (
-                    self.selection[0].padded,
-                    to_device(self.selection[1], self.layout.device),
-                )
+                whole = self.selection[0].padded
+                index = to_device(self.selection[1], self.layout.device)
                 by_head = whole.by_head.index_select(0, index)
                 mask = None if whole.mask is None else whole.mask.index_select(0, index)
             return Padded(by_head, by_head.permute(2, 0, 3, 1, 4).unbind(), mask)

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import kernels
-
 
 def best_classes(logits: Tensor) -> Tensor:
     """The argmax of the last dimension. On a CPU numpy's is vectorised and torch's is not."""
@@ -19,15 +17,12 @@ def best_classes(logits: Tensor) -> Tensor:
 
 def best_and_normaliser(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The argmax and the fp32 logsumexp of [N, classes], each [N, 1]."""
-    if kernels.usable(logits):
-        return kernels.summarise(logits)
     return best_classes(logits)[:, None], logits.float().logsumexp(1, keepdim=True)
 
 
-def row_blocks(rows: int, classes: int, device: torch.device) -> list[slice]:
-    """Blocks of rows whose logits stay in a CPU's cache, or take little of a GPU's memory."""
-    size = 96 if device.type == "cpu" else max(1, (1 << 26) // classes)
-    return [slice(start, start + size) for start in range(0, rows, size)]
+def rows_at_once(classes: int, device: torch.device) -> int:
+    """So many rows' logits stay in a CPU's cache, or take little of a GPU's memory."""
+    return 96 if device.type == "cpu" else max(1, (1 << 26) // classes)
 
 
 def mixture(logits: Sequence[Tensor]) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from ..batching import Visibility
 from .blocks import (
     FeedForward,
     PositionalAttention,
@@ -13,7 +14,6 @@ from .blocks import (
     attention_input,
 )
 from .embedding import Embedder
-from .kernels import Visibility
 from .layout import Layout
 from .memory import Memory
 
@@ -56,11 +56,19 @@ class DecoderLayer(nn.Module):
         self.feed_forward = FeedForward(shape)
 
     def forward(
-        self, states: Tensor, layout: Layout, memory: Memory, index: int, places: Tensor | None
+        self,
+        states: Tensor,
+        layout: Layout,
+        memory: Memory,
+        index: int,
+        places: Tensor | None,
+        attention: list[Tensor] | None = None,
     ) -> Tensor:
         states = self.self_attention(states, layout)
         if self.positional_attention is not None:
             states = self.positional_attention(states, layout)
+        if attention is not None:
+            attention.append(self.source_attention.weights(states, layout, memory, index))
         states = self.source_attention(states, layout, memory, index)
         return self.feed_forward(states if places is None else states.index_select(0, places))
 
@@ -85,8 +93,10 @@ class Decoder(nn.Module):
         )
         self.norm = _final_norm(shape)
 
-    def remember(self, encoded: Tensor, layout: Layout) -> Memory:
+    def project_source(self, encoded: Tensor, layout: Layout) -> Memory:
         return Memory(self.source_input(encoded), layout, self.shape.layers, self.shape.heads)
+
+    remember = project_source  # its released name
 
     def forward(
         self,
@@ -95,14 +105,16 @@ class Decoder(nn.Module):
         memory: Memory,
         indices: Sequence[int] | None = None,
         places: Tensor | None = None,
+        attention: list[Tensor] | None = None,
     ) -> Tensor:
         """Embedded inputs [T, D] to output states [T, D], through all layers or the given ones.
 
         With `places` [N], only those tokens go through the last block, and the result is [N, D].
+        Each layer adds its attention over the source to the list `attention`, if there is one.
         """
         layers = list(self.layers)
         indices = range(len(layers)) if indices is None else indices
         for index in indices:
             wanted = places if index == indices[-1] else None
-            states = layers[index](states, layout, memory, index, wanted)
+            states = layers[index](states, layout, memory, index, wanted, attention)
         return self.norm(states)

@@ -58,6 +58,10 @@ class BinarizedReader:
         tokens = np.fromfile(self.data, self.dtype, sizes.sum(), offset=self._offset(start))
         return Block(np.delete(tokens, sizes.cumsum() - 1).astype(np.int32), sizes - 1)
 
+    def lengths(self) -> NDArray[np.int32]:
+        """Of every sentence, without its </s>."""
+        return self._sizes(0, len(self)) - 1
+
     def blocks(self, size: int) -> Iterator[Block]:
         return (self.block(start, size) for start in range(0, len(self), size))
 

@@ -52,3 +52,19 @@ class Fertilities:
 
     def __getitem__(self, index: int) -> list[int]:
         return list(self.values[self.starts[index] : self.starts[index + 1]].tolist())
+
+
+class JoinedFertilities:
+    """Of a split and its numbered parts, in the order in which fairseq joins them."""
+
+    def __init__(self, data: Folder, splits: list[str], first_repeats: int) -> None:
+        parts = []
+        for split in splits:
+            sides = (side.lengths() for side in data.read(split))
+            parts.append(Fertilities(data, split, *sides))
+        self.parts = parts[:1] * first_repeats + parts[1:]
+        self.starts = np.cumsum([0, *(len(part.starts) - 1 for part in self.parts)])
+
+    def __getitem__(self, index: int) -> list[int]:
+        part = int(self.starts.searchsorted(index, "right")) - 1
+        return self.parts[part][index - self.starts[part]]

@@ -1,5 +1,6 @@
 """A data folder or an exported model: its languages, dictionaries and text settings."""
 
+import json
 import re
 import shutil
 from functools import cached_property
@@ -7,14 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import NatlevError
-from ..text.bpe import Segmenter, read_merges
-from ..text.pipeline import TextPipeline
+from ..text.languages import base_language
+from ..text.settings import CODES, TextSettings, segmented_elsewhere
+from ..text.tokenizer import Tokenizer
 from .binarized import BinarizedReader, files_of
 from .formats import read_record
 from .vocabulary import Vocabulary
 
-CODES = "codes"
+__all__ = ["CODES", "MEMORY_LANG", "MODEL_FILE", "REFERENCES", "Folder"]
+
 MODEL_FILE = "model.pt"
+REFERENCES = "references"
+"""In place of a language: the real targets that a distilled folder keeps beside the teacher's."""
+MEMORY_LANG = "memory"
+"""The side that `prepare --memory-drafts` makes. Training uses it without being told."""
 _INDEX_NAME = re.compile(r"([^.]+)\.([^.]+)\.([^.]+)\.idx")  # split, pair, language
 
 
@@ -35,7 +42,8 @@ class Folder:
             target_lang = target_lang or pair[not flipped]
         self.source_lang, self.target_lang = source_lang, target_lang
 
-    def _indexes(self) -> list[tuple[str, ...]]:
+    def indexes(self) -> list[tuple[str, ...]]:
+        """The split, pair and language of every side."""
         matches = (_INDEX_NAME.fullmatch(entry.name) for entry in sorted(self.path.iterdir()))
         return [match.groups() for match in matches if match]
 
@@ -44,7 +52,7 @@ class Folder:
             return self.record["source_lang"], self.record["target_lang"]
         pairs = {
             (language, pair[len(language) + 1 :])
-            for _, pair, language in self._indexes()
+            for _, pair, language in self.indexes()
             if pair.startswith(f"{language}-")
         }
         if len(pairs) != 1:
@@ -56,10 +64,16 @@ class Folder:
     def pair(self) -> str:
         return f"{self.source_lang}-{self.target_lang}"
 
+    @property
+    def languages(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang
+
+    @property
+    def base_languages(self) -> tuple[str, ...]:
+        return tuple(map(base_language, self.languages))
+
     def splits(self) -> list[str]:
-        return list(
-            dict.fromkeys(s for s, _, _ in self._indexes() if self.has(s, self.source_lang))
-        )
+        return list(dict.fromkeys(s for s, _, _ in self.indexes() if self.has(s, self.source_lang)))
 
     def prefix(self, split: str, language: str) -> Path:
         forward = self.path / f"{split}.{self.pair}.{language}"
@@ -87,28 +101,69 @@ class Folder:
 
     @cached_property
     def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
-        source, target = map(self.dictionary_path, (self.source_lang, self.target_lang))
-        return Vocabulary.read(source), Vocabulary.read(target)
+        source, target = map(self.dictionary_path, self.languages)
+        first = Vocabulary.read(source)
+        if target.is_file() and target.read_bytes() == source.read_bytes():
+            return first, first
+        return first, Vocabulary.read(target)
 
     @cached_property
-    def pipelines(self) -> tuple[TextPipeline, TextPipeline]:
-        segmenter = Segmenter(read_merges(self.path / CODES)) if self.record.get("bpe") else None
-        tokenizer = self.record.get("tokenizer")
+    def text_settings(self) -> TextSettings:
+        return TextSettings.read(self.path, self.record)
+
+    @cached_property
+    def pipelines(self) -> tuple[Tokenizer, Tokenizer]:
+        symbols = [vocabulary.symbols for vocabulary in self.vocabularies]
+        # A dictionary without capitals was made from lower-cased text, whatever the record says.
+        lowercase = [vocabulary.is_lowercase for vocabulary in self.vocabularies]
+        return self.text_settings.tokenizers(self.languages, symbols, lowercase)
+
+    @cached_property
+    def joiners(self) -> tuple[Tokenizer, ...]:
+        """Like `pipelines`, but they also join subwords that the text came with."""
+        if self.text_settings.has_subwords:
+            return self.pipelines
+        sides = zip(self.languages, self.vocabularies, self.pipelines, strict=True)
+        return tuple(segmented_elsewhere(name, v.symbols) or own for name, v, own in sides)
+
+    def as_text(self, ids: list[int], side: int = 1) -> str:
+        symbols = self.vocabularies[side].symbols
+        return self.joiners[side].join([symbols[token] for token in ids])
+
+    def respelled_path(self, split: str) -> Path:
+        """Where `prepare` keeps, by line number, the references that their tokens do not spell."""
+        return self.path / f"{split}.{self.pair}.{REFERENCES}.json"
+
+    @property
+    def dropped_path(self) -> Path:
+        """Where `prepare` lists the training lines that it dropped, counted from 0."""
+        return self.path / f"train.{self.pair}.dropped.json"
+
+    def references(self, split: str) -> list[str]:
+        """A valid or test split's targets, as they were given."""
+        side = self.read(split, self.target_lang)[0]
+        lines = [self.as_text(ids) for block in side.blocks(10_000) for ids in block.sentences()]
+        if self.respelled_path(split).exists():
+            for number, line in json.loads(self.respelled_path(split).read_bytes()).items():
+                lines[int(number)] = line
+        return lines
+
+    def knows_references(self, split: str) -> bool:
+        """Whether `references` is exact. Older and plain folders hold only the tokens."""
+        return bool(self.record.get("splits", {}).get(split, {}).get("exact_references"))
+
+    def inexact_bleu(self, split: str) -> str:
         return (
-            TextPipeline(self.source_lang, tokenizer, segmenter),
-            TextPipeline(self.target_lang, tokenizer, segmenter),
+            f"{self.path} holds only the tokens of {split}'s references, so this BLEU may differ "
+            "from sacrebleu's on the raw text"
         )
 
-    def copy_text_settings(self, destination: Path) -> dict[str, Any]:
-        """Copies dictionaries and codes, and returns the record's entries that go with them."""
-        for language in (self.source_lang, self.target_lang):
+    def copy_text_settings(
+        self, destination: Path, settings: TextSettings | None = None
+    ) -> dict[str, Any]:
+        """Copies the dictionaries, writes the subwords, and returns the record's entries."""
+        for language in self.languages:
             path = self.dictionary_path(language)
             shutil.copyfile(path, destination / path.name)
-        if self.record.get("bpe"):
-            shutil.copyfile(self.path / CODES, destination / CODES)
-        return {
-            "source_lang": self.source_lang,
-            "target_lang": self.target_lang,
-            "tokenizer": self.record.get("tokenizer"),
-            "bpe": bool(self.record.get("bpe")),
-        }
+        languages = {"source_lang": self.source_lang, "target_lang": self.target_lang}
+        return languages | (settings or self.text_settings).write(destination)

@@ -1,15 +1,19 @@
 """The version of every stored format, and the JSON record that carries it."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import NatlevError
+from .checksums import check_record, with_checksums
+from .vocabulary import fingerprint, fingerprints
 
 # Raise a number only together with a migration and a frozen sample in tests/frozen.
-VERSIONS = {"data": 1, "fertilities": 1, "checkpoint": 1, "model": 1}
+VERSIONS = {"data": 2, "fertilities": 1, "checkpoint": 1, "model": 2}
 RECORD = "natlev.json"
 CHECKPOINT_KEY = "natlev_format"  # in a checkpoint's task_state
+DICTIONARIES_KEY = "natlev_dictionaries"
 
 
 def check_version(kind: str, version: Any, path: str | Path) -> None:
@@ -28,9 +32,42 @@ def check_checkpoint_version(state: dict[str, Any], path: str | Path) -> None:
         check_version("checkpoint", task_state[CHECKPOINT_KEY], path)
 
 
+def task_state(symbols: Sequence[list[str]]) -> dict[str, Any]:
+    """What our checkpoints say of their format and of the source and target dictionaries."""
+    return {
+        CHECKPOINT_KEY: VERSIONS["checkpoint"],
+        DICTIONARIES_KEY: list(map(fingerprint, symbols)),
+    }
+
+
+def check_dictionaries(stored: Mapping[str, Any], symbols: Sequence[list[str]], name: str) -> None:
+    for theirs, ours in zip(stored.get(DICTIONARIES_KEY, ()), symbols, strict=False):
+        if theirs not in fingerprints(ours):
+            raise NatlevError(f"{name}: was trained with another dictionary than this folder's")
+
+
 def write_record(folder: Path, kind: str, content: dict[str, Any]) -> None:
+    """Write it last: a model's holds the checksums of the other files."""
     record = {**content, "format": kind, "version": VERSIONS[kind]}
-    (folder / RECORD).write_text(json.dumps(record, indent=2, sort_keys=True) + "\n", "utf-8")
+    if kind == "model":
+        record = with_checksums(folder, record, but=RECORD)
+    scratch = folder / f".natlev.{RECORD}"
+    try:
+        scratch.write_text(json.dumps(record, indent=2, sort_keys=True) + "\n", "utf-8")
+        scratch.replace(folder / RECORD)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def kind_of(folder: Path) -> str | None:
+    """Which of our formats a folder holds, even if it is damaged or plain fairseq made it."""
+    try:
+        kind = json.loads((folder / RECORD).read_bytes())["format"]
+    except (OSError, ValueError, KeyError, TypeError):
+        kind = None
+    if kind in ("data", "model", "fertilities"):
+        return str(kind)
+    return "data" if any(folder.glob("*.*-*.*.idx")) else None
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -45,4 +82,6 @@ def read_record(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError):
         raise NatlevError(f"{path}: damaged, or not written by natlev") from None
     check_version(kind, version, path)
+    if "checksums" in record or (kind == "model" and version > 1):
+        check_record(record, path)
     return dict(record)

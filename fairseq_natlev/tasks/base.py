@@ -1,33 +1,39 @@
 """What both tasks do: load data, check the command line, own the teacher and build generators."""
 
 import argparse
-import json
+import itertools
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from fairseq import utils
-from fairseq.data import Dictionary, encoders
-from fairseq.dataclass.configs import GenerationConfig
+from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from torch import Tensor
 
-from .. import checkpoints
-from ..data import PairDataset, usable_rows
+from ..data.pairs import PairDataset, usable_rows
 from ..edits.randomness import SentenceRandom
 from ..errors import NatlevError, flag
-from ..generators import make_generator
-from ..generators.adapter import FairseqGenerator
-from ..models import NatlevModel
-from ..models.base import Vocabularies
+from ..generators import Joints, make_generator
+from ..interop.checkpoints import load_model
+from ..models.base import NatlevModel, Vocabularies
+from ..store.fertilities import JoinedFertilities
 from ..store.folder import Folder
-from ..symbols import CONTINUATION, EOS, UNK
-from ..teacher import Teacher, is_teacher
+from ..store.formats import check_dictionaries, task_state
+from ..symbols import EOS, UNK
+from ..teachers.checkpoint import Teacher, is_teacher
+from ..teachers.marian import start_from_marian
+from ..teachers.starting import start_from_model
 from . import bleu, flags
+from .adapter import FairseqGenerator
 from .config import TaskConfig
+
+logger = logging.getLogger(__name__)
 
 
 class NatlevTask(TranslationTask):
@@ -43,10 +49,10 @@ class NatlevTask(TranslationTask):
         super().__init__(cfg, src_dict, tgt_dict)
         # Taken now, because fairseq-generate adds words to the dictionary while it scores.
         self.vocabularies = Vocabularies.of(src_dict.symbols, tgt_dict.symbols)
-        self._stamp = checkpoints.task_state([src_dict.symbols, tgt_dict.symbols])
-        self._continuations = [symbol.endswith(CONTINUATION) for symbol in tgt_dict.symbols]
+        self._symbols = [list(src_dict.symbols), list(tgt_dict.symbols)]
         self._limits = (cfg.max_source_positions, cfg.max_target_positions)
         self._generation: Any = None
+        self._valid_bleu: bleu.ValidBleu | None = None
         self.model_in_training: NatlevModel | None = None
 
     @classmethod
@@ -61,6 +67,7 @@ class NatlevTask(TranslationTask):
             raise NatlevError("--teacher-init needs --teacher")
         folder = Folder(utils.split_paths(cfg.data)[0], cfg.source_lang, cfg.target_lang)
         cfg.source_lang, cfg.target_lang = folder.source_lang, folder.target_lang
+        folder.vocabularies  # noqa: B018 - what export would refuse is refused before training
         return super().setup_task(cfg, **kwargs)  # type: ignore[no-any-return]
 
     @staticmethod
@@ -78,23 +85,34 @@ class NatlevTask(TranslationTask):
         return Teacher.load(self.cfg.teacher, self.folder()) if self.cfg.teacher else None
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self._stamp)
+        return task_state(self._symbols)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        checkpoints.check_dictionaries(state_dict, self._stamp, "the checkpoint")
+        check_dictionaries(state_dict, self._symbols, "the checkpoint")
 
     # Data
 
     def extra_sides(self, folder: Folder, split: str, pairs: Any) -> dict[str, Any]:
         """Drafts or fertilities, as arguments for `PairDataset`."""
-        raise NotImplementedError
+        if self.model_in_training is None or not self.trains_on_fertilities(self.model_in_training):
+            return {}
+        splits = [split]
+        if len(pairs) > len(folder.read(split)[0]):
+            numbered = (f"{split}{number}" for number in itertools.count(1))
+            splits += itertools.takewhile(folder.splits().__contains__, numbered)
+        repeats = self.cfg.upsample_primary if len(splits) > 1 else 1
+        return {"fertilities": JoinedFertilities(folder, splits, repeats)}
+
+    def trains_on_fertilities(self, model: Any) -> bool:
+        return False
 
     def load_dataset(
         self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any
     ) -> None:
         for_training = split == self.cfg.train_subset and self.model_in_training is not None
         folder = self.folder(epoch if split == self.cfg.train_subset else 1)
-        if str(self.cfg.dataset_impl) in ("None", "mmap") and folder.has(split, folder.target_lang):
+        is_mapped = str(self.cfg.dataset_impl) in ("None", "mmap")
+        if is_mapped and folder.has(split, folder.target_lang):
             folder.read(split)  # explains cut files and unequal sides
         try:
             super().load_dataset(split, epoch, combine)
@@ -103,6 +121,12 @@ class NatlevTask(TranslationTask):
         pairs = self.datasets[split]
         extras = self.extra_sides(folder, split, pairs)
         self.datasets[split] = PairDataset(pairs, self._limits, split, for_training, **extras)
+        if self.model_in_training is None and is_mapped and bleu.differs_in_generate(folder, split):
+            logger.warning(
+                "fairseq scores %s against its tokens, so its BLEU cannot equal sacrebleu's on the "
+                "raw references; score the output of `natlev translate` for that",
+                split,
+            )
 
     def build_dataset_for_inference(
         self, src_tokens: list[Tensor], src_lengths: list[int], constraints: Tensor | None = None
@@ -127,6 +151,8 @@ class NatlevTask(TranslationTask):
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         model = FairseqTask.build_model(self, cfg, from_checkpoint)
+        if from_checkpoint and is_teacher(model):
+            model._register_load_state_dict_pre_hook(self._check_teachers_size)
         if from_checkpoint:
             self._limits = utils.resolve_max_positions(self._limits, model.max_positions())
             return model
@@ -135,31 +161,48 @@ class NatlevTask(TranslationTask):
                 f"--task natlev_{self.kind} needs an --arch natlev_{self.kind}[_SIZE]"
             )
         self.model_in_training = model
-        if str(self.cfg.teacher_init) != "none":
-            assert self.teacher is not None
-            self.teacher.start(model, with_decoder=str(self.cfg.teacher_init) == "all")
+        self._start(model)
         if self.cfg.eval_bleu:
-            self._set_up_bleu(model)
+            self._valid_bleu = bleu.ValidBleu(self.cfg, self.folder())
+            self.begin_valid_epoch(0, model)  # refuses bad options now, not after an epoch
         else:
             self._refuse_changed(self.cfg, flags.TASK_OPTIONS, "has no effect without --eval-bleu")
         return model
 
-    def _set_up_bleu(self, model: NatlevModel) -> None:
-        detokenizer = _json_flag(self.cfg, "eval_bleu_detok_args")
-        languages = {"source_lang": self.cfg.source_lang, "target_lang": self.cfg.target_lang}
-        self.tokenizer = encoders.build_tokenizer(
-            argparse.Namespace(tokenizer=self.cfg.eval_bleu_detok, **languages | detokenizer)
-        )
-        given = _json_flag(self.cfg, "eval_bleu_args")
-        usable = {option.name for option in fields(GenerationConfig)} - flags.HANDLED_ELSEWHERE
-        for name in given:
-            if name not in usable or (name == "beam" and given[name] != 1):
-                raise NatlevError(f"--eval-bleu-args: {name} is not supported")
-        # A teacher that only lends its weights must not slow validation down.
-        reranks = given.get("iter_decode_with_beam", 1) > 1 or self.cfg.fertility_decoding == "npd"
-        self.sequence_generator = self._generator(
-            [model], argparse.Namespace(**given), self.teacher if reranks else None
-        )
+    def _check_teachers_size(self, weights: dict[str, Tensor], *_: Any) -> None:
+        for side, symbols in zip(("encoder", "decoder"), self._symbols, strict=True):
+            size = len(weights.get(f"{side}.embed_tokens.weight", symbols))
+            if size != len(symbols):
+                sizes = f"{size} entries, but the data's has {len(symbols)}"
+                raise NatlevError(f"the dictionary of the teacher in --path has {sizes}")
+
+    def _start(self, model: NatlevModel) -> None:
+        part, teacher = str(self.cfg.teacher_init), str(self.cfg.teacher)
+        if self.cfg.start_from is not None:
+            if part != "none":
+                raise NatlevError("--start-from and --teacher-init both give the first weights")
+            with torch.random.fork_rng([]):
+                lender = load_model([self.cfg.start_from], self.folder())
+            start_from_model(model, lender, self.cfg.start_from)
+        elif part != "none" and not Path(teacher).is_file() and not teacher.endswith(".pt"):
+            start_from_marian(model, teacher, self.folder(), with_decoder=part == "all")
+        elif part != "none":
+            assert self.teacher is not None
+            self.teacher.start(model, with_decoder=part == "all")
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        """The generator is made anew: the model has changed, and may have moved to a GPU."""
+        if self._valid_bleu is not None:
+            given = self._valid_bleu.arguments
+            # A teacher that only lends its weights must not slow validation down.
+            reranks = (
+                given.get("iter_decode_with_beam", 1) > 1 or self.cfg.fertility_decoding == "npd"
+            )
+            self.sequence_generator = self._generator(
+                [self.model_in_training],
+                argparse.Namespace(**given),
+                self.teacher if reranks else None,
+            )
 
     def build_criterion(self, cfg: Any) -> Any:
         criterion = super().build_criterion(cfg)
@@ -169,7 +212,8 @@ class NatlevTask(TranslationTask):
                 f"--criterion {name} does not fit: pass --criterion natlev_{self.kind}"
             )
         # Whatever needs the teacher has loaded it by now.
-        if self.model_in_training and self.cfg.teacher and "teacher" not in vars(self):
+        is_used = "teacher" in vars(self) or str(self.cfg.teacher_init) != "none"
+        if self.model_in_training and self.cfg.teacher and not is_used:
             raise NatlevError("--teacher has no effect here without --teacher-init")
         return criterion
 
@@ -182,13 +226,12 @@ class NatlevTask(TranslationTask):
         self, sample: dict[str, Any], model: Any, criterion: Any
     ) -> tuple[Any, int, Any]:
         model.eval()
-        loss, size, log = torch.zeros(()), 0, criterion.empty_log()
+        loss, size, log = torch.zeros(()), 0, criterion.empty_log(sample["id"].device)
         if (usable := usable_rows(sample)) is not None:
             loss, size, log = FairseqTask.valid_step(self, usable, model, criterion)
-        if self.cfg.eval_bleu:
-            log |= bleu.statistics(
-                self._inference_with_bleu(self.sequence_generator, sample, model)
-            )
+        if self._valid_bleu is not None:
+            found = self.inference_step(self.sequence_generator, [model], sample)
+            log |= self._valid_bleu.statistics(sample, [ranked[0]["tokens"] for ranked in found])
         return loss, size, log
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
@@ -208,6 +251,8 @@ class NatlevTask(TranslationTask):
                 )
             teacher = Teacher(students.pop(), "--iter-decode-with-external-reranker")
             return self._generator(students, args, teacher)
+        if self.teacher is not None and isinstance(students[0], NatlevModel):
+            self.teacher.to(students[0].device, students[0].output_table.dtype)
         return self._generator(students, args, self.teacher)
 
     def _generator(self, models: list[Any], args: Any, teacher: Teacher | None) -> FairseqGenerator:
@@ -217,15 +262,9 @@ class NatlevTask(TranslationTask):
             if not isinstance(model, NatlevModel):
                 raise NatlevError("--path holds a stock model; convert it with `natlev export`")
         options = flags.decoding_options(args, self.cfg, self.kind)
+        joints = Joints.of(self.folder().joiners[1], self._symbols[1])
         return FairseqGenerator(
-            make_generator(models, options, self._continuations, teacher),
+            make_generator(models, options, joints, teacher),
             wants_history=getattr(args, "retain_iter_history", False),
             wants_constraints=bool(getattr(args, "constraints", None)),
         )
-
-
-def _json_flag(cfg: TaskConfig, name: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(getattr(cfg, name)))
-    except (ValueError, TypeError):
-        raise NatlevError(f"{flag(name)} must be a JSON object") from None

@@ -1,9 +1,26 @@
 """BLEU as a validation metric."""
 
+import argparse
+import json
+import logging
+from dataclasses import fields
 from typing import Any
 
 from fairseq import metrics
+from fairseq.data import data_utils, encoders
+from fairseq.dataclass.configs import GenerationConfig
 from sacrebleu.metrics import BLEU
+from torch import Tensor
+
+from ..errors import NatlevError, flag
+from ..modules.network import unpad
+from ..scores import bleu_metric
+from ..store.folder import Folder
+from ..symbols import UNK
+from .config import TaskConfig
+from .flags import HANDLED_ELSEWHERE
+
+logger = logging.getLogger(__name__)
 
 _ORDERS = range(4)
 _KEYS = (
@@ -14,9 +31,78 @@ _KEYS = (
 )
 
 
-def statistics(bleu: Any) -> dict[str, int]:
-    """A batch's counts, as plain numbers that workers can add up."""
-    return dict(zip(_KEYS, (bleu.sys_len, bleu.ref_len, *bleu.counts, *bleu.totals), strict=True))
+class ValidBleu:
+    """sacrebleu's, of decoded text against the references as the user gave them."""
+
+    def __init__(self, cfg: TaskConfig, folder: Folder) -> None:
+        self.cfg, self.folder = cfg, folder
+        self.arguments = _json_flag(cfg, "eval_bleu_args")
+        usable = {option.name for option in fields(GenerationConfig)} - HANDLED_ELSEWHERE
+        for name, value in self.arguments.items():
+            if name not in usable or (name == "beam" and value != 1):
+                raise NatlevError(f"--eval-bleu-args: {name} is not supported")
+        languages = {"source_lang": cfg.source_lang, "target_lang": cfg.target_lang}
+        settings = languages | _json_flag(cfg, "eval_bleu_detok_args")
+        self.detokenizer = encoders.build_tokenizer(
+            argparse.Namespace(tokenizer=cfg.eval_bleu_detok, **settings)
+        )
+        tokenizes, lowercase = not cfg.eval_tokenized_bleu, folder.text_settings.lowercase
+        self.metric = bleu_metric(folder.target_lang, tokenizes, lowercase)
+        self._references: dict[str, list[str]] = {}
+
+    def statistics(self, sample: dict[str, Any], outputs: list[Tensor]) -> dict[str, int]:
+        """A batch's counts, as plain numbers that workers can add up."""
+        hypotheses = [self._finish(self.folder.as_text(unpad(ids[None])[0])) for ids in outputs]
+        references = list(map(self._finish, self._references_of(sample)))
+        if self.cfg.eval_bleu_print_samples:
+            logger.info(
+                "example hypothesis: %s\nexample reference: %s", hypotheses[0], references[0]
+            )
+        bleu = self.metric.corpus_score(hypotheses, [references])
+        counts = (bleu.sys_len, bleu.ref_len, *bleu.counts, *bleu.totals)
+        return dict(zip(_KEYS, counts, strict=True))
+
+    def _references_of(self, sample: dict[str, Any]) -> list[str]:
+        split, folder = sample["split"], self.folder
+        if split not in self._references:
+            self._references[split] = (
+                folder.references(split) if folder.knows_references(split) else []
+            )
+            if not self._references[split]:
+                logger.warning(folder.inexact_bleu(split))
+        known, rows = (
+            self._references[split],
+            zip(sample["id"].tolist(), unpad(sample["target"]), strict=True),
+        )
+        # An unknown token of a reference must not match one of a hypothesis.
+        return [
+            known[row] if row < len(known) else folder.as_text(ids).replace("<unk>", "UNKNOWN")
+            for row, ids in rows
+        ]
+
+    def _finish(self, text: str) -> str:
+        """fairseq's own flags serve where the text was cut before we saw it."""
+        if not self.folder.text_settings.has_subwords:
+            text = data_utils.post_process(text, self.cfg.eval_bleu_remove_bpe)
+        if self.detokenizer and not self.folder.pipelines[1].reads_raw_text:
+            text = self.detokenizer.decode(text)
+        return text
+
+
+def differs_in_generate(folder: Folder, split: str) -> bool:
+    """Whether the references that fairseq-generate rebuilds from tokens are not the raw ones."""
+    if not folder.has(split, folder.target_lang):
+        return False
+    if folder.pipelines[1].reads_raw_text or folder.respelled_path(split).exists():
+        return True
+    return any(UNK in block.tokens for block in folder.read(split)[1].blocks(10_000))
+
+
+def _json_flag(cfg: TaskConfig, name: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(getattr(cfg, name)))
+    except (ValueError, TypeError):
+        raise NatlevError(f"{flag(name)} must be a JSON object") from None
 
 
 def log_bleu(logging_outputs: list[dict[str, Any]]) -> None:

@@ -19,9 +19,14 @@ class TaskConfig(TranslationConfig):
     """Both tasks take every flag, so that the one it does not suit can refuse it by name."""
 
     teacher: Optional[str] = setting(
-        None, "a transformer checkpoint to start from or to score with"
+        None,
+        "a transformer checkpoint to start from or to score with, or a Marian model to start from",
     )
     teacher_init: TeacherInit = setting("none", "weights to take from --teacher")  # type: ignore[valid-type]
+    start_from: Optional[str] = setting(
+        None, "one of our checkpoints, of either kind, to take weights from"
+    )
+    upsample_primary: int = setting(1, "how often an epoch has train, beside train1 and so on")
     draft_lang: Optional[str] = setting(None, "the data folder's side that holds drafts")
     bf16_autocast: bool = setting(False, "train under bfloat16 autocast, on a CPU or a GPU")
     keep_bias: float = setting(DecodingOptions.keep_bias, HELP["keep_bias"])
@@ -33,4 +38,8 @@ class TaskConfig(TranslationConfig):
     npd_samples: int = setting(DecodingOptions.npd_samples, HELP["npd_samples"])
     collapse_repeats: bool = setting(False, HELP["collapse_repeats"])
     int8: bool = setting(False, HELP["int8"])
+    from_nothing: bool = setting(False, HELP["from_nothing"])
+    first_pass_penalty: float = setting(
+        DecodingOptions.first_pass_penalty, HELP["first_pass_penalty"]
+    )
     seed: int = II("common.seed")

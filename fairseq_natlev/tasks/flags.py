@@ -32,7 +32,9 @@ _ADVICE = {
 }
 # The decoding options that are task flags.
 TASK_OPTIONS = tuple(
-    o.name for o in fields(DecodingOptions) if not o.metadata["fairseq"] and o.name != "seed"
+    option.name
+    for option in fields(DecodingOptions)
+    if not (option.metadata["fairseq"] or option.metadata["exported"] or option.name == "seed")
 )
 
 

@@ -6,7 +6,7 @@ from fairseq.data import data_utils
 from fairseq.tasks import register_task
 
 from ..errors import NatlevError
-from ..store.folder import Folder
+from ..store.folder import MEMORY_LANG, Folder
 from .base import NatlevTask
 from .config import TaskConfig
 
@@ -15,10 +15,15 @@ from .config import TaskConfig
 class LevenshteinTask(NatlevTask):
     kind = "levenshtein"
 
+    def trains_on_fertilities(self, model: Any) -> bool:
+        return bool(model.cfg.fertility_start)
+
     def extra_sides(self, folder: Folder, split: str, pairs: Any) -> dict[str, Any]:
-        language = self.cfg.draft_lang
+        sides, language = super().extra_sides(folder, split, pairs), self.cfg.draft_lang
+        if language is None and folder.record.get("draft_lang") == MEMORY_LANG:
+            language = MEMORY_LANG if self.model_in_training else None
         if language is None:
-            return {}
+            return sides
         if not folder.has(split, language):
             advice = "make them with `natlev prepare --draft-lang`"
             raise NatlevError(
@@ -27,4 +32,4 @@ class LevenshteinTask(NatlevTask):
         if len(folder.read(split, folder.source_lang, language)[0]) != len(pairs):
             raise NatlevError(f"--draft-lang cannot be used with the numbered parts of {split}")
         prefix = str(folder.prefix(split, language))
-        return {"drafts": data_utils.load_indexed_dataset(prefix, self.tgt_dict)}
+        return sides | {"drafts": data_utils.load_indexed_dataset(prefix, self.tgt_dict)}

@@ -1,1 +1,1 @@
-"""Reading text and turning it into subwords and back. Needs neither torch nor fairseq."""
+"""Reading text, and cutting it into tokens and back. Needs neither torch nor fairseq."""

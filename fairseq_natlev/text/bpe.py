@@ -4,16 +4,18 @@ import contextlib
 import functools
 import io
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from ..errors import NatlevError
-from ..symbols import CONTINUATION
 from .reader import read_whole_lines
 
 Merges = list[tuple[str, str]]
 
+# A subword that ends with this is glued to the next one.
+CONTINUATION = "@@"
 _NMT_HEADER = "#version: 0.2"
 # Merging takes quadratic time, and nothing this long is a word.
 _MAX_WORD_CHARACTERS = 256
@@ -39,7 +41,19 @@ def read_merges(path: str | Path) -> Merges:
         merges.setdefault((parts[0], parts[1]))
     if not merges:
         raise NatlevError(f"{path}: holds no BPE merges")
+    if impostor := _looks_like(list(merges)):
+        raise NatlevError(f"{path}: looks like {impostor}, not like BPE codes")
     return list(merges)
+
+
+def _looks_like(merges: Merges) -> str | None:
+    """Other files with two columns, which would cut all text into characters."""
+    if any(right.endswith("</w>") for _, right in merges):
+        return None
+    marked = {left[0] for left, _ in merges}
+    if all(re.fullmatch(r"-?[\d.]+(e-?\d+)?", right) for _, right in merges):
+        return "a SentencePiece .vocab" if "\u2581" in marked else "a dictionary"
+    return "Hugging Face's merges.txt" if marked & {"\u0120", "\u2581"} else None
 
 
 def write_merges(merges: Merges, path: Path) -> None:

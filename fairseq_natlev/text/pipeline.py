@@ -1,32 +1,51 @@
-"""One language's way from a cleaned line to tokens and back."""
+"""Words, perhaps cut by Moses and then into BPE subwords."""
 
+import html
 from collections.abc import Iterable, Sequence
 
 from ..errors import NatlevError
-from ..symbols import CONTINUATION, CONTROL_SYMBOLS
-from .bpe import Segmenter
+from ..symbols import CONTROL_SYMBOLS, STICKS_LEFT, STICKS_RIGHT
+from .bpe import CONTINUATION, Segmenter
+from .languages import base_language
+from .tokenizer import Tokenizer
 
 TOKENIZERS = ("moses",)
 # Follows a word's last token if that would otherwise read as a control symbol or as unfinished.
 ESCAPE = "\u241b"
+_MOSES_ESCAPES = ("&apos;", "&quot;", "&amp;")
+_MOSES_HYPHEN = "@-@"
 
 
-class TextPipeline:
-    def __init__(self, language: str, tokenizer: str | None, segmenter: Segmenter | None) -> None:
-        self.segmenter = segmenter
+class TextPipeline(Tokenizer):
+    """Moses escapes and splits hyphens only if the dictionary's `symbols` show that it did."""
+
+    def __init__(
+        self,
+        language: str,
+        tokenizer: str | None,
+        segmenter: Segmenter | None,
+        lowercase: bool = False,
+        symbols: Sequence[str] = (),
+    ) -> None:
+        if tokenizer not in (None, *TOKENIZERS):
+            raise NatlevError(f"--tokenizer {tokenizer}: the choices are {TOKENIZERS}")
+        self.segmenter, self.lowercase = segmenter, lowercase
+        self.reads_raw_text = self.respaces = tokenizer is not None
         self._moses = None
+        self._escapes = self._splits_hyphens = False
         if tokenizer == "moses":
             from sacremoses import MosesDetokenizer, MosesTokenizer
 
+            language = base_language(language)
             self._moses = MosesTokenizer(language), MosesDetokenizer(language)
-        elif tokenizer is not None:
-            raise NatlevError(f"--tokenizer {tokenizer}: the choices are {TOKENIZERS}")
-
-    def encode(self, line: str) -> list[str]:
-        return self.segment(self.tokenize(line))
+            self._escapes = any(symbol.startswith(_MOSES_ESCAPES) for symbol in symbols)
+            self._splits_hyphens = _MOSES_HYPHEN in symbols
 
     def tokenize(self, line: str) -> list[str]:
-        return self._moses[0].tokenize(line, escape=False) if self._moses else line.split()
+        if self._moses is None:
+            return super().tokenize(line)
+        words = self._moses[0].tokenize(line, self._splits_hyphens, escape=self._escapes)
+        return [word.lower() for word in words] if self.lowercase else list(words)
 
     def segment(self, words: Iterable[str]) -> list[str]:
         tokens = []
@@ -42,29 +61,29 @@ class TextPipeline:
         """Whether the next token belongs to the same word."""
         return self.segmenter is not None and token.endswith(CONTINUATION)
 
-    def decode(self, tokens: Iterable[str], typed: Sequence[str] = ()) -> str:
-        """Words that survive from the `typed` lines come out as they stand there."""
-        joined = "".join(
-            token[: -len(CONTINUATION)]
-            if self.continues(token)
-            else token.removesuffix(ESCAPE) + " "
-            for token in tokens
-        )
-        words = joined.split()
-        return self._detokenize(self._restore(words, typed)) if self._moses else " ".join(words)
+    def joint(self, token: str) -> int:
+        return STICKS_LEFT | STICKS_RIGHT * self.continues(token)
 
-    def _detokenize(self, words: list[str]) -> str:
-        assert self._moses is not None
-        return str(self._moses[1].detokenize(words, unescape=False))
+    def spelling(self, token: str) -> str:
+        text = self._unmarked(token)
+        if self._moses is not None and token == _MOSES_HYPHEN:
+            return "- "
+        return html.unescape(text) if self._escapes else text
 
-    def _restore(self, words: list[str], typed: Sequence[str]) -> list[str]:
-        """Rejoin what detokenising would spell otherwise, such as C++ or km/h."""
-        phrases = {*typed, *(word for line in typed for word in line.split())}
-        for phrase in sorted(phrases, key=lambda phrase: (-len(phrase), phrase)):
-            parts = self.tokenize(phrase)
-            if len(parts) < 2 or self._detokenize(parts) == phrase:
-                continue
-            for start in range(len(words)):
-                if words[start : start + len(parts)] == parts:
-                    words[start : start + len(parts)] = [phrase]
-        return words
+    def join(self, tokens: Sequence[str]) -> str:
+        words = "".join(map(self._unmarked, tokens)).split()
+        if self._moses is None:
+            return " ".join(words)
+        return str(self._moses[1].detokenize(words, unescape=self._escapes))
+
+    def _unmarked(self, token: str) -> str:
+        if self.continues(token):
+            return token[: -len(CONTINUATION)]
+        return token.removesuffix(ESCAPE) + " "
+
+
+class SegmentedElsewhere(TextPipeline):
+    """BPE subwords whose codes we lack: they can be joined, but text cannot be cut into them."""
+
+    def continues(self, token: str) -> bool:
+        return token.endswith(CONTINUATION)

@@ -1,30 +1,29 @@
 """The one reader behind every `natlev` command. docs/input.md lists what it accepts."""
 
 import codecs
-import gzip
+import functools
 import io
 import itertools
+import json
+import os
+import re
 import sys
 import unicodedata
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from xopen import xopen
 
 from ..errors import NatlevError
 
 MAX_LINE_CHARACTERS = 100_000
 STDIN = "-"
 _CHUNK_BYTES = 1 << 16
-# Longest first: UTF-32's mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_MARKED_CODECS = ("utf-8-sig", "utf-16", "utf-32")
+# Soft hyphens and zero-width spaces. Joiners and direction marks only do something outside Latin.
+_INVISIBLE = re.compile("[\xad\u200b\u2060\ufeff]|(?<![^ -\u024f])[\u200c-\u200f]+(?![^ -\u024f])")
 
 Line = str | None
 """A line as written, without its ending. None stands for one over MAX_LINE_CHARACTERS."""
@@ -40,13 +39,19 @@ class Copy(NamedTuple):
 Source = str | Path | Copy
 
 
-class _Unreadable(Exception):
-    """The cause, before the line number is known."""
+def _mark_bad_byte(error: Any) -> tuple[str, int]:
+    """No text holds a NUL, so one can flag the byte until its line's number is known."""
+    return f"\0{error.object[error.start]:02X}", error.end
+
+
+codecs.register_error("natlev-mark", _mark_bad_byte)
 
 
 def clean(line: str) -> str:
-    """NFC, with every kind of white space as one space and none at the ends."""
-    return " ".join(unicodedata.normalize("NFC", line.replace("\ufeff", "")).split())
+    """NFC, without invisible characters, and with single spaces between words only."""
+    if not line.isascii():
+        line = unicodedata.normalize("NFC", _INVISIBLE.sub("", line))
+    return " ".join(line.split())
 
 
 def name_of(path: Source) -> str:
@@ -55,33 +60,82 @@ def name_of(path: Source) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
-def read_blocks(path: Source, encoding: str | None = None) -> Iterator[list[Line]]:
-    """The lines of a file or of STDIN, in blocks of as many as have arrived.
-
-    `encoding` is for a file that has no byte order mark and is not UTF-8.
-    """
-    if encoding is not None:
-        try:
-            "".encode(encoding)
-        except LookupError:
-            raise NatlevError(f"--encoding {encoding}: no such text encoding") from None
-    splitter, file = _LineSplitter(), path.file if isinstance(path, Copy) else path
+@contextmanager
+def open_bytes(path: Source) -> Iterator[Any]:
+    """A file or STDIN, decompressed. xopen gets no name, so it goes by the content."""
+    file = path.file if isinstance(path, Copy) else path
     try:
-        with ExitStack() as stack:
-            stream = sys.stdin.buffer if path == STDIN else stack.enter_context(open(file, "rb"))
-            for text in _decode(_chunks(stream), encoding):
-                if lines := splitter.feed(text):
-                    yield lines
-            if lines := splitter.finish():
-                yield lines
-    except _Unreadable as cause:
-        raise NatlevError(f"{name_of(path)}, line {splitter.line_number()}: {cause}") from None
+        handle = os.dup(sys.stdin.fileno()) if path == STDIN else os.open(file, os.O_RDONLY)
+        with open(handle, "rb", _CHUNK_BYTES) as raw, xopen(raw, "rb", threads=0) as stream:
+            yield stream
     except OSError as error:
         raise NatlevError(f"{name_of(path)}: {error.strerror}") from None
 
 
 def read_lines(path: Source, encoding: str | None = None) -> Iterator[Line]:
-    return itertools.chain.from_iterable(read_blocks(path, encoding))
+    """Each line as soon as it has arrived. A byte order mark overrules `encoding`."""
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise NatlevError(f"--encoding {encoding}: no such text encoding") from None
+    number = 1
+    with open_bytes(path) as stream:
+        try:
+            for line in _decoded(stream, codecs.lookup(encoding or "utf-8").name):
+                yield line
+                number += 1
+        except Exception as error:  # each decompressor has errors of its own
+            cause = getattr(error, "strerror", None)
+            cause = cause or "the xz, bz2, zstd or gzip data is cut short or damaged"
+            cause = str(error) if isinstance(error, NatlevError) else cause
+            raise NatlevError(f"{name_of(path)}, line {number}: {cause}") from None
+
+
+def _decoded(stream: Any, codec: str) -> Iterator[Line]:
+    head = stream.peek(_CHUNK_BYTES)
+    if json.detect_encoding(head) in _MARKED_CODECS:
+        codec = json.detect_encoding(head)
+    elif codec.startswith(("utf-16", "utf-32")):
+        # One --encoding serves all of a command's files, and a wide line ending holds a NUL.
+        codec = ("-".join([*codec.split("-"), "le"][:3])) if b"\0" in head else "utf-8"
+    lines = _split(io.TextIOWrapper(stream, codec, "natlev-mark", newline="\n"))
+    if codec not in ("iso8859-1", "iso8859-15", "cp1252"):
+        return lines
+    import ftfy
+
+    # It restores UTF-8 and Windows punctuation, but would take UTF-8's U+0085 for an ellipsis.
+    return (line and ftfy.fix_encoding(line.replace("\xc2\x85", " ")) for line in lines)
+
+
+def _split(text: io.TextIOWrapper) -> Iterator[Line]:
+    """Lines end with LF or CRLF, or with CR in a file that has no LF. Another CR is a space."""
+    chunks = iter(functools.partial(text.readline, MAX_LINE_CHARACTERS + 2), "")
+    first = next(chunks, "")
+    ending = "\r" if "\r" in first[:-1] and not first.endswith("\n") else "\n"
+    pending, overlong = "", False
+    for chunk in itertools.chain([first], chunks):
+        *complete, pending = (pending + chunk).split(ending)
+        for line in complete:
+            yield _checked(line, overlong, text.encoding)
+            overlong = False
+        if len(pending) > MAX_LINE_CHARACTERS + 1:
+            _checked(pending, True, text.encoding)
+            pending, overlong = "", True
+    if pending or overlong:
+        yield _checked(pending, overlong, text.encoding)
+
+
+def _checked(line: str, overlong: bool, codec: str) -> Line:
+    if "\0" in line:
+        bad = re.search("\0([89A-F][0-9A-F])", line)
+        raise NatlevError(
+            f"not {codec} text (byte 0x{bad[1] if bad else '00'}); if it is text, name its "
+            "encoding with --encoding (such as latin-1, gbk or utf-16-le)"
+        )
+    if "\n" in line:
+        raise NatlevError("an LF in a file whose lines end with CR; use one line ending")
+    line = line.removesuffix("\r")
+    return None if overlong or len(line) > MAX_LINE_CHARACTERS else line.replace("\r", " ")
 
 
 def read_whole_lines(path: Source, encoding: str | None = None) -> Iterator[tuple[int, str]]:
@@ -97,131 +151,38 @@ def overlong_error(path: Source, number: int) -> NatlevError:
     return NatlevError(f"{name_of(path)}, line {number}: longer than the limit of {limit}")
 
 
-def unequal_error(paths: Sequence[Source], counts: Sequence[int]) -> NatlevError:
-    sizes = (f"{name_of(path)} has {count}" for path, count in zip(paths, counts, strict=True))
-    return NatlevError(f"unequal line counts: {', '.join(sizes)}")
+def count_to_last_text(lines: Iterator[Line]) -> int:
+    """How many lines there are, leaving out blank ones at the end."""
+    return max((n for n, line in enumerate(lines, 1) if line is None or clean(line)), default=0)
 
 
 def read_parallel(
-    paths: Sequence[Source], encoding: str | None = None
+    paths: Sequence[Source], encoding: str | Sequence[str | None] | None = None
 ) -> Iterator[tuple[Line, ...]]:
-    """The files' lines side by side. Raises at the end if they are not equally many."""
+    """The files' lines side by side. Raises at the end if one has text that another lacks."""
     ended: Any = object()
-    readers = [read_lines(path, encoding) for path in paths]
+    encodings = [encoding] * len(paths) if isinstance(encoding, str | None) else encoding
+    readers = list(map(read_lines, paths, encodings))
     for done, row in enumerate(itertools.zip_longest(*readers, fillvalue=ended)):
-        if ended in row:
-            rest = zip(row, readers, strict=True)
-            counts = [done + (line is not ended) + sum(1 for _ in lines) for line, lines in rest]
-            raise unequal_error(paths, counts)
-        yield row
+        if ended not in row:
+            yield row
+            continue
+        counts = [
+            done + (line is not ended and count_to_last_text(itertools.chain([line], rest)))
+            for line, rest in zip(row, readers, strict=True)
+        ]
+        if max(counts) > done:
+            sizes = (f"{name_of(p)} has {count}" for p, count in zip(paths, counts, strict=True))
+            raise NatlevError(f"unequal line counts: {', '.join(sizes)}")
+        return
 
 
-class _Rejoined(io.RawIOBase):
-    """A stream with the bytes put back that were read to recognise it."""
-
-    def __init__(self, head: bytes, rest: Any) -> None:
-        self.head, self.rest = head, rest
-
-    def read(self, size: int = _CHUNK_BYTES) -> bytes:
-        part, self.head = self.head[:size], self.head[size:]
-        return part or self.rest.read1(size)
-
-
-def _chunks(stream: Any) -> Iterator[bytes]:
-    head = stream.read1(_CHUNK_BYTES)
-    while len(head) < 4 and b"\n" not in head and (more := stream.read1(_CHUNK_BYTES)):
-        head += more
-    rejoined = _Rejoined(head, stream)
-    read = gzip.GzipFile(fileobj=rejoined).read1 if head[:2] == b"\x1f\x8b" else rejoined.read
-    try:
-        while chunk := read(_CHUNK_BYTES):
-            yield chunk
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise _Unreadable("the gzip data is cut short or damaged") from None
-
-
-def _choose_encoding(chunk: bytes, is_first: bool, fallback: str | None) -> str | None:
-    """None while the file has shown only plain ASCII, which settles nothing."""
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if is_first and chunk.startswith(mark):
-            return encoding
-    if fallback is None:
-        return "utf-8"
-    if b"\0" in chunk or (b"\x1b" in chunk and chunk.isascii()):  # UTF-16, UTF-32 or ISO 2022
-        return fallback
-    if chunk.isascii():
-        return None
-    # One --encoding serves all of a command's files, and must not garble those in UTF-8.
-    try:
-        text = codecs.getincrementaldecoder("utf-8")().decode(chunk)
-    except UnicodeDecodeError:
-        return fallback
-    return None if text.isascii() else "utf-8"
-
-
-def _decode(chunks: Iterator[bytes], fallback: str | None) -> Iterator[str]:
-    encoding, decoder, held = None, None, b""
-    for index, arrived in enumerate(itertools.chain(chunks, [b""])):
-        chunk, held = held + arrived, b""
-        if decoder is None:
-            encoding = _choose_encoding(chunk, index == 0, fallback)
-            if encoding is None and (arrived or not chunk):
-                plain = chunk.decode("ascii", "ignore")
-                held = chunk[len(plain) :]  # the start of a character that may be UTF-8
-                yield plain
-                continue
-            encoding = encoding or fallback
-            decoder = codecs.getincrementaldecoder(str(encoding))()
-        readable = True
-        try:
-            text = decoder.decode(chunk, final=not arrived)
-        except UnicodeDecodeError as error:
-            text, readable = error.object[: error.start].decode(error.encoding, "replace"), False
-        except UnicodeError:
-            text, readable = "", False
-        before_null, null, _ = text.partition("\0")
-        yield before_null
-        if null or not readable:
-            raise _Unreadable(
-                f"not {encoding} text; if it is text, name its encoding with --encoding "
-                "(such as latin-1 or utf-16-le)"
-            )
-
-
-class _LineSplitter:
-    """Lines end with LF or CRLF, or with CR in a file that has no LF. Another CR is a space."""
-
-    def __init__(self) -> None:
-        self.ending: str | None = None
-        self.pending = ""
-        self.overlong = False
-        self.count = 0
-
-    def line_number(self) -> int:
-        return self.count + 1 + (self.pending.count("\r") if self.ending is None else 0)
-
-    def feed(self, text: str) -> list[Line]:
-        if self.ending == "\r" and "\n" in text:
-            self.count += text.partition("\n")[0].count("\r")
-            raise _Unreadable("an LF in a file whose lines end with CR; use one line ending")
-        self.pending += text
-        if self.ending is None and "\n" in text:
-            self.ending = "\n"
-        elif self.ending is None and len(self.pending) > MAX_LINE_CHARACTERS:
-            self.ending = "\r" if "\r" in self.pending[:-1] else None
-        *complete, self.pending = self.pending.split(self.ending or "\n")
-        lines = [self._end_line(line) for line in complete]
-        if len(self.pending) > MAX_LINE_CHARACTERS + 1:
-            self.pending, self.overlong = self.pending[-1:], True
-        return lines
-
-    def finish(self) -> list[Line]:
-        self.ending = self.ending or "\r"
-        lines = self.feed("")
-        return [*lines, self._end_line(self.pending)] if self.pending or self.overlong else lines
-
-    def _end_line(self, line: str) -> Line:
-        line = line.removesuffix("\r")
-        overlong, self.overlong = self.overlong or len(line) > MAX_LINE_CHARACTERS, False
-        self.count += 1
-        return None if overlong else line.replace("\r", " ")
+def read_texts(paths: Sequence[Source], encoding: str | None = None) -> list[list[str]]:
+    """Small parallel files, such as a valid set, as a list of cleaned lines for each."""
+    texts: list[list[str]] = [[] for _ in paths]
+    for number, row in enumerate(read_parallel(paths, encoding), 1):
+        for path, text, line in zip(paths, texts, row, strict=True):
+            if line is None:
+                raise overlong_error(path, number)
+            text.append(clean(line))
+    return texts

@@ -90,7 +90,7 @@ def test_an_ensemble_of_one_model_is_that_model(data, checkpoint, exported, kind
 
 
 def test_an_ensemble_mixes_its_models(exported, kind, sources):
-    both = Translator.load([exported(kind)] * 2)
+    both = Translator.load([exported(kind)] * 2, backend="torch")
     alone = both.translate_detailed(sources)
     both.generator.models[1].decoder.norm.weight.data.zero_()  # its words become a flat guess
     both.generator.models[1].decoder.norm.bias.data.zero_()

@@ -12,12 +12,16 @@ from fairseq_natlev.generators import Request
 from fairseq_natlev.generators import fertility as fertility_generator
 from fairseq_natlev.generators.canvas import Canvas
 from fairseq_natlev.models.base import pack
-from fairseq_natlev.modules import kernels
 
 
 @pytest.fixture(scope="module")
 def editor(exported):
     return Translator.load(exported("levenshtein"))
+
+
+def on_torch(model, **options):
+    """For the tests that watch its modules."""
+    return Translator.load(model, backend="torch", **options)
 
 
 def ids(translator, side, line):
@@ -59,14 +63,15 @@ def test_the_shortcuts_change_nothing(editor, sources, references):
     requests = [
         Request(ids(editor, 0, s), ids(editor, 1, d)) for s, d in zip(sources, drafts, strict=True)
     ]
-    model, found = editor.generator.models[0], editor.generator.generate(requests)
+    model = on_torch(editor.folder.path).generator.models[0]
+    found = editor.generator.generate(requests)
     assert [ranked[0].tokens for ranked in found] == [
         naive_refinement(model, r.source, [0, *r.draft, 2], 11) for r in requests
     ]
 
 
 def test_passes_are_reused_and_finished_sentences_leave(exported, sources):
-    translator = Translator.load(exported("levenshtein"))
+    translator = on_torch(exported("levenshtein"))
     model = translator.generator.models[0]
     encoder_rows, decoder_rows = rows_seen_by(model.encoder), rows_seen_by(model.decoder)
     results = translator.translate_detailed(sources)
@@ -241,7 +246,7 @@ def test_npd_encodes_once_and_decodes_each_plan_once_in_bounded_passes(
 ):
     expected = npd(exported, teacher, npd_samples=3000).translate(sources[:3])
     monkeypatch.setattr(fertility_generator, "TOKENS_PER_PASS", 200)
-    translator, decoded = npd(exported, teacher, npd_samples=3000), []
+    translator, decoded = npd(exported, teacher, npd_samples=3000, backend="torch"), []
     student = translator.generator.models[0]
     encoders = [
         rows_seen_by(student.encoder),
@@ -259,7 +264,7 @@ def test_npd_encodes_once_and_decodes_each_plan_once_in_bounded_passes(
 
 
 def test_fertility_decodes_in_one_pass_and_can_collapse_repeats(exported, sources):
-    translator = Translator.load(
+    translator = on_torch(
         exported("fertility"), max_iter=7, force_max_iter=True, eos_penalty=9, collapse_repeats=True
     )
     passes = rows_seen_by(translator.generator.models[0].decoder)
@@ -274,21 +279,18 @@ def test_fertility_decodes_in_one_pass_and_can_collapse_repeats(exported, source
         )
 
 
-@pytest.mark.skipif(not kernels.available(), reason="needs the CPU kernels")
-def test_int8_and_plain_torch_give_nearly_the_same(exported, sources, kind, monkeypatch):
-    def decode(**options):
-        results = Translator.load(exported(kind), device="cpu", **options).translate_detailed(
-            sources
-        )
+@pytest.mark.parametrize("backend", ["onnx", "torch"])
+def test_int8_and_plain_torch_give_nearly_the_same(exported, sources, kind, backend):
+    def decode(backend, batch_size=64, **options):
+        translator = Translator.load(exported(kind), device="cpu", backend=backend, **options)
+        results = translator.translate_detailed(sources, batch_size=batch_size)
         return [result.text for result in results], [result.score for result in results]
 
-    exact, rounded = decode(), decode(int8=True)
+    exact, rounded = decode(backend), decode(backend, int8=True)
     assert sum(a == b for a, b in zip(exact[0], rounded[0], strict=True)) >= 28
     assert rounded[1] != pytest.approx(exact[1], abs=1e-4)
-    monkeypatch.setattr(kernels, "_native", None)
-    assert decode() == (exact[0], pytest.approx(exact[1], abs=1e-4))
-    with pytest.raises(NatlevError, match="--int8"):
-        decode(int8=True)
+    assert decode("torch") == (exact[0], pytest.approx(exact[1], abs=1e-4))
+    assert decode("onnx", 1, int8=True)[0] == decode("onnx", int8=True)[0]
 
 
 def test_misuse_of_the_python_interface(editor, exported):

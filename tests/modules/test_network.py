@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fairseq_natlev.backends.int8 import Int8Projection
 from fairseq_natlev.modules import (
     Decoder,
     Embedder,
@@ -11,14 +12,12 @@ from fairseq_natlev.modules import (
     Layout,
     Projection,
     StackShape,
-    kernels,
     make_table,
 )
 from fairseq_natlev.modules.dropout import dropout
 from fairseq_natlev.modules.scoring import best_and_normaliser, smoothed_cross_entropy
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-needs_kernels = pytest.mark.skipif(not kernels.available(), reason="needs the CPU kernels")
 SOURCES = [[4, 5, 6, 2], [7, 2], [8, 9, 4, 5, 6, 7, 2]]
 TARGETS = [[5], [6, 7, 8, 9, 4], [9, 8]]
 
@@ -74,26 +73,6 @@ def threads(request):
     torch.set_num_threads(1)
 
 
-@needs_kernels
-@pytest.mark.parametrize("pre_norm", [True, False])
-@pytest.mark.parametrize("sees", ["all", "others", "earlier"])
-def test_the_kernels_match_torch_and_ignore_the_batch_exactly(sees, pre_norm, threads):
-    stacks = network(pre_norm, sees=sees, positional_attention=True)
-    for weight in stacks.parameters():
-        weight.data += 0.1 * torch.randn_like(weight)  # biases and norms start trivial
-    lengths = [1, 2, 5, 6, 7, 15, 16, 17, 33, 70, 99] * 5
-    targets = [torch.randint(4, 10, (length,)).tolist() for length in lengths]
-    sources = targets[::-1]
-    expected = decode(stacks, sources, targets)
-    with torch.no_grad():
-        found = decode(stacks, sources, targets)
-        alone = [decode(stacks, [s], [t]) for s, t in zip(sources, targets, strict=True)]
-    assert not torch.equal(found, expected)
-    assert torch.allclose(found, expected, atol=2e-5)
-    assert torch.equal(found, torch.cat(alone))
-
-
-@needs_kernels
 @pytest.mark.parametrize(
     "shape", [(0, 8, 8), (1, 1, 1), (7, 13, 2), (200, 278, 507), (13, 600, 25)]
 )
@@ -106,8 +85,7 @@ def test_fused_projections_of_any_shape(shape, threads):
     expected = F.linear(norm(states), layer.weight, layer.bias).relu() + residual
     exact = layer(states, norm, True, residual)
     assert torch.allclose(exact, expected, atol=1e-5)
-    with kernels.precision(int8=True):
-        rounded = layer(states, norm, True, residual)
+    rounded = Int8Projection(layer.weight, layer.bias)(norm(states)).relu() + residual
     assert torch.allclose(rounded, expected, atol=0.06)
     assert rows < 2 or not torch.allclose(rounded, expected, atol=1e-4)
     assert torch.equal(layer(states, norm, True, residual), exact)

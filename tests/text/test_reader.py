@@ -9,6 +9,8 @@ from messy import LINES, REFUSED, SAME
 from fairseq_natlev import NatlevError
 from fairseq_natlev.text import reader
 
+INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
+
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
@@ -59,7 +61,7 @@ def test_overlong_lines_keep_their_place(read):
     assert read(content) == [None, "a", "y" * limit, None]
 
 
-@given(st.lists(st.text(st.characters(exclude_characters="\0\n\ufeff", codec="utf-8"))))
+@given(st.lists(st.text(st.characters(exclude_characters=f"\0\n{INVISIBLE}", codec="utf-8"))))
 def test_any_text_keeps_its_lines_and_words(read, lines):
     content = "".join(f" {line}\n" for line in lines)
     expected = [unicodedata.normalize("NFC", line).split() for line in lines]

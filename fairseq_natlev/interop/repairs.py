@@ -5,40 +5,42 @@ import collections
 import copy
 import functools
 import os
-import pickle
 import re
 import shutil
 import socket
-import sys
 import typing
 from collections.abc import Callable
-from types import SimpleNamespace, TracebackType
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import omegaconf
 import torch
-from fairseq import checkpoint_utils, file_io
+from fairseq import file_io, models, utils
+from fairseq.dataclass import utils as dataclass_utils
 from fairseq.distributed import utils as distributed_utils
+from fairseq.logging import meters
 from fairseq.models import distributed_fairseq_model
 from fairseq.models.transformer import transformer_encoder
 from fairseq.modules import transformer_layer
 from fairseq.trainer import Trainer
 
-from .errors import NatlevError
-from .store.formats import CHECKPOINT_KEY, check_checkpoint_version
+from ..store.paths import split_paths
+from .optimizers import batch_parameter_updates
 
 
 @functools.cache
 def repair_fairseq() -> None:
     _allow_checkpoint_classes()
-    _explain_bad_checkpoints()
     _copy_checkpoints_atomically()
     _switch_off_encoder_fast_path()
     _hide_unparsable_torch_version()
     _allow_cpu_workers()
     _copy_settings_without_their_parent()
-    _print_refusals_as_one_line()
+    _allow_colons_in_paths()
+    _apply_sizes_under_hydra()
+    _log_alike_after_running_out_of_memory()
+    batch_parameter_updates()
 
 
 def _allow_checkpoint_classes() -> None:
@@ -54,47 +56,13 @@ def _allow_checkpoint_classes() -> None:
     allowed += [omegaconf.StringNode, omegaconf.IntegerNode, omegaconf.FloatNode]
     allowed += [omegaconf.BooleanNode, (typing.Any, "typing.Any"), collections.defaultdict]
     allowed += [dict, list, int, float, str, bool]
+    # Up to version 0.9, a checkpoint held the trainer's meters.
+    for name in ("AverageMeter", "TimeMeter", "StopwatchMeter"):
+        allowed += [getattr(meters, name), (getattr(meters, name), f"fairseq.meters.{name}")]
     # Workers receive the first one's checkpoint through a second torch.load.
     if hasattr(distributed_utils, "_TensorPlaceholder"):
         allowed.append(distributed_utils._TensorPlaceholder)
     torch.serialization.add_safe_globals(allowed)
-
-
-def _explain_bad_checkpoints() -> None:
-    load, resume = checkpoint_utils.load_checkpoint_to_cpu, Trainer.load_checkpoint
-    resuming: list[Any] = []
-
-    @functools.wraps(load)
-    def load_checkpoint_to_cpu(path: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            state = load(str(path), *args, **kwargs)
-        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-            raise NatlevError(f"{path}: {error.strerror}") from error
-        except MemoryError:
-            raise
-        except Exception as error:  # a damaged file can fail anywhere in torch or fairseq
-            foreign = re.search(r"GLOBAL (\S+)", str(error))
-            if isinstance(error, pickle.UnpicklingError) and foreign:
-                cause = f"holds {foreign[1]}, which is not safe to load; nothing in it was run"
-            else:
-                cause = "is cut short, damaged or not a fairseq checkpoint"
-            raise NatlevError(f"{path}: {cause}") from error
-        check_checkpoint_version(state, path)
-        for task in resuming:
-            task.load_state_dict(state.get("task_state") or {})
-        return state
-
-    # The trainer saves a task's state but never hands it back. Ours checks the dictionaries by it.
-    @functools.wraps(resume)
-    def load_checkpoint(trainer: Any, *args: Any, **kwargs: Any) -> Any:
-        resuming[:] = [trainer.task] if CHECKPOINT_KEY in trainer.task.state_dict() else []
-        try:
-            return resume(trainer, *args, **kwargs)
-        finally:
-            resuming.clear()
-
-    Trainer.load_checkpoint = load_checkpoint
-    checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
 
 
 def _copy_checkpoints_atomically() -> None:
@@ -186,13 +154,38 @@ def _copy_settings_without_their_parent() -> None:
         omegaconf.basecontainer.copy = SimpleNamespace(deepcopy=deepcopy)  # type: ignore[assignment]
 
 
-def _print_refusals_as_one_line() -> None:
-    previous = sys.excepthook
+def _allow_colons_in_paths() -> None:
+    split_anywhere = utils.split_paths
 
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if isinstance(error, NatlevError):
-            print(f"natlev: error: {error}", file=sys.stderr)
-        else:
-            previous(kind, error, trace)
+    def split_unless_it_exists(paths: str, separator: str = os.pathsep) -> list[str]:
+        is_local = separator == os.pathsep and "://" not in paths
+        return split_paths(paths) if is_local else list(split_anywhere(paths, separator))
 
-    sys.excepthook = hook
+    utils.split_paths = split_unless_it_exists
+
+
+def _apply_sizes_under_hydra() -> None:
+    """hydra fills in a model's defaults first, which leaves its named size nothing to set."""
+    merge = dataclass_utils.merge_with_parent
+
+    def merge_with_parent(defaults: Any, given: Any, *args: Any, **kwargs: Any) -> Any:
+        name = getattr(given, "_name", None)
+        if hasattr(models.ARCH_MODEL_REGISTRY.get(name), "config_class"):
+            with omegaconf.open_dict(given):
+                models.ARCH_CONFIG_REGISTRY[name](given)
+        return merge(defaults, given, *args, **kwargs)
+
+    dataclass_utils.merge_with_parent = merge_with_parent
+
+
+def _log_alike_after_running_out_of_memory() -> None:
+    """A worker that lost its batch would send fewer numbers than the others wait for."""
+    total = Trainer._fast_stat_sync_sum
+
+    def with_an_empty_log(trainer: Any, logs: list[Any], *args: Any, **kwargs: Any) -> Any:
+        criterion = trainer.get_criterion()
+        if not logs and hasattr(criterion, "empty_log"):
+            logs = [criterion.empty_log(trainer.device)]
+        return total(trainer, logs, *args, **kwargs)
+
+    Trainer._fast_stat_sync_sum = with_an_empty_log

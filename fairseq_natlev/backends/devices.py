@@ -2,7 +2,7 @@
 
 import torch
 
-from .errors import NatlevError
+from ..errors import NatlevError
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -16,3 +16,14 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise NatlevError(f"--device {name}: torch sees {torch.cuda.device_count()} GPUs")
     return device
+
+
+def place(
+    network: torch.nn.Module, name: str | torch.device | None, fp16: bool, threads: int | None
+) -> torch.nn.Module:
+    device = choose_device(name)
+    if fp16 and device.type != "cuda":
+        raise NatlevError("--fp16 needs a GPU")
+    if threads is not None:
+        torch.set_num_threads(threads)
+    return network.to(device, torch.float16 if fp16 else torch.float32)

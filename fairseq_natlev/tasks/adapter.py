@@ -10,9 +10,9 @@ from fairseq.token_generation_constraints import unpack_constraints
 from torch import Tensor
 
 from ..errors import NatlevError
+from ..generators.base import Generator, Hypothesis, Request, TokenStep
 from ..models.base import unpad
 from ..symbols import BOS, EOS, PAD, UNK
-from .base import Generator, Hypothesis, Request, TokenStep
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class FairseqGenerator:
         requests = [Request(source) for source in unpad(sample["net_input"]["src_tokens"])]
         if "draft" in sample:
             for request, draft in zip(requests, unpad(sample["draft"]), strict=True):
-                request.draft = draft
+                request.draft, request.whole_words = draft, True
         if prefix_tokens is not None:
             for request, prefix in zip(requests, prefix_tokens.tolist(), strict=True):
                 request.prefix = [token for token in prefix if token != PAD]

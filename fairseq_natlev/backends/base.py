@@ -1,0 +1,128 @@
+"""What a search asks of a model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import native
+from ..batching import Sentences
+
+Floats = NDArray[np.float32]
+Encoding = Any
+"""A batch of sources, in the back end's own form."""
+States = Any
+"""A pass's output for N positions, in the back end's own form."""
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    kind: str
+    target_size: int
+    """Also the placeholder's id."""
+    source_limit: int
+    target_limit: int
+    source_bos: bool
+    uniform_copy: bool
+    max_fertility: int | None
+    """None if the model has no fertility pass."""
+    max_insertions: int | None
+    layers: dict[str, tuple[int, int]]
+    """For each head, the range of decoder layers that it reads."""
+
+
+class Restrictions(NamedTuple):
+    unknown_penalty: float = 0.0
+    bans: NDArray[np.uint8] | None = None
+    """[N]: a row gets no class whose joint has one of these bits."""
+    joints: NDArray[np.uint8] | None = None
+    """[classes]."""
+
+
+class Choices(NamedTuple):
+    """Each [N, count], best first."""
+
+    classes: NDArray[np.int32]
+    scores: Floats
+
+
+class Backend:
+    """`rows` says which source of the encoding each sequence belongs to."""
+
+    info: ModelInfo
+    models: Sequence[Any] = ()
+    """The torch modules, if it has any."""
+    rows_at_once = 96
+    """Positions whose logits are made together. So many stay in a CPU's cache."""
+
+    def encode(self, sources: Sentences) -> Encoding:
+        raise NotImplementedError
+
+    def plan_logits(self, encoding: Encoding) -> Floats:
+        """[B, P, classes]."""
+        raise NotImplementedError
+
+    def copy_pass(self, encoding: Encoding, rows: Sequence[int], copies: Sentences) -> States:
+        raise NotImplementedError
+
+    def fill_pass(
+        self, encoding: Encoding, rows: Sequence[int], sequences: Sentences, places: Sequence[int]
+    ) -> States:
+        raise NotImplementedError
+
+    def edit_pass(
+        self, encoding: Encoding, rows: Sequence[int], sequences: Sentences, head: str
+    ) -> tuple[Floats, Floats]:
+        """Deletion logits [T, 2] and gap logits [T - 1, K + 1], from the layers that `head` reads."""
+        raise NotImplementedError
+
+    def attention(self, encoding: Encoding, sequence: Sequence[int], are_copies: bool) -> Floats:
+        """[layers, T, S]: how a sequence attends to the first source, with its <s> and </s>."""
+        raise NotImplementedError
+
+    def word_logits(
+        self, states: States, block: slice, classes: NDArray[np.int64] | None = None
+    ) -> Any:
+        """For `summarise`: of all the classes, or of the given ones."""
+        raise NotImplementedError
+
+    def mixture(self, logits: Sequence[Any]) -> Any:
+        """Logits of the mean of several distributions."""
+        return mixture(logits)
+
+    def summarise(self, logits: Any, count: int, restrictions: Restrictions) -> Choices:
+        rows, classes = logits.shape
+        best = Choices(np.empty((rows, count), np.int32), np.empty((rows, count), np.float32))
+        penalty, bans, joints = restrictions
+        arrays = map(native.address, (bans, joints, *best))
+        native.library().natlev_best(native.address(logits), rows, classes, count, penalty, *arrays)
+        return best
+
+
+class Reading(Protocol):
+    def token_scores(self, rows: Sequence[int], outputs: Sentences) -> list[list[float]]:
+        """The log-probability of each output's tokens and of its </s>."""
+
+
+class Scorer(Protocol):
+    """An autoregressive teacher that ranks candidates."""
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The most source and target tokens, without </s>."""
+
+    def read(self, sources: Sentences) -> Reading: ...
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def mixture(logits: Sequence[Floats]) -> Floats:
+    stacked = np.stack([log_softmax(part) for part in logits])
+    peak = stacked.max(0)
+    return peak + np.log(np.exp(stacked - peak).sum(0)) - np.float32(math.log(len(logits)))

@@ -1,0 +1,206 @@
+"""A network as ONNX graphs. Each block here mirrors one of `modules/blocks.py`."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..modules.layout import sinusoids
+from ..symbols import FIRST_WORD
+from .graph_builder import GraphBuilder, Ranges, WeightFiles, as_array
+from .int8 import is_worth_quantizing
+from .onnx import decoder_name, graph_file
+from .torch import describe
+
+# Room for inputs beyond those that calibration met.
+_HEADROOM = 1.05
+
+
+@contextmanager
+def recording_ranges(network: Any) -> Iterator[Ranges]:
+    """Run the network inside the block. The result holds what its projections were given."""
+    ranges: dict[nn.Module, tuple[float, float]] = {}
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if inputs[0].numel():
+            low, high = ranges.get(layer, (0.0, 0.0))
+            lowest, highest = (_HEADROOM * float(extreme) for extreme in inputs[0].aminmax())
+            ranges[layer] = min(low, lowest), max(high, highest)
+
+    layers = [network.word_output, *filter(is_worth_quantizing, network.modules())]
+    hooks = [layer.register_forward_pre_hook(record) for layer in layers]
+    try:
+        yield ranges
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+@torch.no_grad()
+def write_graphs(network: Any, ranges: Ranges, folder: Path) -> dict[str, Any]:
+    """In float32 and in int8. Returns the manifest that `OnnxBackend` needs."""
+    folder.mkdir(parents=True)
+    files, info = WeightFiles(folder), describe(network)
+    graphs: dict[str, Callable[[_Graph], None]] = {"encoder": _Graph.encoder, "words": _Graph.words}
+    for layers in info.layers.values():
+        graphs[decoder_name(layers)] = functools.partial(_Graph.decoder, indices=range(*layers))
+    if info.kind != "teacher":
+        graphs["attention"] = _Graph.attention
+    if info.max_fertility is not None:
+        graphs["shortlist"] = _Graph.shortlist
+    if info.kind == "levenshtein":
+        graphs["edits"] = _Graph.edits
+    for precision in ("float32", "int8"):
+        for name, build in graphs.items():
+            graph = _Graph(network, files, ranges if precision == "int8" else {})
+            build(graph)
+            graph.save(graph_file(name, precision))
+
+    tables = {}
+    for side, embed in (("source", network.encoder.embed), ("target", network.decoder.embed)):
+        for name, table in ((side, embed.table), (f"{side}_positions", embed.positions)):
+            tables[name] = files.add(id(table), as_array(table))[1], list(table.shape)
+    return {
+        "info": asdict(info),
+        "sees": network.decoder.layers[0].self_attention.sees,
+        "copies_encoder_states": getattr(network, "copies_encoder_states", True),
+        "tables": tables,
+    }
+
+
+class _Graph(GraphBuilder):
+    """States are packed, [T, D]. `owners` [B, W] pads them, and `slots` [T] packs them again."""
+
+    def __init__(self, network: Any, files: WeightFiles, ranges: Ranges) -> None:
+        super().__init__(files, ranges)
+        self.network = network
+
+    def encoder(self) -> None:
+        network, states = self.network, self.input("inputs", 2)
+        for layer in network.encoder.layers:
+            states = self._self_attention(states, layer.self_attention)
+            states = self._feed_forward(states, layer.feed_forward)
+        states = self.norm(states, network.encoder.norm)
+        self.output("states", states)
+        shape = network.decoder.shape
+        projected = self.linear(states, network.decoder.source_input)
+        for number, part in enumerate(self._heads(projected, 2 * shape.layers, shape)):
+            self.output(f"memory{number}", part)
+        if hasattr(network, "plan_head"):
+            logits = self._padded(self.linear(states, network.plan_head))
+            if network.uniform_copy:  # the head is linear, so the mean can come after it
+                bias = self.reshape(self.input("self_bias", 4), 0, 1, -1)
+                logits = self.op("MatMul", self.op("Softmax", bias), logits)
+            self.output("plan_logits", logits)
+
+    def decoder(self, indices: range) -> None:
+        states = self.input("inputs", 2)
+        for index in indices:
+            states = self._attend(states, index)[0]
+            if index == indices[-1]:
+                states = self.op("Gather", states, self.input("places", 1, integers=True))
+            states = self._feed_forward(states, self.network.decoder.layers[index].feed_forward)
+        self.output("states", self.norm(states, self.network.decoder.norm))
+
+    def attention(self) -> None:
+        states, count = self.input("inputs", 2), self.network.cfg.decoder_layers
+        for index in range(count):
+            states, weights = self._attend(states, index)
+            self.output(f"layer{index}", self.op("ReduceMean", weights, axes=[1], keepdims=0))
+            if index < count - 1:
+                states = self._feed_forward(states, self.network.decoder.layers[index].feed_forward)
+
+    def words(self) -> None:
+        layer = self.network.word_output
+        weight = self.network.output_table[layer.rows]
+        self.output("logits", self.linear(self.input("states", 2), layer, weight))
+
+    def shortlist(self) -> None:
+        table = self.network.output_table
+        classes = self.input("classes", 1, integers=True)
+        rows = self.op("Add", classes, self.constant(np.int64(FIRST_WORD)))
+        chosen = self.op("Gather", self.constant(as_array(table), id(table)), rows)
+        self.output("logits", self.op("Gemm", self.input("states", 2), chosen, transB=1))
+
+    def edits(self) -> None:
+        states = self.input("states", 2)
+        left, right = (
+            self.op(
+                "Slice", states, self.constant(np.int64([start])), self.constant(np.int64([end]))
+            )
+            for start, end in ((0, -1), (1, 1 << 31))
+        )
+        self.output("deletion", self.linear(states, self.network.deletion_head))
+        pairs = self.op("Concat", left, right, axis=1)
+        self.output("gaps", self.linear(pairs, self.network.placeholder_head))
+
+    def _attend(self, states: str, index: int) -> tuple[str, str]:
+        """A decoder layer without its last block, and its attention over the source."""
+        layer = self.network.decoder.layers[index]
+        states = self._self_attention(states, layer.self_attention)
+        if layer.positional_attention is not None:
+            states = self._positional_attention(states, layer.positional_attention)
+        block = layer.source_attention
+        (queries,) = self._heads(self._enter(states, block), 1, block.shape)
+        keys, values = (self.input(f"memory{2 * index + part}", 4) for part in (0, 1))
+        weights = self._weights(queries, keys, "source_bias", block.shape)
+        return self._leave(states, self._mix(weights, values, block.shape), block), weights
+
+    def _self_attention(self, states: str, block: Any) -> str:
+        queries, keys, values = self._heads(self._enter(states, block), 3, block.shape)
+        weights = self._weights(queries, keys, "self_bias", block.shape)
+        return self._leave(states, self._mix(weights, values, block.shape), block)
+
+    def _positional_attention(self, states: str, block: Any) -> str:
+        (values,) = self._heads(self._enter(states, block), 1, block.shape)
+        positions = sinusoids(len(self.network.decoder.embed.positions), block.shape.width)
+        columns = self.input("columns", 1, integers=True)
+        queries, keys = (
+            self.op("Gather", self.constant(as_array(part), (block, number)), columns, axis=1)
+            for number, part in enumerate(block.queries_and_keys(positions))
+        )
+        weights = self._weights(queries, keys, "key_bias", block.shape)
+        return self._leave(states, self._mix(weights, values, block.shape), block)
+
+    def _feed_forward(self, states: str, block: Any) -> str:
+        inner = self._enter(states, block)
+        if block.shape.activation == "relu":
+            inner = self.op("Relu", inner)
+        elif block.shape.activation == "gelu":
+            inner = self.contrib("Gelu", inner)
+        else:
+            inner = self.op("Mul", inner, self.op("Sigmoid", inner))
+        return self._leave(states, inner, block)
+
+    def _enter(self, states: str, block: Any) -> str:
+        normed = self.norm(states, block.norm) if block.shape.pre_norm else states
+        return self.linear(normed, block.input)
+
+    def _leave(self, states: str, inner: str, block: Any) -> str:
+        states = self.op("Add", states, self.linear(inner, block.output))
+        return states if block.shape.pre_norm else self.norm(states, block.norm)
+
+    def _padded(self, packed: str) -> str:
+        return self.op("Gather", packed, self.input("owners", 2, integers=True))
+
+    def _heads(self, packed: str, parts: int, shape: Any) -> list[str]:
+        """[T, parts * D] to as many of [B, H, W, D / H]."""
+        split = self.reshape(self._padded(packed), 0, 0, parts * shape.heads, -1)
+        by_head = self.op("Transpose", split, perm=[0, 2, 1, 3])
+        return self.ops("Split", parts, by_head, axis=1) if parts > 1 else [by_head]
+
+    def _weights(self, queries: str, keys: str, bias: str, shape: Any) -> str:
+        scale = (shape.width // shape.heads) ** -0.5
+        scores = self.contrib("FusedMatMul", queries, keys, transB=1, alpha=scale)
+        return self.op("Softmax", self.op("Add", scores, self.input(bias, 4)))
+
+    def _mix(self, weights: str, values: str, shape: Any) -> str:
+        mixed = self.op("Transpose", self.op("MatMul", weights, values), perm=[0, 2, 1, 3])
+        flat = self.reshape(mixed, -1, shape.width)
+        return self.op("Gather", flat, self.input("slots", 1, integers=True))

@@ -1,0 +1,58 @@
+"""The `natlev` command. A subcommand imports what it needs when it runs: torch takes seconds."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from ..errors import NatlevError
+from . import align, distill, doctor, export, prepare, run, toy, translate, tune, upgrade
+
+_COMMANDS = (run, prepare, distill, align, export, upgrade, tune, translate, toy, doctor)
+
+
+class _OneLineParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _OneLineParser(prog="natlev", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        name, summary = module.__name__.rpartition(".")[2], module.__doc__
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(arguments)
+    # Set first, or importing fairseq would send its log to stdout.
+    logging.basicConfig(
+        stream=sys.stderr, level=logging.WARNING, format="natlev: %(message)s", force=True
+    )
+    try:
+        args.run(args)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        return 128 + signal.SIGPIPE
+    except NatlevError as error:
+        return _fail(str(error))
+    except OSError as error:
+        place = error.filename or getattr(args, "destdir", None) or "writing the output"
+        return _fail(f"{place}: {error.strerror or error}")
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"natlev: error: {message}", file=sys.stderr)
+    return 1

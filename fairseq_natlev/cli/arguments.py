@@ -1,0 +1,75 @@
+"""Arguments that several commands take."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from ..errors import flag
+from ..options import FERTILITY_DECODINGS, DecodingOptions
+
+Arguments = argparse.Namespace
+Parser = argparse.ArgumentParser
+
+
+def count(highest: int = 1 << 30) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not 1 <= int(text) <= highest:
+            raise argparse.ArgumentTypeError(f"expected a number from 1 to {highest}, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+_FILE: dict[str, Any] = {"type": Path, "metavar": "FILE"}
+_SHARED: dict[str, dict[str, Any]] = {
+    "--bpe-codes": {**_FILE, "help": "fastBPE or subword-nmt codes"},
+    "--destdir": {"type": Path, "required": True, "help": "the folder to write"},
+    "--device": {"help": "cpu, cuda or cuda:N (default: a GPU if there is one)"},
+    "--encoding": {"help": "of files that are not UTF-8 and have no byte order mark"},
+    "--lowercase": {"action": "store_true", "help": "lower-case all text"},
+    "--memory": {"metavar": "FILE", "help": "a translation memory: TMX, PO or TSV"},
+    "--overwrite": {"action": "store_true", "help": "replace an earlier result"},
+    "--sentencepiece-model": {**_FILE, "help": "a SentencePiece model for both sides"},
+    "--target-bpe-codes": {**_FILE, "help": "if the target has codes of its own"},
+    "--threads": {"type": count(1024), "metavar": "N", "help": "default: one for each core"},
+    "--tokenizer": {"choices": ["moses"], "help": "the text is raw and needs tokenising"},
+    "--user-dir": {"metavar": "DIR", "help": "registers a model of your own"},
+}
+
+
+def add_shared(parser: Any, *names: str) -> None:
+    for name in names:
+        parser.add_argument(name, **_SHARED[name])
+
+
+def add_data(parser: Parser) -> None:
+    parser.add_argument("data", metavar="DATA", help="from natlev prepare or fairseq-preprocess")
+    parser.add_argument("-s", "--source-lang", help="needed only if DATA holds several pairs")
+    parser.add_argument("-t", "--target-lang")
+
+
+def data(args: Arguments) -> Any:
+    from ..store.folder import Folder
+
+    return Folder(args.data, args.source_lang, args.target_lang)
+
+
+def add_decoding(parser: Parser, description: str) -> None:
+    decoding = parser.add_argument_group("decoding", description)
+    for option in fields(DecodingOptions):
+        names = dict.fromkeys(map(flag, [option.name, option.metadata["fairseq"] or option.name]))
+        text = option.metadata["help"]
+        details: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "help": text}
+        if not isinstance(option.default, bool):
+            details = {"type": type(option.default), "help": f"{text} (default: {option.default})"}
+            is_choice = option.name == "fertility_decoding"
+            details |= {"choices": FERTILITY_DECODINGS} if is_choice else {"metavar": "N"}
+        decoding.add_argument(*names, dest=option.name, **details)
+
+
+def given(args: Arguments, settings: Any) -> dict[str, Any]:
+    """The arguments that were given and are fields of a dataclass."""
+    values = {option.name: getattr(args, option.name, None) for option in fields(settings)}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "search.h"
+
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
+#define FOR_EACH_CPU __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+#define FOR_EACH_CPU
+#endif
+
+namespace {
+
+constexpr int kLanes = 16;
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Integers = int32_t __attribute__((vector_size(4 * kLanes)));
+
+// The highest logit of each of kLanes interleaved groups, and the logsumexp of them all.
+FOR_EACH_CPU float summarise(const float* logits, int classes, float* highest) {
+  const int whole = classes / kLanes * kLanes;
+  Floats top = Floats{} - INFINITY, sums{}, x;
+  for (int start = 0; start < whole; start += kLanes) {
+    std::memcpy(&x, logits + start, sizeof x);
+    top = x > top ? x : top;
+  }
+  std::memcpy(highest, &top, sizeof top);
+  for (int i = whole; i < classes; ++i) {
+    highest[i - whole] = std::max(highest[i - whole], logits[i]);
+  }
+  const float peak = *std::max_element(highest, highest + kLanes);
+  for (int start = 0; start < whole; start += kLanes) {
+    std::memcpy(&x, logits + start, sizeof x);
+    x -= peak;
+    x = x > -80 ? x : Floats{} - 80;
+    // exp(x) is 2^n exp(r), where r is small enough for a short series.
+    const Integers n = __builtin_convertvector(x * 1.44269504f - 0.5f, Integers);
+    const Floats r = x - __builtin_convertvector(n, Floats) * 0.69314718f;
+    const Floats high = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720));
+    const Floats series = 1 + r * (1 + r * (0.5f + r * (1.f / 6 + r * high)));
+    sums += series * reinterpret_cast<Floats>((n + 127) << 23);
+  }
+  float total = 0;
+  for (int lane = 0; lane < kLanes; ++lane) total += sums[lane];
+  for (int i = whole; i < classes; ++i) total += std::exp(logits[i] - peak);
+  return peak + std::log(total);
+}
+
+// Keeps the best in order. Of two equal scores the lower class comes first, as with argmax.
+void offer(int32_t candidate, float score, int count, int32_t* best, float* scores) {
+  int place = count;
+  while (place > 0 && (score > scores[place - 1] ||
+                       (score == scores[place - 1] && candidate < best[place - 1]))) {
+    if (--place < count - 1) {
+      best[place + 1] = best[place];
+      scores[place + 1] = scores[place];
+    }
+  }
+  if (place == count) return;
+  best[place] = candidate;
+  scores[place] = score;
+}
+
+}  // namespace
+
+void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t count,
+                 float first_penalty, const uint8_t* bans, const uint8_t* joints, int32_t* best,
+                 float* scores) {
+  for (int64_t row = 0; row < rows; ++row, logits += classes, best += count, scores += count) {
+    const uint8_t ban = bans ? bans[row] : 0;
+    float highest[kLanes];
+    const float normaliser = summarise(logits, classes, highest);
+    std::fill_n(best, count, 0);
+    std::fill_n(scores, count, -INFINITY);
+    if (!ban || !(joints[0] & ban)) offer(0, logits[0] - first_penalty, count, best, scores);
+    // Best group first, so that most groups need no second look.
+    for (int turn = 0; turn < kLanes; ++turn) {
+      const int lane = std::max_element(highest, highest + kLanes) - highest;
+      if (!(highest[lane] > -INFINITY) || highest[lane] < scores[count - 1]) break;
+      highest[lane] = -INFINITY;
+      for (int i = lane ? lane : kLanes; i < classes; i += kLanes) {
+        if (logits[i] >= scores[count - 1] && !(ban && (joints[i] & ban))) {
+          offer(i, logits[i], count, best, scores);
+        }
+      }
+    }
+    for (int place = 0; place < count; ++place) scores[place] -= normaliser;
+  }
+}

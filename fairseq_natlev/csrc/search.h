@@ -1,0 +1,46 @@
+// Choosing words from logits: each position's best pieces, and a beam search over them.
+// A plain C interface, so that one build serves every version of Python.
+#pragma once
+
+#include <cstdint>
+
+extern "C" {
+
+// One slot of a table with linear probing. The last slot is empty.
+struct NatlevEntry {
+  uint32_t check;  // 0 if empty
+  int16_t value;   // an n-gram's log-probability in thousandths; for letters, 1 if a whole word
+  int16_t backoff;
+};
+
+struct NatlevTable {
+  const NatlevEntry* entries;
+  uint64_t homes;
+};
+
+// Token t is letters[starts[t]] up to letters[starts[t + 1]], where 0 ends a word.
+struct NatlevSpelling {
+  const uint32_t* letters;
+  const uint32_t* starts;
+};
+
+struct NatlevSearch {
+  NatlevTable ngrams, words;
+  NatlevSpelling source, target;
+  const uint8_t* joints;
+  float weight, unknown_word_penalty;
+};
+
+// For each row, the `count` best classes whose joint has no bit of the row's ban, and their
+// log-probabilities. Class 0 loses `first_penalty`. `bans` may be null.
+void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t count,
+                 float first_penalty, const uint8_t* bans, const uint8_t* joints, int32_t* best,
+                 float* scores);
+
+// `tokens` and `scores` hold `count` options for each slot, best first. Writes the option chosen
+// for each slot, or -1 if the slot is dropped, which a `required` one never is.
+void natlev_search(const NatlevSearch* search, int32_t sentences, const int32_t* lengths,
+                   const int32_t* source_lengths, const int32_t* sources, int32_t count,
+                   const int32_t* tokens, const float* scores, const uint8_t* required,
+                   int32_t* chosen);
+}

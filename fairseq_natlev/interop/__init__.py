@@ -1,0 +1,5 @@
+"""Repairs to fairseq, and reading its checkpoints."""
+
+from .. import register
+
+register()

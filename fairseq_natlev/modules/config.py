@@ -1,0 +1,183 @@
+"""The networks' settings and named sizes. They are also the models' flags.
+
+fairseq reads these annotations at run time, so they stay old-fashioned. No bool defaults to True,
+because fairseq would make its flag switch it off.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Optional, TypeVar
+
+from ..errors import NatlevError, flag
+from .blocks import ACTIVATIONS, StackShape
+
+MAX_FERTILITY = 49
+Settings = TypeVar("Settings", bound="NetworkSettings")
+
+
+def setting(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+def _size(width: int, ffn: int, layers: int, heads: int, **more: Any) -> dict[str, Any]:
+    stack = {"embed_dim": width, "ffn_embed_dim": ffn, "layers": layers, "attention_heads": heads}
+    sides = ("encoder", "decoder")
+    return {f"{side}_{name}": value for side in sides for name, value in stack.items()} | more
+
+
+SIZES = {
+    "tiny": _size(128, 512, 3, 4, encoder_normalize_before=True, decoder_normalize_before=True),
+    "iwslt": _size(278, 507, 5, 2),
+    "base": _size(512, 2048, 6, 8),
+    "big": _size(1024, 4096, 6, 16, dropout=0.3),
+}
+
+
+def require_range(config: Any, low: float, high: float, *names: str) -> None:
+    for name in names:
+        if not low <= getattr(config, name) <= high:
+            value = getattr(config, name)
+            raise NatlevError(f"{flag(name)} must be from {low:g} to {high:g}, not {value}")
+
+
+@dataclass
+class NetworkSettings:
+    encoder_embed_dim: int = setting(512, "encoder width")
+    encoder_ffn_embed_dim: int = setting(2048, "encoder feed-forward width")
+    encoder_layers: int = setting(6, "encoder layers")
+    encoder_attention_heads: int = setting(8, "encoder attention heads")
+    encoder_normalize_before: bool = setting(False, "pre-norm encoder")
+    encoder_learned_pos: bool = setting(False, "learned encoder positions")
+    decoder_embed_dim: int = setting(512, "decoder width")
+    decoder_ffn_embed_dim: int = setting(2048, "decoder feed-forward width")
+    decoder_layers: int = setting(6, "decoder layers")
+    decoder_attention_heads: int = setting(8, "decoder attention heads")
+    decoder_normalize_before: bool = setting(False, "pre-norm decoder")
+    decoder_learned_pos: bool = setting(False, "learned decoder positions")
+    post_norm: bool = setting(False, "post-norm layers, also where the size has pre-norm")
+    activation_fn: str = setting("relu", "relu, gelu or swish")
+    dropout: float = setting(0.1, "dropout on embeddings and residuals")
+    attention_dropout: float = setting(0.0, "dropout on attention weights")
+    activation_dropout: float = setting(0.0, "dropout inside the feed-forward blocks")
+    share_all_embeddings: bool = setting(False, "insist on one table (default with one dictionary)")
+    no_share_embeddings: bool = setting(False, "separate source, target and output tables")
+    share_decoder_input_output_embed: bool = setting(
+        False, "with --no-share-embeddings, still tie the target and output tables"
+    )
+    source_bos: bool = setting(False, "put <s> before the source, as stock LevT does")
+    max_source_positions: int = setting(1024, "longest source, with its </s>")
+    max_target_positions: int = setting(1024, "longest target, with its </s>")
+
+    @classmethod
+    def rebuild(cls: type[Settings], stored: Any) -> Settings:
+        """From flags or a checkpoint. Fields that it lacks get their defaults."""
+        values = {option.name: getattr(stored, option.name, None) for option in fields(cls)}
+        config = cls(**{name: value for name, value in values.items() if value is not None})
+        config.check()
+        return config
+
+    def check(self) -> None:
+        require_range(self, 0, 0.99, "dropout", "attention_dropout", "activation_dropout")
+        require_range(self, 2, 4095, "max_target_positions")  # the oracle's limit, less <s>
+        if self.activation_fn not in ACTIVATIONS:
+            raise NatlevError(f"--activation-fn must be one of {', '.join(ACTIVATIONS)}")
+        if self.share_all_embeddings and self.no_share_embeddings:
+            raise NatlevError("--share-all-embeddings contradicts --no-share-embeddings")
+        for side in ("encoder", "decoder"):
+            require_range(self, 1, 1000, f"{side}_layers", f"{side}_attention_heads")
+            if self.shape(side).width % self.shape(side).heads:
+                raise NatlevError(f"--{side}-attention-heads must divide --{side}-embed-dim")
+
+    def shape(self, side: str) -> StackShape:
+        return StackShape(
+            width=getattr(self, f"{side}_embed_dim"),
+            ffn_width=getattr(self, f"{side}_ffn_embed_dim"),
+            heads=getattr(self, f"{side}_attention_heads"),
+            layers=getattr(self, f"{side}_layers"),
+            pre_norm=getattr(self, f"{side}_normalize_before") and not self.post_norm,
+            activation=self.activation_fn,
+            dropout=self.dropout,
+            attention_dropout=self.attention_dropout,
+            activation_dropout=self.activation_dropout,
+        )
+
+
+@dataclass
+class LevenshteinSettings(NetworkSettings):
+    max_insertions: int = setting(255, "K_max: most placeholders in one gap")
+    early_exit: Optional[str] = setting(
+        None, "D,P: decoder layers under the deletion and placeholder heads (default: all)"
+    )
+    no_share_discriminator: bool = setting(False, "separate layers for deletion")
+    no_share_maskpredictor: bool = setting(False, "separate layers for placeholders")
+    share_discriminator_maskpredictor: bool = setting(
+        False, "placeholders use deletion's separate layers"
+    )
+    rollin_alpha: float = setting(0.5, "share of deletion training on the initial sequence")
+    rollin_beta: float = setting(0.5, "share of insertion training on the initial sequence")
+    rollin_own: float = setting(
+        0.5, "share of initial sequences that the model first refines once itself"
+    )
+    rollin_argmax: bool = setting(False, "fill placeholders by argmax, not by sampling")
+    draft_dropout: float = setting(0.3, "share of training drafts replaced by the empty one")
+    fertility_start: bool = setting(
+        False, "start from a fertility pass through the same layers, not from the empty sequence"
+    )
+
+    def check(self) -> None:
+        super().check()
+        require_range(self, 0, 1, "rollin_alpha", "rollin_beta", "rollin_own", "draft_dropout")
+        require_range(self, 1, 4096, "max_insertions")
+        if self.share_discriminator_maskpredictor and not self.no_share_discriminator:
+            raise NatlevError("--share-discriminator-maskpredictor needs --no-share-discriminator")
+        if self.fertility_start and self.encoder_embed_dim != self.decoder_embed_dim:
+            raise NatlevError("copying needs --encoder-embed-dim equal to --decoder-embed-dim")
+        self.head_layers()
+
+    def head_layers(self) -> tuple[range, range]:
+        """The decoder layers that deletion and placeholders read. Separate ones follow the rest."""
+        layers = self.decoder_layers
+        parts = (self.early_exit or f"{layers},{layers}").replace(" ", "").split(",")
+        if parts[2:] == [str(layers)]:  # stock fairseq also lists the token head's
+            parts.pop()
+        if len(parts) != 2 or not all(p.isdecimal() and 1 <= int(p) <= layers for p in parts):
+            raise NatlevError(f"--early-exit takes two numbers from 1 to {layers}, such as 1,2")
+        deletion_depth, placeholder_depth = map(int, parts)
+        deletion_start = layers if self.no_share_discriminator else 0
+        placeholder_start = 0
+        if self.share_discriminator_maskpredictor:
+            placeholder_start = deletion_start
+        elif self.no_share_maskpredictor:
+            placeholder_start = max(layers, deletion_start + deletion_depth)
+        return (
+            range(deletion_start, deletion_start + deletion_depth),
+            range(placeholder_start, placeholder_start + placeholder_depth),
+        )
+
+
+@dataclass
+class FertilitySettings(NetworkSettings):
+    max_fertility: int = setting(MAX_FERTILITY, "most copies of one source token")
+    uniform_copy: bool = setting(False, "copy the source evenly to a predicted length")
+    copy_encoder_states: bool = setting(False, "copy the encoder's output, not its embeddings")
+    no_positional_attention: bool = setting(False, "leave out positional attention")
+    no_diagonal_mask: bool = setting(False, "let a position attend to itself")
+    glancing_ratio: float = setting(0.0, "glancing: targets revealed for each wrong token")
+    glancing_final_ratio: Optional[float] = setting(None, "the ratio after --glancing-updates")
+    glancing_updates: int = setting(0, "updates over which the ratio moves to its final value")
+
+    def check(self) -> None:
+        super().check()
+        require_range(self, 1, 1000, "max_fertility")
+        require_range(self, 0, 1, "glancing_ratio")
+        if (self.glancing_final_ratio is None) != (self.glancing_updates <= 0):
+            raise NatlevError("--glancing-final-ratio and --glancing-updates go together")
+        if self.glancing_final_ratio is not None:
+            require_range(self, 0, 1, "glancing_final_ratio")
+        if self.encoder_embed_dim != self.decoder_embed_dim:
+            raise NatlevError("copying needs --encoder-embed-dim equal to --decoder-embed-dim")
+
+    def glancing_ratio_at(self, update: int) -> float:
+        if self.glancing_final_ratio is None:
+            return self.glancing_ratio
+        progress = min(1, update / self.glancing_updates)
+        return self.glancing_ratio + progress * (self.glancing_final_ratio - self.glancing_ratio)

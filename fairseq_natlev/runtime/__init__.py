@@ -1,0 +1,1 @@
+"""`Translator`: all that lies between lines of text and a search. Needs no torch or fairseq."""

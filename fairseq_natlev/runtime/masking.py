@@ -1,0 +1,124 @@
+"""What the model reads in place of a sentence's protected spans.
+
+Tags and emoji are hidden from it. Numbers, and spans that it met often in training, stay. Any other
+span becomes a *stand-in*: a span of its kind that the model knows, or else a small number.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from ..text.languages import WORD_CHARACTER, is_word_character
+from ..text.spans import find_spans
+from ..text.tokenizer import Range
+
+HIDDEN = ("tag", "emoji")
+_LONGEST_NUMBER = 16
+_WORD = re.compile(f"{WORD_CHARACTER}*")
+_PUNCTUATION = re.compile(r"[^\w\s]*")
+
+
+@dataclass
+class Span:
+    text: str
+    """As typed. A hidden one holds its neighbouring hidden spans, and the spaces around them."""
+    kind: str
+    stand_in: str = ""
+    place: Range = (0, 0)
+    """Of the stand-in, in the masked text."""
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.kind in HIDDEN
+
+
+@dataclass
+class Masked:
+    text: str
+    spans: list[Span] = field(default_factory=list)
+
+
+def _hidden_runs(text: str) -> Iterator[tuple[Range, str]]:
+    """Every span, with each run of hidden ones and their spaces as one."""
+    run: Range | None = None
+    for match in find_spans(text):
+        start, end = match.span()
+        is_hidden = match.lastgroup in HIDDEN
+        if run and not (is_hidden and start <= run[1]):
+            yield run, "tag"
+            run = None
+        if is_hidden:
+            start -= text[start - 1 : start] == " "
+            run = (run[0] if run else start, end + (text[end : end + 1] == " "))
+        else:
+            yield match.span(), str(match.lastgroup)
+    if run:
+        yield run, "tag"
+
+
+def _stretches(text: str, familiar: Mapping[str, str]) -> list[tuple[Range, str]]:
+    """A stand-in must not merge with what it touches, so its span takes that in."""
+    found: list[tuple[Range, str]] = []
+    runs = [*_hidden_runs(text), ((len(text), len(text)), "")]
+    for ((start, end), kind), ((limit, _), _) in itertools.pairwise(runs):
+        floor = found[-1][0][1] if found else 0
+        if kind not in HIDDEN and _needs_stand_in(text[start:end], kind, familiar):
+            start -= _length(_WORD, text[floor:start][::-1])
+            end += _length(_WORD, text[end:limit])
+        if found and kind not in HIDDEN and found[-1][1] not in HIDDEN:
+            (first, last), earlier = found[-1]
+            apart = text[first:last] in familiar and text[start:end] in familiar
+            if _PUNCTUATION.fullmatch(text, last, start) and not apart:
+                start, kind = first, earlier if earlier == kind == "format" else "address"
+                found.pop()
+        found.append(((start, end), kind))
+    return found
+
+
+def _length(pattern: re.Pattern[str], text: str) -> int:
+    match = pattern.match(text)
+    return match.end() if match else 0
+
+
+def _needs_stand_in(text: str, kind: str, familiar: Mapping[str, str]) -> bool:
+    return text not in familiar and (kind not in ("number", "code") or len(text) > _LONGEST_NUMBER)
+
+
+def mask(text: str, familiar: Mapping[str, str], like: Masked | None = None) -> Masked:
+    """`familiar` gives the kind of each span that the model knows, the most frequent first.
+
+    A draft is masked `like` its source: a span that both have gets the same stand-in.
+    """
+    stretches = _stretches(text, familiar)
+    if not stretches:
+        return Masked(text)
+    given = {span.text: span.stand_in for span in like.spans} if like else {}
+    used = set(re.findall("[0-9]+", f"{text} {like.text if like else ''}"))
+    numbers = (str(number) for number in itertools.count(3) if str(number) not in used)
+    parts, spans, cursor, length = [], [], 0, 0
+    for (start, end), kind in stretches:
+        span = Span(text[start:end], kind, stand_in=text[start:end])
+        if span.is_hidden:
+            span.stand_in = _filler(text, start, end)
+        elif _needs_stand_in(span.text, kind, familiar):
+            known = next((other for other, its in familiar.items() if its == kind), None)
+            span.stand_in = given[span.text] = given.get(span.text) or known or next(numbers)
+        length += start - cursor
+        span.place = (length, length + len(span.stand_in))
+        parts += [text[cursor:start], span.stand_in]
+        spans.append(span)
+        cursor, length = end, span.place[1]
+    return Masked("".join(parts) + text[cursor:], spans)
+
+
+def _filler(text: str, start: int, end: int) -> str:
+    """A space, if the hidden run had one or if its neighbours would merge without it."""
+    if start == 0 or end == len(text):
+        return ""
+    had_space = " " in (text[start], text[end - 1])
+    between_words = is_word_character(text[start - 1]) and is_word_character(text[end])
+    around = text[max(0, start - 40) : start], text[end : end + 40]
+    seam = len(around[0])
+    fused = any(m.start() < seam < m.end() for m in find_spans("".join(around)))
+    return " " if had_space or between_words or fused else ""

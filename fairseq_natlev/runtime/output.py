@@ -1,0 +1,111 @@
+"""A sentence's translation as text, with edits that are guided by its links to the source."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends.base import Floats
+from ..text.languages import ATOM
+from ..text.tokenizer import Range
+
+# An atom translates a stretch of the source if more than this share of its attention goes there.
+_ALIGNED = 0.3
+
+
+class Links(NamedTuple):
+    weights: Floats
+    """[output tokens, source tokens]. Each row sums to 1."""
+    output_offsets: list[Range]
+    source_offsets: list[Range]
+
+
+def _overlaps(ranges: list[Range], others: list[Range]) -> Floats:
+    """[ranges, others]: 1 where they share a character. An empty range counts as the next one."""
+    ours, theirs = (np.array(side, int).reshape(-1, 2) for side in (ranges, others))
+    ends = np.maximum(theirs[:, 1], theirs[:, 0] + 1)
+    return ((ours[:, :1] < ends) & (theirs[:, 0] < ours[:, 1:])).astype(np.float32)
+
+
+class Output:
+    """*Atoms* are its words and its other characters. Gap g lies just before atom g."""
+
+    def __init__(self, text: str, links: Callable[[], Links]) -> None:
+        self.text, self._get_links = text, links
+        self.atoms = [match.span() for match in ATOM.finditer(text)]
+        self._claimed = np.zeros(len(text) + 1, bool)
+        self._inside = np.zeros(len(text) + 1, bool)
+        self._edits: list[tuple[int, int, int, str]] = []
+
+    @cached_property
+    def _links(self) -> tuple[Floats, list[Range]]:
+        """They cost a pass, which a sentence whose spans all came out right never makes."""
+        weights, output_offsets, source_offsets = self._get_links()
+        shares = _overlaps(self.atoms, output_offsets)
+        return shares @ weights / np.maximum(shares.sum(1, keepdims=True), 1), source_offsets
+
+    def attention(self, source: Range) -> Floats:
+        """For each atom, the share of its attention that goes to this stretch of the source."""
+        if not self.atoms:
+            return np.zeros(0, np.float32)
+        weights, source_offsets = self._links
+        return weights @ _overlaps([source], source_offsets)[0]
+
+    def atoms_in(self, place: Range) -> list[int]:
+        return np.flatnonzero(_overlaps([place], self.atoms)[0]).tolist()
+
+    def translation_of(self, source: Range, first: int = 0, free: bool = False) -> range:
+        """The atoms from `first` on that translate the stretch. Never empty while there are any."""
+        gains = (self.attention(source) - _ALIGNED).tolist()
+        best, best_gain, start, gain = range(first, first), -np.inf, first, 0.0
+        for atom in range(first, len(gains)):
+            if gain <= 0:
+                start, gain = atom, 0.0
+            gain += gains[atom]
+            if free and not self.is_free(self.atoms[atom]):
+                gain = -np.inf
+            if gain > best_gain:
+                best, best_gain = range(start, atom + 1), gain
+        return best
+
+    def gap_for(self, before: Range, own: Range, after: Range, first: int = 0) -> int:
+        """The gap from `first` on for a stretch of the source that lies between two others."""
+        left = np.append(0, self.attention(before) + self.attention(own) / 2)
+        right = np.append(self.attention(after) + self.attention(own) / 2, 0)
+        scores = left + right
+        scores[[not self.is_open(gap) for gap in range(len(scores))]] = -1
+        return first + int(scores[first:].argmax())
+
+    def gap(self, number: int) -> Range:
+        start = self.atoms[number - 1][1] if number else 0
+        return start, self.atoms[number][0] if number < len(self.atoms) else len(self.text)
+
+    def is_open(self, gap: int) -> bool:
+        """Whether the gap lies outside every claimed stretch."""
+        return not self._inside[self.gap(gap)[0]]
+
+    def is_free(self, place: Range) -> bool:
+        return not self._claimed[slice(*place)].any()
+
+    def claim(self, place: Range) -> None:
+        """No later edit touches this stretch."""
+        self._claimed[slice(*place)] = True
+        self._inside[place[0] + 1 : place[1]] = True
+
+    def replace(self, place: Range, text: str) -> None:
+        """An empty stretch makes it an insertion. Those at one place keep their order."""
+        self.claim(place)
+        self._edits.append((*place, len(self._edits), text))
+
+    def insert_word(self, gap: int, text: str) -> None:
+        start, end = self.gap(gap)
+        is_before_word = self.text[end : end + 1].isalnum()
+        self.replace((start, start), f" {text}{' ' * is_before_word}")
+
+    def render(self) -> str:
+        parts, cursor = [], 0
+        for start, end, _, text in sorted(self._edits):
+            parts += [self.text[cursor:start], text]
+            cursor = max(cursor, end)
+        return " ".join(("".join(parts) + self.text[cursor:]).split())

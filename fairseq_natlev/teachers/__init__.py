@@ -1,0 +1,5 @@
+"""Autoregressive teachers: those that translate, one that scores, and starting a student from one."""
+
+from .. import register
+
+register()
