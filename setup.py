@@ -71,6 +71,10 @@ class BuildWithHook(build_py):
         super().run()
         if not self.editable_mode:
             self.copy_file(HOOK, os.path.join(self.build_lib, HOOK))
+            recipes = Path(self.build_lib, "fairseq_natlev/recipes/examples")
+            recipes.mkdir(parents=True, exist_ok=True)
+            for recipe in Path("examples").glob("*.toml"):
+                self.copy_file(str(recipe), str(recipes / recipe.name))
 
 
 class EditableWithHook(editable_wheel):

@@ -16,7 +16,8 @@ ABLATIONS=$MAIN/ablations
 : "${UPDATES:=300}" "${PENALTIES:=0.5 1 2}" "${ROWS:=}"
 : "${TEACHER:=$MAIN/checkpoints/teacher/checkpoint_best.pt}"
 export UPDATES PENALTIES TEACHER FINETUNE_UPDATES=0
-mkdir -p "$ABLATIONS/output"
+export DICT=$MAIN/data/dict.en.txt CODES=$MAIN/data/codes
+mkdir -p "$ABLATIONS"
 
 if [[ ! -e $ABLATIONS/real/fertilities ]]; then
   cp -RT "$MAIN/data" "$ABLATIONS/real"
@@ -30,10 +31,10 @@ wanted() { [[ -z $ROWS || " $ROWS " == *" $1 "* ]]; }
 run() {
   local work=$ABLATIONS/$1
   ln -sfn "$MAIN/data" "$work/data"
-  env STAGES="$3 tune-$2 test-$2" "$4" "$EXAMPLES/multi30k.sh" "$work" "$CORPUS"
-  cp "$work/output/$2.generate" "$ABLATIONS/output/$1.generate"
-  cp "$work/output/$2.choices" "$ABLATIONS/output/$1.choices"
-  rows+=("$1")
+  # The papers' own decoding, without the search.
+  env FERTILITY_DECODING="--collapse-repeats --no-search" LEVENSHTEIN_DECODING=--no-search \
+    STAGES="$3 tune-$2 test-$2" "$4" "$EXAMPLES/multi30k.sh" "$work" "$CORPUS"
+  rows+=("$1" "$work/output/$2.json")
 }
 
 # row NAME KIND TARGETS FLAGS...: a short run.
@@ -48,8 +49,8 @@ row() {
 full_row() {
   wanted "$1" || return 0
   mkdir -p "$ABLATIONS/$1/models"
-  ln -sfn "$MAIN/models/$2" "$ABLATIONS/$1/models/fertility"
-  run "$1" fertility "" "FERTILITY_DECODING=--collapse-repeats ${*:3}"
+  [[ -e $ABLATIONS/$1/models/fertility ]] || cp -RT "$MAIN/models/$2" "$ABLATIONS/$1/models/fertility"
+  run "$1" fertility "" "FERTILITY_DECODING=--collapse-repeats --no-search ${*:3}"
 }
 
 distilled=$MAIN/distilled real=$ABLATIONS/real states=--copy-encoder-states
@@ -68,4 +69,11 @@ full_row full-argmax fertility
 full_row full-average fertility --fertility-decoding average
 full_row full-finetuned finetuned
 
-python "$EXAMPLES/report.py" "$ABLATIONS" "$CORPUS/test.de" none "${rows[@]}"
+python - "$ABLATIONS/results.json" "${rows[@]}" <<'PYTHON'
+import json, sys
+names, files = sys.argv[2::2], sys.argv[3::2]
+rows = [json.load(open(file))["row"] | {"system": name} for name, file in zip(names, files)]
+json.dump({"rows": rows}, open(sys.argv[1], "w"), indent=2)
+for row in rows:
+    print(f"{row['system']:<28} BLEU {row['bleu']:5.2f}  length {row['length_ratio']:.3f}")
+PYTHON

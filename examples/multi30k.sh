@@ -1,11 +1,7 @@
 #!/usr/bin/env bash
-# The distillation recipe on Multi30k English-German, at the _tiny size: two hours of one CPU core.
+# `natlev run multi30k`, steered by the variables in common.sh. Without CORPUS it downloads the text.
 #
 #   examples/multi30k.sh WORK [CORPUS]
-#
-# CORPUS holds the tokenised, lower-cased {train,valid,test}.{en,de}. Without it they are
-# downloaded. Multi30k (Elliott, Frank, Sima'an and Specia 2016) is for non-commercial research
-# and education. To start from a trained teacher, set TEACHER, DICT and CODES.
 set -euo pipefail
 WORK=${1:?usage: $0 WORK [CORPUS]}
 CORPUS=${2:-$WORK/corpus}
@@ -23,15 +19,7 @@ if (($# < 2)); then
   done
 fi
 
-: "${UPDATES:=4000}" "${TEACHER_UPDATES:=3000}" "${FINETUNE_UPDATES:=200}" "${BPE_MERGES:=4000}"
-export UPDATES TEACHER_UPDATES FINETUNE_UPDATES BPE_MERGES SIZE=tiny
-: "${PENALTIES:=0.5 1 1.5 2}" "${KEEP_BIASES:=0 1}"
-: "${LEVENSHTEIN_FLAGS:=--dropout 0}"  # as good on valid as 0.1, and cheaper
-export PENALTIES KEEP_BIASES LEVENSHTEIN_FLAGS
-export TRAINING="--max-tokens 2000 --lr 0.003 --lr-scheduler inverse_sqrt --warmup-updates 400"
-# A rate that falls to zero does what averaging would.
-export AVERAGE=1
-export STUDENT_FLAGS="--teacher-init all --save-interval 4 --validate-interval 4 \
-  --lr-scheduler polynomial_decay --warmup-updates 200 \
-  --total-num-update $UPDATES"
-exec "$(dirname "$0")/distill.sh" "$CORPUS" "$WORK" en de
+unset SIZE TRAINING AVERAGE STUDENT_FLAGS
+source "$(dirname "$0")/common.sh"
+pass_student_variables
+run multi30k "$CORPUS" "$WORK"

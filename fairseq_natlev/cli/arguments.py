@@ -6,9 +6,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ..errors import flag
-from ..options import FERTILITY_DECODINGS, DecodingOptions
-
 Arguments = argparse.Namespace
 Parser = argparse.ArgumentParser
 
@@ -54,19 +51,6 @@ def data(args: Arguments) -> Any:
     from ..store.folder import Folder
 
     return Folder(args.data, args.source_lang, args.target_lang)
-
-
-def add_decoding(parser: Parser, description: str) -> None:
-    decoding = parser.add_argument_group("decoding", description)
-    for option in fields(DecodingOptions):
-        names = dict.fromkeys(map(flag, [option.name, option.metadata["fairseq"] or option.name]))
-        text = option.metadata["help"]
-        details: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "help": text}
-        if not isinstance(option.default, bool):
-            details = {"type": type(option.default), "help": f"{text} (default: {option.default})"}
-            is_choice = option.name == "fertility_decoding"
-            details |= {"choices": FERTILITY_DECODINGS} if is_choice else {"metavar": "N"}
-        decoding.add_argument(*names, dest=option.name, **details)
 
 
 def given(args: Arguments, settings: Any) -> dict[str, Any]:

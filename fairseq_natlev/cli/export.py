@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from ..option_flags import add_decoding
 from ..optional import require
 from ..options import DecodingOptions
 from ..store.paths import split_paths
-from .arguments import Arguments, Parser, add_data, add_decoding, add_shared, data, given
+from .arguments import Arguments, Parser, add_data, add_shared, data, given
 
 _KEYWORDS = "target_bpe_codes sentencepiece_model lowercase target_text draft_model teacher"
 

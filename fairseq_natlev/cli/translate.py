@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from ..option_flags import add_decoding
 from ..options import DecodingOptions
-from .arguments import Arguments, Parser, add_decoding, add_shared, count, given
+from .arguments import Arguments, Parser, add_shared, count, given
 
 _LOADING = "device fp16 teacher draft_model backend threads glossary memory encoding user_dir"
 

@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from ..option_flags import add_decoding
 from ..optional import require
 from ..options import HELP, DecodingOptions
-from .arguments import Arguments, Parser, add_decoding, add_shared, given
+from .arguments import Arguments, Parser, add_shared, given
 
 
 def _values(text: str) -> tuple[str, list[Any]]:

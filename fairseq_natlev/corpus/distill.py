@@ -66,7 +66,7 @@ def distill(data: Folder, settings: DistillSettings) -> None:
     check_destination(settings.destdir, settings.overwrite)
     work = workplace(settings.destdir, "chunks")
     chunks = _chunks(data, work, settings.chunk_size)
-    teacher = _open_teacher(data, settings, chunks)
+    teacher = open_teacher(data, settings)
     with writing(settings.destdir):
         _claim(work, data, settings)
         _translate(data, teacher, chunks[settings.shard_id :: settings.num_shards])
@@ -81,13 +81,11 @@ def distill(data: Folder, settings: DistillSettings) -> None:
             shutil.rmtree(work)
 
 
-def _open_teacher(
-    data: Folder, settings: DistillSettings, chunks: list[_Chunk]
-) -> translating.Translating:
+def open_teacher(data: Folder, settings: DistillSettings) -> translating.Translating:
     if settings.translations is not None:
         if settings.search != Search():
             raise NatlevError("--translations are ready, so the search's flags have no effect")
-        if chunks[-1].split != "train":
+        if "train1" in data.splits():
             raise NatlevError("--translations cannot be used with the numbered parts of train")
         return translating.GivenTranslations(settings.translations, data, settings.encoding)
     path, device = settings.teacher, choose_device(settings.device)

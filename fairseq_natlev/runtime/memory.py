@@ -1,5 +1,6 @@
 """A translation memory: finding a line's nearest pair, and fitting its target to that line."""
 
+import itertools
 import math
 import re
 from array import array
@@ -107,21 +108,19 @@ def draft_from(match: Match, source: str) -> str:
     draft = _with_new_names(match.target, _words(match.source), _words(source))
     old, new = ([span[0] for span in find_spans(text)] for text in (match.source, source))
     changed: dict[str, list[str]] = {}
-    for kind, start, end, new_start, new_end in Levenshtein.opcodes(old, new).as_list():
-        for offset in range(end - start):
-            kept = kind != "delete" and new_start + offset < new_end
-            changed.setdefault(old[start + offset], []).append(new[new_start + offset] * kept)
-    parts, cursor, unplaced = [], 0, list(new)
+    for _, start, end, new_start, new_end in Levenshtein.opcodes(old, new).as_list():
+        for before, after in itertools.zip_longest(old[start:end], new[new_start:new_end]):
+            if before is not None:
+                changed.setdefault(before, []).append(after or "")
+    parts, cursor = [], 0
     for span in find_spans(draft):
         # The target may write a number or a format string its own way: 2,5 or %1$s.
-        same = next((text for text in changed if _plain(text) == _plain(span[0])), span[0])
-        text = changed[same].pop(0) if changed.get(same) else span[0]
+        same = next((text for text in changed if _plain(text) == _plain(span[0])), None)
+        text = span[0]
+        if same is not None:
+            text = changed[same].pop(0) if changed[same] else ""
         if text == same and span.lastgroup == "number":
             text = span[0]
-        elif text in unplaced:
-            unplaced.remove(text)
-        elif same in changed:
-            text = ""
         parts += [draft[cursor : span.start()], text]
         cursor = span.end()
     return " ".join(("".join(parts) + draft[cursor:]).split())

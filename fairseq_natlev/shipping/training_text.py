@@ -35,24 +35,18 @@ def _sample(side: BinarizedReader, tokens: int, like: BinarizedReader | None = N
 
 
 def write_search_tables(data: Folder, model: Folder, target_text: Path | None) -> None:
-    """From the training targets, the references that a distilled folder keeps, and `target_text`."""
-    sides = [
-        data.read("train", own)[0]
-        for own in (REFERENCES, data.target_lang)
-        if data.has("train", own)
-    ]
-    if not sides and target_text is None:
+    """From what people wrote, if that is at hand: it serves better than a teacher's output."""
+    if target_text is not None:
+        blocks = [_encoded(target_text, model, MOST_TOKENS)]
+        lines: Iterator[str] = (clean(line or "") for line in read_lines(target_text))
+    elif data.has("train", data.target_lang):
+        language = REFERENCES if data.has("train", REFERENCES) else data.target_lang
+        (side,) = data.read("train", language)
+        blocks = _sample(side, MOST_TOKENS)
+        lines = (model.as_text(ids) for block in side.blocks(_BLOCK) for ids in block.sentences())
+    else:
         return
     text, vocabulary = model.joiners[1], model.vocabularies[1]
-    share = MOST_TOKENS // (len(sides) + (target_text is not None))
-    blocks = [block for side in sides for block in _sample(side, share)]
-    if target_text is not None:
-        blocks.append(_encoded(target_text, model, share))
-        lines: Iterator[str] = (clean(line or "") for line in read_lines(target_text))
-    else:
-        lines = (
-            model.as_text(ids) for block in sides[0].blocks(_BLOCK) for ids in block.sentences()
-        )
     tables = Tables(model.path)
     tables.write("ngrams", ngram_table(blocks, len(vocabulary)))
     tables.write("words", word_table(lines, text.reads_raw_text))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import NatlevError, flag
 from ..optional import require
-from ..options import DecodingOptions, overriding
+from ..options import DecodingOptions
 from ..progress import note
 from ..runtime import loading
 from ..runtime.translator import Translator
@@ -40,6 +40,8 @@ class TuneSettings:
     """Values to try, in place of the usual ones."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """Decoding options that are stored as they are, and not searched."""
+    afresh: bool = False
+    """Whether to forget what an earlier run chose."""
 
 
 def judge_for(translator: Translator, sources: Sequence[str], references: Sequence[str]) -> Judge:
@@ -124,11 +126,13 @@ def tune(settings: TuneSettings) -> dict[DecodingOptions, Scores]:
     if "decoding" not in loading.open_folders([settings.model])[0].record:
         require(".shipping.export", "tuning a version 1 model").upgrade(settings.model)
     keywords = ("memory", "encoding", "device", "threads", "user_dir")
-    loaded = Translator.load(settings.model, **{name: getattr(settings, name) for name in keywords})
-    start = overriding(loading.stored_options(loaded.folder), settings.options)
-    if start.int8 != loaded.generator.options.int8:
-        given = {name: getattr(settings, name) for name in keywords}
-        loaded = Translator.load(settings.model, **given, int8=start.int8)
+    given = {name: getattr(settings, name) for name in keywords}
+    loaded = Translator.load(settings.model, **given, **settings.options)
+    grid = usual_grid(loaded, bool(drafts)) | settings.grid
+    grid = {name: values for name, values in grid.items() if name not in settings.options}
+    start = loaded.generator.options
+    if settings.afresh:
+        start = replace(start, **{name: getattr(DecodingOptions, name) for name in grid})
     judge = judge_for(loaded, sources, references)
 
     def score(options: DecodingOptions) -> Scores:
@@ -139,8 +143,6 @@ def tune(settings: TuneSettings) -> dict[DecodingOptions, Scores]:
         note(scores["summary"])
         return scores
 
-    grid = usual_grid(loaded, bool(drafts)) | settings.grid
-    grid = {name: values for name, values in grid.items() if name not in settings.options}
     # A given grid is all that may be chosen from.
     start = replace(
         start, **{n: v[0] for n, v in settings.grid.items() if getattr(start, n) not in v}
