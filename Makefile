@@ -4,11 +4,8 @@ BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet --constraint constraints.txt
 IN_VENV := PATH="$(BIN):$$PATH"
 NATIVE := $(wildcard fairseq_natlev/csrc/*)
-ifneq ($(shell grep -s -m1 -w avx2 /proc/cpuinfo),)
-KERNELS := -mavx2 -mfma -fopenmp $(addprefix fairseq_natlev/csrc/,linear.cpp softmax.cpp)
-endif
 
-.PHONY: install demo test test-install lint sanitize bench
+.PHONY: install demo test test-install lint sanitize bench runtime gpu-check gpu-pack
 
 install: $(VENV)/.installed
 
@@ -19,7 +16,8 @@ $(VENV)/.dependencies: constraints.txt
 	$(PIP) --no-build-isolation fastBPE
 	touch $@
 
-$(VENV)/.installed: $(VENV)/.dependencies pyproject.toml setup.py natlev_boot.pth $(NATIVE)
+$(VENV)/.installed: $(VENV)/.dependencies pyproject.toml setup.py natlev_boot.pth $(NATIVE) \
+		$(wildcard requirements/*)
 	$(PIP) --editable '.[dev,bench]'
 	touch $@
 
@@ -42,10 +40,19 @@ lint: install
 
 sanitize:
 	mkdir -p build
-	$(CXX) -std=c++17 -O1 -g -Wall -Wextra -pthread -fsanitize=address,undefined \
+	$(CXX) -std=c++17 -O1 -g -Wall -Wextra -Wno-psabi -pthread -fsanitize=address,undefined \
 		-fno-sanitize-recover=all -Ifairseq_natlev/csrc -o build/sanitized tests/native/main.cpp \
-		$(addprefix fairseq_natlev/csrc/,oracle_cpu.cpp aligner.cpp) $(KERNELS)
+		$(addprefix fairseq_natlev/csrc/,oracle_cpu.cpp aligner.cpp search.cpp best.cpp)
 	build/sanitized
 
 bench: install
 	$(IN_VENV) python -m benchmarks $(BENCH_FLAGS)
+
+runtime:
+	$(PYTHON) tools/light_wheel.py dist
+
+gpu-check: install
+	$(IN_VENV) python -m benchmarks.gpu_check
+
+gpu-pack:
+	$(PYTHON) tools/gpu_pack.py dist

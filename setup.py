@@ -104,13 +104,12 @@ def extension(name: str, sources: list[str], optional: bool = False) -> Extensio
 
 
 def search_library() -> Extension:
-    """It calls nothing of Python's and carries its C++ library, so one build runs anywhere."""
+    """Loaded with ctypes. tools/light_wheel.py builds it too."""
     return Extension(
         "_natlev_search",
         [str(CSRC / "search.cpp"), str(CSRC / "best.cpp")],
         depends=[str(CSRC / "search.h")],
         extra_compile_args=["-O3", "-std=c++17", "-g0", "-Wno-psabi"],
-        extra_link_args=["-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL"],
         py_limited_api=True,
     )
 

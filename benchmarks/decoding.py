@@ -1,166 +1,147 @@
-"""Decoding time and BLEU, for every system side by side."""
+"""Quality and decoding time, text to text, for every system side by side."""
 
 import functools
 import statistics
-import sys
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
-from sacrebleu.metrics import BLEU
-from torch import Tensor, nn
 
-from fairseq_natlev.models.base import Sentences
-from fairseq_natlev.modules import TableProjection
+from fairseq_natlev import Translator
+from fairseq_natlev.scores import Judge, word_set
+from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.store.tables import Tables
+from fairseq_natlev.teachers.checkpoint import Teacher
+from fairseq_natlev.text.reader import read_texts
 
-from .replay import record, replay
-from .systems import Bench, Ours, System
-from .timing import Job, interleaved, matmul_gflops, take_turns
+from . import systems
+from .systems import System
+from .timing import take_turns
 
 Rows = list[dict[str, Any]]
-NPD_INT8 = "Fertility, NPD 10, int8"
-# Sentences timed at batch 1 and at batch 128, spread evenly over the test set's lengths.
-SENTENCES = {"tiny": {1: 50, 128: 256}, "base": {1: 4, 128: 128}}
-# NPD's passes are bounded, and this many sentences already fill them.
-FEWER = {
-    ("tiny", "Fertility, NPD 100"): 25,
-    ("base", "Fertility, NPD 10"): 32,
-    ("base", NPD_INT8): 32,
-    ("base", "Fertility, NPD 100"): 4,
+CPU = torch.device("cpu")
+# Timed at each batch size, spread evenly over the test set's lengths.
+SENTENCES = {1: 50, 128: 128}
+GREEDY, BEAM = "Teacher, CTranslate2 int8, greedy", "Teacher, CTranslate2 int8, beam 4"
+# Each of our rows, and its place in a recipe's work folder.
+MODELS = {
+    "Fast recipe": "models/shallow",
+    "One pass": "models/fertility",
+    "LevT": "models/levenshtein",
+    "LevT editing one pass": "drafted",
 }
-# Batch size, sentences, the rival and our rows.
-DUELS = (
-    (1, 20, "Stock LevT", ["LevT, stock weights"]),
-    (128, 256, "Stock LevT", ["LevT, stock weights"]),
-    (1, 20, "Teacher, fairseq, beam 4", ["Fertility, argmax", "Fertility, NPD 10", NPD_INT8]),
-    (1, 50, "Teacher, CTranslate2 float32, greedy", ["Fertility, argmax"]),
-    (1, 50, "Teacher, CTranslate2 int8, greedy", ["Fertility, argmax, int8"]),
-)
-DUEL_ROUNDS = 11
-# Each job's operations, which are the same for any number of threads.
-_counted: dict[tuple[str, int, str], int] = {}
+_LAYOUTS = {
+    "europarl": ("europarl/teacher.pt", "europarl/{}.en.gz", "europarl/{}.fr.gz"),
+    "multi30k": ("stock/teacher.pt", "multi30k/tok/{}.en", "multi30k/tok/{}.de"),
+}
+CORPORA = tuple(_LAYOUTS)
 
 
-def _systems(bench: Bench, ours: Mapping[str, Ours], lengths: dict[Any, int]) -> list[System]:
-    return [
-        *bench.stock_systems(),
-        *bench.ctranslate2_systems(lengths),
-        *(bench.our_system(name, row) for name, row in ours.items()),
-    ]
+@dataclass
+class Corpus:
+    teacher: Path
+    sources: list[str]
+    references: list[str]
+    training_targets: Path
+    work: Path
+
+    @classmethod
+    def open(cls, data: Path, name: str, work: Path) -> "Corpus":
+        teacher, *sides = _LAYOUTS[name]
+        texts = read_texts([data / side.format("test") for side in sides])
+        return cls(data / teacher, texts[0], texts[1], data / sides[1].format("train"), work)
+
+    @functools.cached_property
+    def folder(self) -> Folder:
+        return Folder(self.work / MODELS["One pass"])
+
+    @functools.cached_property
+    def judge(self) -> Judge:
+        raw = self.folder.pipelines[1].reads_raw_text
+        known = word_set(read_texts([self.training_targets])[0], raw)
+        return Judge(self.sources, self.references, self.folder.target_lang, raw, known)
+
+    def load(self, row: str, **options: Any) -> Translator:
+        return Translator.load(self.work / MODELS[row], device="cpu", threads=1, **options)
 
 
-def _sorted_test_set(bench: Bench) -> tuple[list[list[int]], list[int]]:
-    sources = bench.folder.read("test")[0].block(0, sys.maxsize).sentences()
-    return sources, sorted(range(len(sources)), key=lambda row: len(sources[row]))
+def spread(lines: Sequence[str], count: int) -> list[str]:
+    ordered = sorted(lines, key=len)
+    return [ordered[(2 * n + 1) * len(ordered) // (2 * count)] for n in range(count)]
 
 
-def _spread(sources: Sentences, order: list[int], count: int) -> Sentences:
-    return [sources[order[(2 * i + 1) * len(order) // (2 * count)]] for i in range(count)]
-
-
-def _in_batches(sentences: Sentences, size: int) -> list[Sentences]:
-    return [sentences[start : start + size] for start in range(0, len(sentences), size)]
-
-
-def _translate_all(system: System, batches: list[Sentences]) -> list[list[int]]:
-    return [output for batch in batches for output in system.translate(batch)]
-
-
-def quality(bench: Bench, ours: Mapping[str, Ours], references: list[str]) -> dict[str, Any]:
-    """BLEU on the whole test set, from the very functions that are timed."""
-    sources, order = _sorted_test_set(bench)
-    batches, metric = (
-        _in_batches([sources[row] for row in order], 128),
-        BLEU(tokenize="none", force=True),
-    )
-    outputs = {system.name: _translate_all(system, batches) for system in _systems(bench, ours, {})}
-    scores = {}
-    for name, sentences in outputs.items():
-        text = [
-            bench.folder.pipelines[1].decode(bench.vocabulary.symbols[i] for i in s)
-            for s in sentences
-        ]
-        scores[name] = round(
-            metric.corpus_score(text, [[references[row] for row in order]]).score, 2
+def all_systems(corpus: Corpus) -> dict[str, System]:
+    folder, teacher = corpus.folder, Teacher.load(corpus.teacher, corpus.folder)
+    found = {
+        f"Teacher, CTranslate2 {precision}, {name}": systems.in_ctranslate2(
+            teacher, folder, precision, beam, CPU
         )
-    same = zip(outputs["Stock LevT"], outputs["LevT, stock weights"], strict=True)
-    agreement = sum(theirs == ours for theirs, ours in same) / len(sources)
-    return {"bleu": scores, "signature": str(metric.get_signature()), "same_as_stock": agreement}
-
-
-def measure(bench: Bench, ours: Mapping[str, Ours], size: str, repeats: int) -> Rows:
-    """At both batch sizes, with torch's current number of threads."""
-    sources, order = _sorted_test_set(bench)
-    lengths: dict[tuple[int, ...], int] = {}
-    small = _systems(bench, ours, lengths)
-    large = _systems(replace(bench, at_base=True), ours, lengths) if size == "base" else None
-    rows = []
-    for batch_size, most in SENTENCES[size].items():
-        jobs: dict[str, Job] = {}
-        counts = {}
-        for index, system in enumerate(small):
-            count = min(most, FEWER.get((size, system.name), most))
-            sample = _spread(sources, order, count)
-            batches, counts[system.name] = _in_batches(sample, batch_size), count
-            if large is None:
-                jobs[system.name] = functools.partial(_translate_all, system, batches)
-                system.translate(sample[:2])  # warm-up
-                continue
-            tape, outputs = record(system, batches)
-            if index == 0:
-                flat = (output for batch in outputs for output in batch)
-                lengths.update(zip(map(tuple, sample), map(len, flat), strict=True))
-            jobs[system.name] = functools.partial(replay, large[index], tape, batches)
-            replay(large[index], record(system, [sample[:1]])[0], [sample[:1]])  # warm-up
-        peak = matmul_gflops(bench.device, bench.dtype)
-        times = interleaved(jobs, repeats)
-        for system in small:
-            time, count = times[system.name], counts[system.name]
-            row = {"size": size, "batch": batch_size, "threads": torch.get_num_threads()}
-            row |= {"system": system.name, "ms_per_sentence": round(1e3 * time / count, 3)}
-            if system.is_ours:
-                key = (size, batch_size, system.name)
-                _counted[key] = _counted.get(key) or _flops(jobs[system.name])
-                row["matmul_share"] = round(_counted[key] / time / 1e9 / peak, 3)
-            rows.append(row | {"sentences": count, "matmul_gflops": round(peak, 1)})
-    return rows
-
-
-def duels(bench: Bench, ours: Mapping[str, Ours]) -> Rows:
-    """Speed-ups at `_tiny`, from short turns of a rival and our rows alone.
-
-    A round of all systems takes half a minute, in which a shared machine's pace can change by more
-    than the margins that matter here. So this takes the median of ratios within short rounds.
-    """
-    sources, order = _sorted_test_set(bench)
-    systems = {system.name: system for system in _systems(bench, ours, {})}
-    rows = []
-    for batch_size, count, rival, names in DUELS:
-        batches = _in_batches(_spread(sources, order, count), batch_size)
-        present = [name for name in names if name in systems and rival in systems]
-        jobs = {
-            name: functools.partial(_translate_all, systems[name], batches)
-            for name in ([rival, *present] if present else [])
-        }
-        rounds = take_turns(jobs, 1 + DUEL_ROUNDS)[1:]  # the first is the warm-up
-        for name in present:
-            low, median, high = statistics.quantiles(r[rival] / r[name] for r in rounds)
-            row = {"system": name, "rival": rival, "batch": batch_size}
-            rows.append(
-                row | {"speed_up": round(median, 2), "quartiles": f"{low:.2f} to {high:.2f}"}
+        for precision in ("int8", "float32")
+        for name, beam in (("greedy", 1), ("beam 4", 4))
+    }
+    if (path := corpus.work / "rival/checkpoint_last.pt").exists():
+        shortlist = Tables(corpus.work / MODELS["Fast recipe"])
+        for name, beam in (("greedy", 1), ("beam 4", 4)):
+            rival = systems.in_ctranslate2(
+                Teacher.load(path, folder), folder, "int8", beam, CPU, shortlist
             )
+            found[f"One-layer student, CTranslate2 int8, {name}"] = rival
+    for row, place in MODELS.items():
+        if (corpus.work / place).exists():
+            found[f"{row}, int8"] = systems.ours(corpus.load(row, int8=True))
+            if row != "Fast recipe":
+                found[f"{row}, float32"] = systems.ours(corpus.load(row, int8=False))
+    return found
+
+
+def times(
+    found: Mapping[str, System], lines: Sequence[str], batch_size: int, repeats: int
+) -> dict[str, list[float]]:
+    """Each system's milliseconds a sentence in every round. At batch 1 a call gets one line."""
+
+    def run(system: System, part: Sequence[str]) -> None:
+        for start in range(0, len(part), batch_size):
+            system(part[start : start + batch_size], batch_size)
+
+    for system in found.values():
+        run(system, lines[:3])  # warm-up
+    jobs = {name: functools.partial(run, system, lines) for name, system in found.items()}
+    rounds = take_turns(jobs, repeats)
+    return {name: [1e3 * taken[name] / len(lines) for taken in rounds] for name in found}
+
+
+def timed_rows(
+    found: Mapping[str, System],
+    sources: Sequence[str],
+    repeats: int,
+    counts: Mapping[int, int] = SENTENCES,
+) -> Rows:
+    rows: Rows = [{"system": name} for name in found]
+    for batch_size, count in counts.items():
+        taken = times(found, spread(sources, count), batch_size, repeats)
+        for row in rows:
+            row[f"ms_at_{batch_size}"] = round(statistics.median(taken[row["system"]]), 2)
     return rows
 
 
-def _flops(job: Job) -> int:
-    """The operations in the linear layers, where nearly all of them are."""
-    counts = []
+def measure(corpus: Corpus, repeats: int) -> Rows:
+    """The scores are for the whole test set, from the very functions that are timed."""
+    found = all_systems(corpus)
+    rows = timed_rows(found, corpus.sources, repeats)
+    for row in rows:
+        lines = found[row["system"]](corpus.sources, 32)
+        row |= corpus.judge(lines) | {"first_lines": lines[:10]}
+    return rows
 
-    def count(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        if isinstance(module, nn.Linear | TableProjection):
-            counts.append(2 * inputs[0].shape[-1] * output.numel())
 
-    with nn.modules.module.register_module_forward_hook(count):
-        job()
-    return sum(counts)
+def stock_duel(corpus: Corpus, stock: Path, converted: Path, repeats: int) -> Rows:
+    """Stock LevT's checkpoint in fairseq, and the same weights after `natlev export`."""
+    found = {
+        "Stock LevT in fairseq": systems.stock_levenshtein(stock, corpus.folder),
+        "Its weights in our code": systems.ours(
+            Translator.load(converted, device="cpu", threads=1)
+        ),
+    }
+    return timed_rows(found, corpus.sources, repeats)

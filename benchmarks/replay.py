@@ -1,64 +1,124 @@
-"""Makes a large model with random weights do the work of a small trained one.
+"""The base size, for which no trained weights exist here.
 
-The large model computes all its logits, which are then overwritten by those that the small model
-gave at the same point. So it makes the same passes, over sequences of the same lengths.
+A large model with random weights does all the work of a pass, and then answers with what a small
+trained one said at the same point. So it makes the same passes over sequences of the same lengths.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import copy
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from fairseq_natlev.models.base import Sentences
+from fairseq_natlev import Translator
+from fairseq_natlev.backends.base import Backend
+from fairseq_natlev.backends.graphs import write_graphs
+from fairseq_natlev.backends.int8 import is_worth_quantizing
+from fairseq_natlev.backends.onnx import OnnxBackend
+from fairseq_natlev.backends.weights import load_network
+from fairseq_natlev.modules.config import SIZES
+from fairseq_natlev.modules.network import Vocabularies
+from fairseq_natlev.store.folder import MODEL_FILE, Folder
+from fairseq_natlev.store.vocabulary import Vocabulary
+from fairseq_natlev.teachers.checkpoint import Teacher
 
-from .systems import System
+from . import systems
+from .decoding import BEAM, CPU, GREEDY, SENTENCES, Corpus, Rows, spread, timed_rows
 
-Tape = dict[str, list[Tensor]]
-
-
-@contextmanager
-def _watching(system: System, watch: Callable[[str, Tensor], None]) -> Iterator[None]:
-    def wrap(owner: Any, name: str) -> None:
-        method = getattr(owner, name)
-
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            result = method(*args, **kwargs)
-            watch(name, result[0] if isinstance(result, tuple) else result)
-            return result
-
-        setattr(owner, name, watched)
-
-    for owner, name in system.heads:
-        wrap(owner, name)
-    try:
-        yield
-    finally:
-        for owner, name in system.heads:
-            delattr(owner, name)
+WORDS = 32_000
+_ANSWERS = ("plan_logits", "edit_pass", "summarise")
 
 
-def record(small: System, batches: list[Sentences]) -> tuple[Tape, list[list[list[int]]]]:
-    tape: Tape = {name: [] for _, name in small.heads}
-    with _watching(small, lambda name, logits: tape[name].append(logits.clone())):
-        return tape, [small.translate(batch) for batch in batches]
+def large_twin(model: Folder, scratch: Path, size: str) -> Backend:
+    small = load_network(model.path / MODEL_FILE, model)
+    settings = replace(small.cfg, **SIZES[size], post_norm=size != "tiny")
+    large = type(small)(settings, Vocabularies(WORDS, WORDS, joint=True)).eval()
+    layers = [large.word_output, *filter(is_worth_quantizing, large.modules())]
+    manifest = write_graphs(large, dict.fromkeys(layers, (-8.0, 8.0)), scratch)
+    return OnnxBackend(scratch, manifest, int8=True, threads=1)
 
 
-def replay(large: System, tape: Tape, batches: list[Sentences]) -> list[list[list[int]]]:
-    waiting = {name: deque(recorded) for name, recorded in tape.items()}
+def replayed(translator: Translator, large: Backend) -> systems.System:
+    """The first call with some lines runs the small model, and later ones the large."""
+    small, generators = translator.generator.backend, [translator.generator]
+    generators += filter(None, [getattr(translator.generator, "first_pass", None)])
+    tapes: dict[tuple[str, ...], list[Any]] = {}
+    tape: list[Any] = []
+    for name in _ANSWERS:
+        setattr(small, name, _recording(getattr(small, name), tape))
+        setattr(large, name, _replaying(getattr(large, name), tape))
 
-    def overwrite(name: str, logits: Tensor) -> None:
-        done = 0
-        while done < len(logits):  # the two models may split their rows into different blocks
-            recorded = waiting[name].popleft()
-            rows = min(len(recorded), len(logits) - done)
-            logits[done : done + rows, ..., : recorded.shape[-1]] = recorded[:rows]
-            if rows < len(recorded):
-                waiting[name].appendleft(recorded[rows:])
-            done += rows
-        logits[..., recorded.shape[-1] :] = torch.finfo(logits.dtype).min
+    def translate(lines: Sequence[str], batch_size: int) -> list[str]:
+        is_known = tuple(lines) in tapes
+        tape[:] = tapes.get(tuple(lines), [])[::-1]
+        for generator in generators:
+            generator.backend = large if is_known else small
+        found = translator.translate(lines, batch_size=batch_size)
+        tapes.setdefault(tuple(lines), list(tape))
+        return found
 
-    with _watching(large, overwrite):
-        return [large.translate(batch) for batch in batches]
+    return translate
+
+
+def _recording(method: Any, tape: list[Any]) -> Any:
+    def record(*arguments: Any) -> Any:
+        tape.append(method(*arguments))
+        return copy.deepcopy(tape[-1])
+
+    return record
+
+
+def _replaying(method: Any, tape: list[Any]) -> Any:
+    def replay(*arguments: Any) -> Any:
+        method(*arguments)
+        return copy.deepcopy(tape.pop())
+
+    return replay
+
+
+def _large_teacher(small: Folder, scratch: Path, size: str) -> tuple[Teacher, Folder]:
+    counts = small.vocabularies[0].counts
+    fillers = [f"filler{n}" for n in range(WORDS - len(small.vocabularies[0]))]
+    scratch.mkdir()
+    folder = Folder(scratch, *small.languages)
+    folder.record = small.text_settings.write(scratch)
+    for language in folder.languages:
+        Vocabulary(counts | dict.fromkeys(fillers, 0)).write(folder.dictionary_path(language))
+    return Teacher(systems.untrained_stock("transformer", size, folder), "teacher"), folder
+
+
+def measure(
+    corpus: Corpus,
+    scratch: Path,
+    repeats: int,
+    size: str = "base",
+    counts: dict[int, int] = SENTENCES,
+) -> Rows:
+    """In int8. CTranslate2 cannot be replayed: a batch is held to our outputs' mean length."""
+    found = {}
+    for number, row in enumerate(("One pass", "LevT")):
+        translator = corpus.load(row, int8=True, protect=False, shortlist=False)
+        found[f"{row}, int8"] = replayed(
+            translator, large_twin(translator.folder, scratch / str(number), size)
+        )
+    source, target = corpus.folder.pipelines
+    lengths = {}
+    for batch_size, count in counts.items():
+        lines = spread(corpus.sources, count)
+        for start in range(0, count, batch_size):
+            part = lines[start : start + batch_size]
+            one_pass, _ = (system(part, batch_size) for system in found.values())  # both record
+            for line, text in zip(part, one_pass, strict=True):
+                lengths[tuple(source.encode(line))] = len(target.encode(text))
+
+    def length(sources: list[list[str]]) -> int:
+        return 1 + round(statistics.fmean(lengths[tuple(tokens)] for tokens in sources))
+
+    with torch.no_grad():
+        teacher, folder = _large_teacher(corpus.folder, scratch / "teacher", size)
+    for name, beam in ((GREEDY, 1), (BEAM, 4)):
+        found[name] = systems.in_ctranslate2(teacher, folder, "int8", beam, CPU, length=length)
+    return timed_rows(found, corpus.sources, repeats, counts)

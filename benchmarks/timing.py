@@ -31,13 +31,6 @@ def interleaved(jobs: Mapping[str, Job], repeats: int) -> dict[str, float]:
     return {name: statistics.median(times[name] for times in rounds) for name in jobs}
 
 
-def matmul_gflops(device: torch.device, dtype: torch.dtype) -> float:
-    """The best rate of a large square product, with the current number of threads."""
-    size = 1024 if device.type == "cpu" else 8192
-    matrix = torch.randn(size, size, device=device, dtype=dtype)
-    return 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(12)) / 1e9
-
-
 def hardware(device: torch.device) -> dict[str, str]:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None

@@ -1,4 +1,4 @@
-"""A LevT training step beside stock fairseq's, which is given our oracle and the same roll-in."""
+"""A LevT training step beside stock fairseq's, which is given our oracle."""
 
 import functools
 from types import SimpleNamespace
@@ -16,13 +16,21 @@ from fairseq_natlev.criterions.config import LevenshteinCriterionConfig
 from fairseq_natlev.edits import oracle_actions
 from fairseq_natlev.edits.randomness import SentenceRandom
 from fairseq_natlev.edits.rollin import drop_random_share
+from fairseq_natlev.models import LevenshteinModel
+from fairseq_natlev.models.base import Vocabularies
+from fairseq_natlev.models.config import SIZES, LevenshteinConfig
+from fairseq_natlev.store.folder import Folder
 from fairseq_natlev.symbols import BOS, EOS, PAD
 
-from .systems import Bench
+from .systems import as_batch, dictionary_of, untrained_stock
 from .timing import Job, interleaved
 
-MAX_TOKENS = 2000
-STOCK_ROLLIN = {"rollin_alpha": 0.0, "rollin_beta": 0.0, "rollin_own": 0.0, "rollin_argmax": True}
+STOCK_ROLLIN: dict[str, Any] = {
+    "rollin_alpha": 0.0,
+    "rollin_beta": 0.0,
+    "rollin_own": 0.0,
+    "rollin_argmax": True,
+}
 
 
 def give_stock_our_oracle() -> None:
@@ -34,13 +42,13 @@ def give_stock_our_oracle() -> None:
     levenshtein_transformer._get_del_targets = lambda *pair: oracle_actions(*pair).delete.long()
 
 
-def _median_batch(bench: Bench) -> tuple[list[list[int]], list[list[int]]]:
+def _median_batch(folder: Folder, max_tokens: int) -> tuple[list[list[int]], list[list[int]]]:
     """The middle one of the batches that fairseq's sorting by length makes."""
-    sides = (side.block(0, 30_000).sentences() for side in bench.folder.read("train"))
+    sides = (side.block(0, 30_000).sentences() for side in folder.read("train"))
     pairs = sorted(zip(*sides, strict=True), key=lambda pair: tuple(map(len, pair)))
     batch: list[tuple[list[int], list[int]]] = []
     for pair in pairs[len(pairs) // 2 :]:
-        if (len(batch) + 1) * (2 + max(len(s) for p in [*batch, pair] for s in p)) > MAX_TOKENS:
+        if (len(batch) + 1) * (2 + max(len(s) for p in [*batch, pair] for s in p)) > max_tokens:
             break
         batch.append(pair)
     return [source for source, _ in batch], [target for _, target in batch]
@@ -70,43 +78,54 @@ def _peak_megabytes(job: Job, model: Any, device: torch.device) -> float:
     return int(sizes.cumsum(0).max()) / 1e6
 
 
-def measure(bench: Bench, repeats: int) -> dict[str, Any]:
+def measure(
+    folder: Folder, size: str, device: torch.device, repeats: int, max_tokens: int = 2000
+) -> list[dict[str, Any]]:
+    """With random weights. Their own states are as long as they may be, which costs us more."""
     give_stock_our_oracle()
-    sources, targets = _median_batch(bench)
-    ids = torch.arange(len(sources), device=bench.device)
+    sources, targets = _median_batch(folder, max_tokens)
+    ids = torch.arange(len(sources), device=device)
     random = SentenceRandom.for_update(ids, seed=1, update=0)
     framed = [torch.tensor([BOS, *target, EOS]) for target in targets]
-    target = data_utils.collate_tokens(framed, PAD).to(bench.device)
+    target = data_utils.collate_tokens(framed, PAD).to(device)
     dropped = drop_random_share(target, random)
     sample = {"id": ids, "ntokens": int((target != PAD).sum()), "nsentences": len(ids)}
-    sample |= bench.batch(sources, [BOS])
+    sample |= as_batch(sources, [BOS], device)
 
+    dictionary = dictionary_of(folder)
     task = SimpleNamespace(
-        target_dictionary=bench.dictionary,
-        tgt_dict=bench.dictionary,
+        target_dictionary=dictionary,
+        tgt_dict=dictionary,
         cfg=SimpleNamespace(bf16_autocast=False),
         random_for=lambda *_: random,
     )
     sides = {
-        "stock": (
-            bench.stock_model("levenshtein"),
+        "Stock": (
+            untrained_stock("levenshtein_transformer", size, folder),
             LabelSmoothedDualImitationCriterion(task, 0.1),
             {"target": target, "prev_target": dropped[:, : int((dropped != PAD).sum(1).max())]},
-        ),
-        "ours": (
-            bench.our_model(bench.stock / "levenshtein.pt", **STOCK_ROLLIN),
+        )
+    }
+    for name, settings in (("Ours, stock's roll-in", STOCK_ROLLIN), ("Ours, default roll-in", {})):
+        config = LevenshteinConfig(**SIZES[size] | settings)
+        sides[name] = (
+            LevenshteinModel(config, Vocabularies(len(dictionary), len(dictionary), joint=True)),
             LevenshteinCriterion(LevenshteinCriterionConfig(sentence_avg=False), task),
             {"target": target[:, 1:]},
-        ),
-    }
+        )
     jobs: dict[str, Job] = {}
     for name, (model, criterion, extra) in sides.items():
-        optimizer = Adam(model.float().train().parameters(), lr=1e-6)
+        optimizer = Adam(model.to(device).train().parameters(), lr=1e-6)
         jobs[name] = functools.partial(_step, model, criterion, optimizer, sample | extra)
         jobs[name]()  # warm-up
     times = interleaved(jobs, repeats)
-    row: dict[str, Any] = {"size": "base" if bench.at_base else "tiny"}
-    for name, job in jobs.items():
-        row[f"{name}_seconds"] = round(times[name], 3)
-        row[f"{name}_peak_mb"] = round(_peak_megabytes(job, sides[name][0], bench.device))
-    return row | {"speed_up": round(times["stock"] / times["ours"], 2)}
+    return [
+        {
+            "system": name,
+            "size": size,
+            "seconds": round(times[name], 3),
+            "speed_up": round(times["Stock"] / times[name], 2),
+            "peak_mb": round(_peak_megabytes(job, sides[name][0], device)),
+        }
+        for name, job in jobs.items()
+    ]

@@ -31,8 +31,8 @@ _has_begun = False
 def register() -> None:
     """Repair fairseq and add our tasks, models and criterions.
 
-    It runs as soon as both this package and fairseq are imported. Each subpackage that needs fairseq
-    calls it first, so that fairseq never finds one of our modules half loaded.
+    It runs as soon as both this package and fairseq are imported. Each subpackage that needs
+    fairseq calls it first, so that fairseq never finds one of our modules half loaded.
     """
     global _has_begun
     if _has_begun:

@@ -16,7 +16,8 @@ ROOT = Path(__file__).parent.parent
 
 # A fork of a process that has only imported fairseq starts in a fraction of the time.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["fairseq", "torch._dynamo", "sacrebleu", "sacremoses"])
+_LIBRARIES = "fairseq torch._dynamo sacrebleu sacremoses onnx onnxruntime xopen"
+_FORKS.set_forkserver_preload(_LIBRARIES.split())
 
 SMALL = """--encoder-embed-dim 48 --encoder-ffn-embed-dim 96 --encoder-layers 2
     --encoder-attention-heads 3 --decoder-embed-dim 48 --decoder-ffn-embed-dim 96

@@ -109,6 +109,13 @@ def exported(built, data, checkpoint):
     return export
 
 
+@pytest.fixture(scope="session")
+def raw_models():
+    """Frozen models of the toy corpus as raw text, with SentencePiece. No CPU has to learn them."""
+    editor = Path(__file__).with_name("frozen") / "v2/raw-model"
+    return {"levenshtein": editor, "fertility": editor / "drafter"}
+
+
 @pytest.fixture(params=["levenshtein", "fertility"])
 def kind(request):
     return request.param

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import generate, lines_of, natlev, run
+from commands import assert_refused, generate, lines_of, natlev, run
 
 from fairseq_natlev.store.formats import VERSIONS
 
@@ -39,3 +39,24 @@ def test_training_resumes(sample, kind, tmp_path):
     assert {int(entry["step"]) for entry in resumed["last_optimizer_state"]["state"].values()} == {
         501
     }
+
+
+def test_a_model_with_all_that_it_can_carry(raw_models):
+    sample = FROZEN / "v2"
+    for backend in ("onnx", "torch"):
+        flags = ("--input", sample / "raw.en", "--backend", backend)
+        found = natlev("translate", raw_models["levenshtein"], *flags).lines
+        assert found == lines_of(sample / "raw.expected.de")
+        found = natlev("translate", raw_models["fertility"], *flags, "--fertility-decoding", "npd")
+        assert found.lines == lines_of(sample / "raw.npd.de")
+
+
+def test_upgrading_keeps_the_text(kind, tmp_path):
+    sample = FROZEN / "v1"
+    model = shutil.copytree(sample / f"{kind}-model", tmp_path / "model")
+    assert_refused(natlev("translate", model, "--backend", "onnx", check=False), "natlev upgrade")
+    natlev("upgrade", model)
+    (model / "model.pt").unlink()
+    found = natlev("translate", model, "--backend", "onnx", "--input", sample / "input.en").lines
+    assert found == lines_of(sample / f"{kind}.expected.de")
+    assert "up to date" in natlev("upgrade", model).err

@@ -76,7 +76,7 @@ class Backend:
     def edit_pass(
         self, encoding: Encoding, rows: Sequence[int], sequences: Sentences, head: str
     ) -> tuple[Floats, Floats]:
-        """Deletion logits [T, 2] and gap logits [T - 1, K + 1], from the layers that `head` reads."""
+        """Deletion logits [T, 2] and gap logits [T - 1, K + 1], from the layers of `head`."""
         raise NotImplementedError
 
     def attention(self, encoding: Encoding, sequence: Sequence[int], are_copies: bool) -> Floats:

@@ -85,7 +85,7 @@ class GraphBuilder:
         return self.op(kind, *inputs, domain="com.microsoft", **attributes)
 
     def reshape(self, value: str, *shape: int) -> str:
-        return self.op("Reshape", value, self.constant(np.int64(shape)))
+        return self.op("Reshape", value, self.constant(np.array(shape, np.int64)))
 
     def norm(self, value: str, norm: nn.Module) -> str:
         if not isinstance(norm, nn.LayerNorm):

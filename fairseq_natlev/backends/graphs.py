@@ -131,9 +131,7 @@ class _Graph(GraphBuilder):
     def edits(self) -> None:
         states = self.input("states", 2)
         left, right = (
-            self.op(
-                "Slice", states, self.constant(np.int64([start])), self.constant(np.int64([end]))
-            )
+            self.op("Slice", states, self.constant([start]), self.constant([end]))
             for start, end in ((0, -1), (1, 1 << 31))
         )
         self.output("deletion", self.linear(states, self.network.deletion_head))

@@ -49,7 +49,7 @@ def format_links(sources: Sequence[int]) -> str:
 def are_word_links(lines: Sequence[tuple[Sequence[Sequence[int]], str]]) -> bool:
     """Each line comes with its two sides' word lengths.
 
-    Links between subwords would reach past the number of words in nearly every pair with a cut word.
+    Links between subwords would reach past the number of words in most pairs with a cut word.
     """
     with_cut_words = 0
     for (source, target), line in lines:

@@ -66,7 +66,7 @@ class NatlevCriterion(FairseqCriterion):
 
     @classmethod
     def empty_log(cls, device: torch.device | None = None) -> Log:
-        """Every worker must log the same keys in the same order, with tensors in the same places."""
+        """Every worker must log the same keys, of the same types, in the same order."""
         per_head = [f"{head}_{part}" for head in cls.heads for part in ("loss", "correct")]
         tensors = ["loss", *per_head, *cls.sentence_means]
         counts = ["sample_size", "ntokens", "nsentences", *(f"{h}_count" for h in cls.heads)]

@@ -39,13 +39,13 @@ class LevenshteinGenerator(Generator[Any]):
         tables: Tables | None = None,
     ) -> None:
         super().__init__(backend, options, joints, teacher, tables)
-        self._first_pass = None
+        self.first_pass = None
         if backend.info.max_fertility is None:
             for name in {"first_pass_penalty", "shortlist"} & options.changed().keys():
                 raise NatlevError(f"{flag(name)} needs a model trained with --fertility-start")
         elif not options.from_nothing:
             own = replace(options, eos_penalty=options.first_pass_penalty, collapse_repeats=True)
-            self._first_pass = FertilityGenerator(backend, own, joints, None, tables)
+            self.first_pass = FertilityGenerator(backend, own, joints, None, tables)
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
         options, sources = self.options, [request.source for request in requests]
@@ -82,8 +82,8 @@ class LevenshteinGenerator(Generator[Any]):
     def _with_first_pass(self, requests: Sequence[Request], encoding: Encoding) -> list[Request]:
         """A model that has a fertility pass drafts for the requests that bring no draft."""
         requests = list(requests)
-        if self._first_pass is not None and not all(r.draft or r.prefix for r in requests):
-            for row, found in enumerate(self._first_pass.one_pass(requests, encoding)):
+        if self.first_pass is not None and not all(r.draft or r.prefix for r in requests):
+            for row, found in enumerate(self.first_pass.one_pass(requests, encoding)):
                 request = requests[row]
                 if not (request.draft or request.prefix):
                     draft = found.tokens[: self.target_limit - sum(map(len, request.terms))]

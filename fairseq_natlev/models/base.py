@@ -36,7 +36,7 @@ __all__ = [
 
 @dataclass
 class HostBatch:
-    """A batch's own tensors, which stay on the host: fairseq and DDP move none that they cannot see."""
+    """A batch's tensors that stay on the host: fairseq and DDP do not look inside it."""
 
     ids: Tensor
     source: Tensor
@@ -75,7 +75,8 @@ class NatlevModel(Network, BaseFairseqModel):
     ) -> Any:
         """For an exported model a `Translator`, which takes the keywords. Else fairseq's hub."""
         if checkpoint_file == MODEL_FILE and kind_of(Path(model_name_or_path)) == "model":
-            return HubTranslator.load(model_name_or_path, **{"backend": "torch"} | kwargs)
+            kwargs.setdefault("backend", "torch")
+            return HubTranslator.load(model_name_or_path, **kwargs)
         hub = super().from_pretrained(model_name_or_path, checkpoint_file, *args, **kwargs)
         hub.translate = functools.partial(hub.translate, beam=1)
         return hub

@@ -80,12 +80,12 @@ class FertilityModel(NatlevModel, FertilityNetwork):
         """One training step. With a `judge` it also gives the rewards for fine-tuning."""
         if on_host is not None:
             src_tokens, target = on_host.source, on_host.target
-        sources, targets = unpad(src_tokens), unpad(target)
+        sources, given = unpad(src_tokens), unpad(target)
         encoded, rows = self.encode(sources), range(len(sources))
         plans, copies, targets, capped = (
-            uniform_labels(sources, targets)
+            uniform_labels(sources, given)
             if fertilities is None or self.uniform_copy
-            else fertility_labels(fertilities, targets, self.cfg.max_fertility)
+            else fertility_labels(fertilities, given, self.cfg.max_fertility)
         )
         logits = self.plan_logits(encoded)
         fertility = plan_prediction(logits, plans)

@@ -1,5 +1,6 @@
 """The training jobs that a recipe's settings mean."""
 
+import itertools
 import shlex
 from pathlib import Path
 from typing import Any
@@ -59,9 +60,7 @@ class Jobs:
     ) -> Job:
         training = self.recipe.training
         everything = [*split_flags(training.flags), *flags]
-        chosen = [
-            b for a, b in zip(everything, everything[1:], strict=False) if a == "--lr-scheduler"
-        ]
+        chosen = [b for a, b in itertools.pairwise(everything) if a == "--lr-scheduler"]
         if chosen and chosen[-1] != schedule["lr_scheduler"]:
             schedule = {"lr": schedule["lr"]}  # another scheduler would not know our flags
         return Job(name, self.work, data, updates, as_flags(schedule) + everything, files, training)
@@ -75,7 +74,8 @@ class Jobs:
         }
         # Stock layers hold unused weights, which pytorch_ddp refuses.
         flags = """--arch transformer --share-all-embeddings --ddp-backend legacy_ddp
-            --criterion label_smoothed_cross_entropy --skip-invalid-size-inputs-valid-test""".split()
+            --criterion label_smoothed_cross_entropy
+            --skip-invalid-size-inputs-valid-test""".split()
         flags += as_flags(SIZES[training.size]) + split_flags(f"{training.shape} {teacher.flags}")
         return self._job("teacher", self.work / "data", teacher.updates, schedule, flags)
 

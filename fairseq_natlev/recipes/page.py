@@ -37,9 +37,9 @@ def as_page(
         _START,
         f"<h1>Quality and speed on {results['split']}</h1>",
         _table(table),
-        "<p>Each student is an exported model with no flags, but for NPD's. A line is garbled if it "
-        "has a word that is in none of the training targets, its source and its reference. The times "
-        "are text to text, from one run on this machine: of a sentence alone, and in batches.</p>",
+        "<p>Each student is an exported model with no flags, but for NPD's. A line is garbled if "
+        "it has a word that is in none of the training targets, its source and its reference. The "
+        "times are text to text, from one run: of a sentence alone, and in batches.</p>",
         _table(results["signatures"].items()),
         "<h2>Chosen on valid</h2>",
         _table((name, f"BLEU {c['bleu']}", c["model"], c["flags"]) for name, c in choices),

@@ -102,7 +102,7 @@ class Pipeline:
         own = self.recipe.teacher
         if own.translations:
             return Search()
-        texts = {
+        texts: dict[str, Any] = {
             name: getattr(own, name) or None for name in ("prompt", "source_code", "target_code")
         }
         return Search(own.engine, own.beam, **texts)

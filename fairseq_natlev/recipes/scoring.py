@@ -38,16 +38,11 @@ class Scoring:
     ) -> None:
         """Tunes each model, and lists all that was tried in NAME.choices, best first."""
         source, reference, *drafts = map(str, self.files["valid"])
-        settings = {"encoding": self.encoding, "grid": grid, "options": options, "afresh": True}
-        tried = [
-            [
-                (scores, model, found)
-                for found, scores in tune(
-                    TuneSettings(model, source, reference, *drafts, **settings, **more)
-                ).items()
-            ]
-            for model in models
-        ]
+        more |= {"encoding": self.encoding, "grid": grid, "options": options, "afresh": True}
+        tried = []
+        for model in models:
+            ranked = tune(TuneSettings(model, source, reference, next(iter(drafts), None), **more))
+            tried.append([(scores, model, found) for found, scores in ranked.items()])
         tried.sort(key=lambda rows: -merit(rows[0][0]))
         with new_file(self.output / f"{name}.choices", overwrite=True) as stream:
             for scores, model, found in (row for rows in tried for row in rows):

@@ -59,7 +59,7 @@ def pick_language(codes: Sequence[str], wanted: str) -> int | None:
 
 
 def _from_table(path: Path, languages: Sequence[str], encoding: str | None) -> Iterator[Entry]:
-    lines = (f"{line}\n" for _, line in read_whole_lines(path, encoding))
+    lines: Iterator[str] = (f"{line}\n" for _, line in read_whole_lines(path, encoding))
     head = list(itertools.islice(lines, 200))
     delimiter = _delimiter(head, is_csv=".csv" in Path(str(path).lower()).suffixes)
     lines = itertools.chain(head, lines)

@@ -95,7 +95,7 @@ def restore_hidden(source: Masked, output: Output) -> None:
     """In their order. A pair of tags goes around the translation of what it enclosed."""
     hidden = [span for span in source.spans if span.is_hidden]
     openers, closers = _pairs(hidden)
-    gap, gaps = 0, []
+    gap, gaps = 0, list[int]()
     for number, span in enumerate(hidden):
         start, end = span.place
         if start == 0 or end == len(source.text) or gap == len(output.atoms):

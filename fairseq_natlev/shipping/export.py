@@ -83,7 +83,7 @@ def export(
 
 
 def upgrade(model: Path, destdir: Path | None = None, overwrite: bool = False) -> None:
-    """To the current format, with the same text as before. In place, unless there is a `destdir`."""
+    """To the current format, with the same text. In place, unless there is a `destdir`."""
     (folder,) = loading.open_folders([model])
     if "decoding" in folder.record and destdir is None:
         note(f"{model} is up to date")

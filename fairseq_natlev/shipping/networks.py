@@ -71,7 +71,7 @@ def write_model(
 
 
 def _is_a_plain_network(model: NatlevModel, data: Folder, sources: list[list[int]]) -> bool:
-    """Whether a user's subclass changes training only, so that the export needs none of its code."""
+    """Whether a user's subclass changes training only, so that the export can do without it."""
     if model.name == f"natlev_{model.kind}":
         return True
     network_class, settings_class = NETWORKS[model.kind]

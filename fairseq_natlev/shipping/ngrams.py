@@ -25,10 +25,10 @@ _DISCOUNT = 0.8
 def ngram_table(blocks: Iterable[Block], size: int, most: int = MOST_NGRAMS) -> NDArray[Any]:
     """Interpolated absolute discounting, stored with back-off weights. Rare n-grams go first."""
     tokens = np.concatenate([_framed(block) for block in blocks])
-    counts = np.bincount(tokens, minlength=size) + 0.5
-    counts[BOS] = 0.5
+    unigrams = np.bincount(tokens, minlength=size) + 0.5
+    unigrams[BOS] = 0.5
     hashes = [extend(np.zeros(size, np.uint64), np.arange(size))]
-    chances, frequencies = [counts / counts.sum()], [np.full(size, np.inf)]
+    chances, frequencies = [unigrams / unigrams.sum()], [np.full(size, np.inf)]
     backoffs = []
     # For each place, the number of the n-gram that ends there, or -1 if the sentence is too short.
     numbers = tokens.astype(np.int64)

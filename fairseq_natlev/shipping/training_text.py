@@ -1,4 +1,4 @@
-"""What an export learns from the training text: the search's tables, a shortlist, familiar spans."""
+"""What an export takes from training: the search's tables, a shortlist, familiar spans."""
 
 import itertools
 from collections import Counter

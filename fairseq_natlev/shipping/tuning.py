@@ -60,7 +60,7 @@ def merit(scores: Scores) -> float:
 def climb(
     start: DecodingOptions, grid: Grid, score: Callable[[DecodingOptions], Scores]
 ) -> dict[DecodingOptions, Scores]:
-    """One option at a time. Returns all that it tried, best first; never one below the start's BLEU."""
+    """One option at a time. Returns what it tried, best first. The best never loses BLEU."""
     tried = {start: score(start)}
 
     def rank(options: DecodingOptions) -> tuple[bool, float]:
@@ -136,7 +136,8 @@ def tune(settings: TuneSettings) -> dict[DecodingOptions, Scores]:
     judge = judge_for(loaded, sources, references)
 
     def score(options: DecodingOptions) -> Scores:
-        scores = judge(loaded.with_options(options).translate(sources, *drafts))
+        translator = loaded.with_options(options)
+        scores = judge(translator.translate(sources, drafts[0] if drafts else None))
         garbled = "" if scores["garbled"] is None else f", {scores['garbled']:.0f}% garbled"
         figures = f"BLEU {scores['bleu']:.2f}, chrF {scores['chrf']:.2f}{garbled}"
         scores["summary"] = f"{figures}, length {scores['length_ratio']:.3f}: {describe(options)}"

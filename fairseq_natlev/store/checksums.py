@@ -62,7 +62,7 @@ def check_files(folder: Path, record: Mapping[str, Any], optional: tuple[str, ..
 def checking_files(
     folder: Path, record: Mapping[str, Any], optional: tuple[str, ...] = ()
 ) -> Iterator[None]:
-    """Checks in a thread while the block loads the files. Damage explains any error of the block."""
+    """Checks in a thread while the block loads the files. Damage explains any error there."""
     with ThreadPoolExecutor(1) as pool:
         checked = pool.submit(check_files, folder, record, optional)
         try:

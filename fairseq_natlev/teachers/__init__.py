@@ -1,4 +1,4 @@
-"""Autoregressive teachers: those that translate, one that scores, and starting a student from one."""
+"""Teachers that translate, one that scores, and starting a student from one."""
 
 from .. import register
 

@@ -87,7 +87,7 @@ class Teacher:
         sizes = Vocabularies.of(*(getattr(self.model, s).dictionary.symbols for s in SIDES))
         with torch.random.fork_rng([]):
             network = ScoringNetwork(config, sizes)
-        weights = {}
+        weights: stock.Weights = {}
         for side in SIDES:
             layers = stock.stock_layers(f"{side}.layers", config.shape(side).layers)
             weights |= stock.convert_side(self.model.state_dict(), side, layers)

@@ -83,6 +83,7 @@ def load_ctranslate2(
     precision: str,
     workers: int = 1,
     translator_class: Any = None,
+    vocabulary_map: Path | None = None,
 ) -> Any:
     """A `ctranslate2.Translator` whose workers share torch's number of threads."""
     ctranslate2 = require("ctranslate2", "--engine ctranslate2")
@@ -97,7 +98,7 @@ def load_ctranslate2(
             str(Path(scratch, "plain.pt")), scratch, source_lang="source", target_lang="target"
         )
         try:
-            converter.convert(str(Path(scratch, "model")))
+            converter.convert(str(Path(scratch, "model")), vocabulary_map and str(vocabulary_map))
             return (translator_class or ctranslate2.Translator)(
                 str(Path(scratch, "model")),
                 device.type,
@@ -114,7 +115,7 @@ def load_ctranslate2(
 
 
 def _flat_arguments(teacher: Teacher) -> Namespace:
-    config, flat = teacher.model.cfg, {}
+    config, flat = teacher.model.cfg, dict[str, Any]()
     for name, value in asdict(config).items():
         parts = value.items() if isinstance(value, dict) else [("", value)]
         flat |= {f"{name}_{key}".rstrip("_"): part for key, part in parts if key != "_name"}

@@ -1,4 +1,4 @@
-"""A Hugging Face sequence-to-sequence model as a teacher: Marian, NLLB, M2M100, T5 and their like."""
+"""A Hugging Face sequence-to-sequence model as a teacher: Marian, NLLB, M2M100 or T5."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -107,7 +107,7 @@ class OwnVocabulary(_FromText):
 
 
 class GivenTranslations(_FromText):
-    """A line for each training source as the user gave it, also for those that `prepare` dropped."""
+    """A line for each training source as the user gave it, also those that were dropped."""
 
     has_answers_for_valid = False
 

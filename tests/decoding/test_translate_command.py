@@ -215,7 +215,9 @@ def test_raw_text_is_tokenised_and_detokenised(tmp_path):
         write(tmp_path / f"{split}.de", german * 8)
     prepare(tmp_path, tmp_path / "data", "--tokenizer", "moses", "--bpe-merges", 99)
     assert "\n, " in (tmp_path / "data/dict.de.txt").read_text()
-    train(tmp_path / "data", "levenshtein", tmp_path, 150)
+    # At a rate that stays high, what the last update leaves depends on the CPU's rounding.
+    schedule = ("--lr-scheduler", "polynomial_decay", "--total-num-update", 250)
+    train(tmp_path / "data", "levenshtein", tmp_path, 250, *schedule)
     natlev(
         "export",
         tmp_path / "data",

@@ -1,20 +1,21 @@
 // Run under ASan and UBSan by `make sanitize`. It checks the CPU oracle against a plain dynamic
 // programme, the CUDA kernel's code on an emulated warp against the CPU oracle, the aligner,
-// and that the inference kernels stay inside buffers of exactly their size.
+// and the choice of words against a plain sort, in buffers of exactly their size.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <numeric>
 #include <random>
 #include <thread>
 #include <vector>
 
 #include "aligner.h"
-#include "kernels.h"
 #include "oracle.h"
 #include "oracle_warp.h"
+#include "search.h"
 
 using namespace natlev;
 using Tokens = std::vector<std::int64_t>;
@@ -167,71 +168,41 @@ std::vector<std::int32_t> align_shuffled_copies(int threads) {
   return links;
 }
 
-#ifdef __AVX2__
-void check_kernels(int rows, int inputs, int outputs) {
-  using Floats = std::vector<float>;
-  const auto all_near = [](const Floats& values, float wanted) {
-    return std::all_of(values.begin(), values.end(),
-                       [&](float value) { return std::abs(value - wanted) < 1e-3f * wanted; });
-  };
-  const Floats x(rows * inputs, 3), gain(inputs, 2);
-  for (const bool int8 : {false, true}) {
-    const Floats weight(inputs * outputs, 1), bias(outputs, 1), residual(rows * outputs, 1);
-    Floats y(rows * outputs);
-    PackedLinear(weight.data(), bias.data(), outputs, inputs, gain.data(), gain.data(), 1e-5f, int8)
-        .apply(x.data(), rows, true, residual.data(), y.data(), 2);
-    require(all_near(y, 2 * inputs + 2), "a projection sums its normalised inputs");
-  }
-  const Floats queries(rows * 32, 1), keys(inputs * 32, 2);
-  Floats mixed(queries.size());
-  const Span query_span{0, rows}, key_span{0, inputs};
-  attend({{queries.data(), 32},
-          {keys.data(), 32},
-          {keys.data(), 32},
-          nullptr,
-          0,
-          &query_span,
-          &key_span,
-          1,
-          2,
-          16,
-          Sees::kAll,
-          mixed.data()},
-         2);
-  require(all_near(mixed, 2), "attention averages equal values");
-  std::vector<std::int64_t> best(rows);
-  Floats normalisers(rows);
-  summarise(x.data(), rows, inputs, best.data(), normalisers.data(), 2);
-  require(all_near(normalisers, 3 + std::log(inputs)), "the normaliser of equal logits");
+void check_best(int classes, int count) {
+  std::vector<float> logits(classes), scores(count);
+  std::vector<std::int32_t> best(count), sorted(classes);
+  double total = 0;
+  for (float& logit : logits) total += std::exp(logit = generator() % 20);  // with ties
+  natlev_best(logits.data(), 1, classes, count, 0, nullptr, nullptr, best.data(), scores.data());
+  std::iota(sorted.begin(), sorted.end(), 0);
+  std::stable_sort(sorted.begin(), sorted.end(),
+                   [&](int a, int b) { return logits[a] > logits[b]; });
+  require(std::equal(best.begin(), best.end(), sorted.begin()), "the best classes, in order");
+  require(std::abs(scores[0] - logits[best[0]] + std::log(total)) < 1e-4, "a log-probability");
 }
 
-void check_vnni(int rows, int inputs, int outputs) {
-  std::vector<float> x(rows * inputs), weight(inputs * outputs), with(rows * outputs),
-      without(with);
-  std::normal_distribution<float> normal;
-  for (float& value : x) value = normal(generator);
-  for (float& value : weight) value = normal(generator);
-  for (const bool vnni : {false, true}) {
-    PackedLinear(weight.data(), nullptr, outputs, inputs, nullptr, nullptr, 0, true, vnni)
-        .apply(x.data(), rows, false, nullptr, (vnni ? with : without).data(), 1);
-  }
-  require(with == without, "int8 gives the same bits with VNNI as without");
+void check_search_with_empty_tables() {
+  const std::vector<NatlevEntry> entries(2);
+  const std::vector<std::uint32_t> letters{0, 'a', 0, 'b'}, starts{0, 0, 0, 0, 0, 2, 4};
+  const std::vector<std::uint8_t> joints(6), required{0, 0, 0, 1};
+  const NatlevTable table{entries.data(), 1};
+  const NatlevSpelling spelling{letters.data(), starts.data()};
+  const NatlevSearch search{table, table, spelling, spelling, joints.data(), 0.3f, 9};
+  const std::vector<std::int32_t> source{4}, tokens{5, 4, 5, 5, 4, 5, 5, 4}, lengths{4, 1};
+  const std::vector<float> scores{0, -1, 0, -1, 0, -1, 0, -INFINITY};
+  std::vector<std::int32_t> chosen(4);
+  natlev_search(&search, 1, &lengths[0], &lengths[1], source.data(), 2, tokens.data(),
+                scores.data(), required.data(), chosen.data());
+  require(chosen == std::vector<std::int32_t>{1, -1, 0, 0}, "only the source's word is known");
 }
-#endif
 
 }  // namespace
 
 int main() {
-#ifdef __AVX2__
-  for (const int rows : {1, 5, 7, 101}) {
-    for (const int inputs : {1, 7, 16, 35}) {
-      for (const int outputs : {1, 9, 16, 41}) {
-        check_kernels(rows, inputs, outputs);
-        if (has_vnni()) check_vnni(rows, inputs, outputs);
-      }
-    }
+  for (const int classes : {1, 8, 15, 16, 17, 100, 4053}) {
+    for (const int count : {1, 8}) check_best(classes, std::min(count, classes));
   }
-#endif
+  check_search_with_empty_tables();
   const int lengths[] = {0, 1, 30, 31, 63, 64, 65, 127, 128, 129, 300};
   for (const int rows : lengths) {
     for (const int columns : lengths) {

@@ -1,6 +1,8 @@
 """Two gloo workers on 127.0.0.1, under fairseq's own trainer."""
 
 import itertools
+import math
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -172,3 +174,22 @@ def test_launched_workers_find_the_plugin_from_any_folder(six_pairs, tmp_path, l
     assert (
         torch.load(tmp_path / "out/checkpoint_last.pt")["optimizer_history"][-1]["num_updates"] == 2
     )
+
+
+def test_validation_with_a_batch_that_has_no_usable_pair(six_pairs, tmp_path, kind):
+    write(tmp_path / "text/valid.en", ["the dog .", ""])
+    write(tmp_path / "text/valid.de", ["der hund .", ""])
+    copy = shutil.copytree(six_pairs, tmp_path / "data")
+    prepare(
+        tmp_path / "text",
+        copy,
+        "--srcdict",
+        copy / "dict.en.txt",
+        "--bpe-codes",
+        copy / "codes",
+        "--overwrite",
+    )
+    natlev("align", copy)
+    flags = ("--batch-size", 3, "--batch-size-valid", 1, "--eval-bleu")
+    train_on(2, training_flags(copy, kind, tmp_path, 1, *flags))
+    assert math.isfinite(torch.load(tmp_path / "checkpoint_last.pt")["extra_state"]["val_loss"])

@@ -1,0 +1,212 @@
+"""What a memory, a glossary and good drafts do to translations. See docs/results.md."""
+
+import argparse
+import itertools
+import json
+import random
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
+from sacrebleu import corpus_bleu
+
+from fairseq_natlev import Translator
+from fairseq_natlev.corpus.align import train_aligner
+from fairseq_natlev.runtime.bitexts import Entry
+from fairseq_natlev.runtime.glossary import Glossary
+from fairseq_natlev.runtime.memory import Memory, draft_from
+from fairseq_natlev.scores import Judge, word_set, words_of
+from fairseq_natlev.store.binarized import Block
+from fairseq_natlev.teachers.checkpoint import Teacher
+from fairseq_natlev.text.reader import read_texts
+from fairseq_natlev.text.spans import find_spans
+
+from . import systems
+from .decoding import CPU
+
+_BANDS = {"0.8 or more": (0.8, 2), "0.6 to 0.8": (0.6, 0.8), "0.4 to 0.6": (0.4, 0.6),
+          "under 0.4": (0, 0.4), "0.6 or more": (0.6, 2), "all": (0, 2)}  # fmt: skip
+
+
+def _bleu(lines: Sequence[str], references: Sequence[str]) -> float:
+    return float(round(corpus_bleu(list(lines), [list(references)]).score, 2))
+
+
+def _format_strings(line: str) -> list[str]:
+    return sorted(span[0] for span in find_spans(line) if span.lastgroup == "format")
+
+
+def memory(data: Path, model: Path, rival: Path | None) -> dict[str, Any]:
+    train, test = (
+        read_texts([data / f"messages/{s}.en", data / f"messages/{s}.fr"])
+        for s in ("train", "test")
+    )
+    index, (sources, references) = Memory(zip(*train, strict=True)), test
+    matches = [index.nearest(source, 0) for source in sources]
+    plain = Translator.load(model)
+    outputs = {
+        "copying the match": [match.target if match else "" for match in matches],
+        "with its spans and names swapped": [
+            draft_from(m, s) if m else "" for m, s in zip(matches, sources, strict=True)
+        ],
+        "LevT without the memory": plain.translate(sources),
+        "LevT with it": Translator.load(model, memory=index).translate(sources),
+    }
+    if rival is not None:
+        beam = systems.in_ctranslate2(
+            Teacher.load(rival, plain.folder), plain.folder, "float32", 4, CPU
+        )
+        outputs["autoregressive, beam 4"] = beam(sources, 32)
+    rows: dict[str, Any] = {name: {} for name in ("lines", *outputs)}
+    for band, (low, high) in _BANDS.items():
+        chosen = [low <= (match.score if match else 0) < high for match in matches]
+        rows["lines"][band] = sum(chosen)
+        for name, lines in outputs.items():
+            rows[name][band] = _bleu(
+                *(list(itertools.compress(side, chosen)) for side in (lines, references))
+            )
+    for name, lines in outputs.items():
+        same = (
+            _format_strings(s) == _format_strings(t) for s, t in zip(sources, lines, strict=True)
+        )
+        rows[name]["format strings right, %"] = round(100 * sum(same) / len(sources), 1)
+    return rows
+
+
+def rare_terms(
+    sources: Sequence[str], targets: Sequence[str]
+) -> tuple[dict[str, str], dict[str, set[str]]]:
+    """Words seen 5 to 50 times that the aligner links mostly to one word, and all their links."""
+    sides = [[words_of(line, raw=True) for line in side] for side in (sources, targets)]
+    ids: dict[str, int] = defaultdict(lambda: len(ids) + 4)
+    source, target = (
+        Block(
+            np.array([ids[w] for line in side for w in line], np.int32),
+            np.array([*map(len, side)], np.int32),
+        )
+        for side in sides
+    )
+    aligner = train_aligner(lambda: [(source, target)], len(sources), 1)
+    positions = Block(aligner.link(*source, *target), target.lengths).sentences()
+    links: dict[str, Counter[str]] = defaultdict(Counter)
+    for ours, theirs, linked in zip(sides[0], sides[1], positions, strict=True):
+        for word, position in zip(theirs, linked, strict=True):
+            if position >= 0 and len(word) > 3:
+                links[ours[position]][word] += 1
+    counts, terms = Counter(itertools.chain(*sides[0])), {}
+    for word, linked_to in links.items():
+        best, count = linked_to.most_common(1)[0]
+        if 5 <= counts[word] <= 50 and count >= 0.6 * counts[word]:
+            terms[word] = best
+    return terms, {word: {w for w, n in links[word].items() if n > 1} for word in terms}
+
+
+def glossary(data: Path, models: Sequence[Path]) -> dict[str, Any]:
+    """A second translation is any word that training links to the term, beyond the term itself."""
+    train, test = (
+        read_texts([data / f"europarl/{s}.{side}.gz" for side in ("en", "fr")])
+        for s in ("train", "test")
+    )
+    (terms, linked), (sources, references) = rare_terms(*train), test
+    hits = [[word for word in words_of(line, raw=True) if word in terms] for line in sources]
+    rows: dict[str, Any] = {"terms": len(terms), "hits": sum(map(len, hits))}
+    for model, is_odd in itertools.product(models, (False, True)):
+        # Made-up targets, which the model never writes itself, test the replacing.
+        chosen = {word: f"zq{word}" if is_odd else target for word, target in terms.items()}
+        entries = Glossary(Entry(*pair, 0) for pair in chosen.items())
+        lines = Translator.load(model, glossary=entries).translate(sources)
+        present = twice = 0
+        for own, line, reference in zip(hits, lines, references, strict=True):
+            written, expected = (Counter(words_of(text, raw=True)) for text in (line, reference))
+            for word in own:
+                present += chosen[word] in written
+                others = sum(written[w] for w in linked[word] | {chosen[word]}) - own.count(word)
+                twice += others > max(0, sum(expected[w] for w in linked[word]) - own.count(word))
+        row = {"present": present / rows["hits"], "twice": twice / rows["hits"]}
+        row = {name: round(100 * share, 1) for name, share in row.items()}
+        if not is_odd:
+            row["bleu_without"] = _bleu(Translator.load(model).translate(sources), references)
+            row["bleu"] = _bleu(lines, references)
+        rows[f"{model.name}{', made-up targets' * is_odd}"] = row
+    return rows
+
+
+def lookup(data: Path, pairs: int, queries: int = 50) -> dict[str, Any]:
+    """In Europarl's sources and copies of them with a third of their words changed."""
+    (lines,), rng = read_texts([data / "europarl/train.en.gz"]), random.Random(1)
+    words = " ".join(lines[:20_000]).split()
+
+    def changed(line: str) -> str:
+        return " ".join(
+            rng.choice(words) if rng.random() < 1 / 3 else word for word in line.split()
+        )
+
+    sources = [changed(line) for line in itertools.islice(itertools.cycle(lines), pairs)]
+    asked = [changed(line) for line in rng.sample(sources, queries // 2)]
+    asked += read_texts([data / "europarl/test.en.gz"])[0][: queries // 2]
+    index, codes = Memory((source, "x") for source in sources), dict[str, str]()
+
+    def spelled(line: str) -> str:
+        """A character for each word, which is the form that rapidfuzz scans fastest."""
+        return "".join(codes.setdefault(word, chr(0x10000 + len(codes))) for word in line.split())
+
+    choices, scorer = list(map(spelled, sources)), Levenshtein.normalized_similarity
+    started = time.process_time()
+    ours = [index.nearest(line, 0.5) for line in asked]
+    middle = time.process_time()
+    scanned = [
+        process.extractOne(spelled(q), choices, scorer=scorer, score_cutoff=0.5) for q in asked
+    ]
+    seconds = middle - started, time.process_time() - middle
+    same = (
+        abs((a.score if a else 0) - (b[1] if b else 0)) < 1e-3
+        for a, b in zip(ours, scanned, strict=True)
+    )
+    return {
+        "ms": round(1e3 * seconds[0] / queries, 2),
+        "scan_ms": round(1e3 * seconds[1] / queries, 1),
+        "as_good": sum(same) / queries,
+    }
+
+
+def drafts(data: Path, model: Path) -> dict[str, Any]:
+    """The per cent of lines that a Multi30k editor garbles at --keep-bias 1."""
+    translator, rows = Translator.load(model, keep_bias=1), {}
+    known = word_set(read_texts([data / "multi30k/tok/train.de"])[0], raw=False)
+    for name, files in (
+        ("references", ("multi30k/tok/test.en", "multi30k/tok/test.de")),
+        ("MLQE-PE", ("mlqe-pe/dev.src", "mlqe-pe/dev.mt")),
+    ):
+        sources, given = (
+            [line.lower() for line in side] for side in read_texts([data / f for f in files])
+        )
+        rows[name] = Judge(sources, given, "de", False, known).garbled(
+            translator.translate(sources, given)
+        )
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.editing", description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that NATLEV_DATA names")
+    parser.add_argument("part", choices=["memory", "glossary", "lookup", "drafts"])
+    parser.add_argument("models", type=Path, nargs="*")
+    parser.add_argument("--rival", type=Path, help="for memory: a transformer checkpoint")
+    parser.add_argument("--pairs", type=int, default=1_000_000, help="for lookup")
+    args = parser.parse_args()
+    parts = {
+        "memory": lambda: memory(args.data, args.models[0], args.rival),
+        "glossary": lambda: glossary(args.data, args.models),
+        "lookup": lambda: lookup(args.data, args.pairs),
+        "drafts": lambda: {str(model.name): drafts(args.data, model) for model in args.models},
+    }
+    print(json.dumps(parts[args.part](), indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,249 @@
+"""`make gpu-check`: everything that needs a GPU, and one report to paste into an issue."""
+
+import argparse
+import contextlib
+import json
+import logging
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev.corpus.align import align
+from fairseq_natlev.corpus.prepare import PrepareSettings, prepare
+from fairseq_natlev.corpus.toy import write_toy_corpus
+from fairseq_natlev.edits import oracle_actions
+from fairseq_natlev.edits.oracle import cuda_fault
+from fairseq_natlev.recipes.training import parse_event
+from fairseq_natlev.shipping.export import export
+from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.symbols import BOS, EOS, PAD
+from fairseq_natlev.teachers.checkpoint import Teacher
+from fairseq_natlev.text.reader import read_texts
+
+from . import decoding, oracle, report, systems, training
+from .timing import hardware
+
+KINDS = ("levenshtein", "fertility")
+_TRAINING = """--user-dir fairseq_natlev --optimizer adam --lr 0.005 --lr-scheduler inverse_sqrt
+    --warmup-updates 60 --max-tokens 600 --num-workers 0 --log-format json --no-epoch-checkpoints
+    --save-interval 99 --validate-interval 99 --dropout 0 --fp16-init-scale 4 --amp-init-scale 4
+    --encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --encoder-layers 2 --decoder-embed-dim 64
+    --decoder-ffn-embed-dim 128 --decoder-layers 2 --encoder-attention-heads 4
+    --decoder-attention-heads 4 --distributed-world-size 1"""
+# Mixed precision's valid loss may be this much above that of full precision.
+_LOSS_MARGIN = 1.15
+
+
+class Skipped(Exception):
+    """This machine lacks what a check needs."""
+
+
+def expect(condition: object, fault: str) -> None:
+    if not condition:
+        raise AssertionError(fault)
+
+
+class Checks:
+    """Each returns what it found, or raises. On a CPU they test only their own logic."""
+
+    def __init__(self, work: Path, device: torch.device, updates: int = 300) -> None:
+        self.work, self.device, self.updates = work, device, updates
+        self.on_gpu = device.type == "cuda"
+        write_toy_corpus(work / "text", 3000)
+        splits = (f"{work}/text/{split}" for split in ("train", "valid"))
+        prepare(PrepareSettings("en", "de", work / "data", *splits, bpe_merges=300))  # type: ignore[arg-type, misc]
+        self.data, self.sources = Folder(work / "data"), read_texts([work / "text/test.en"])[0]
+        align(self.data, threads=1)
+
+    def all(self) -> dict[str, Callable[[], str]]:
+        return {
+            "the oracle against the CPU's": self.oracle,
+            "LevT training and resuming": lambda: self.training("levenshtein"),
+            "fertility training and resuming": lambda: self.training("fertility"),
+            "decoding against the CPU's text": self.decoding,
+            "two workers": self.workers,
+            "the oracle's speed": lambda: report.table(oracle.measure(self.device)),
+            "training speed": self.training_speed,
+            "decoding speed": self.decoding_speed,
+        }
+
+    def oracle(self) -> str:
+        expect(not self.on_gpu or cuda_fault(self.device) is None, "the CUDA oracle is off")
+        generator = torch.Generator().manual_seed(0)
+        lengths = torch.randint(0, 600, (2, 200), generator=generator).tolist()
+        pairs = {
+            "random": [
+                [torch.randint(4, 12, (n,), generator=generator).tolist() for n in side]
+                for side in lengths
+            ]
+        }
+        targets = self.data.read("train")[1].block(0, 2000).sentences()
+        pairs["toy"] = [targets[:1000], targets[1000:]]
+        real = Path(os.environ.get("NATLEV_DATA", ""), "mlqe-pe")
+        if real.is_dir():
+            ids: dict[str, int] = {}
+            texts = read_texts([real / "dev.mt", real / "dev.pe"])
+            pairs["real post-edits"] = [
+                [[ids.setdefault(w, len(ids) + 4) for w in line.split()] for line in side]
+                for side in texts
+            ]
+        for name, sides in pairs.items():
+            batches = [
+                pad_sequence([torch.tensor([BOS, *row, EOS]) for row in side], True, PAD)
+                for side in sides
+            ]
+            expected = oracle_actions(batches[0], batches[1])
+            found = oracle_actions(batches[0].to(self.device), batches[1].to(self.device))
+            same = (torch.equal(a, b.cpu()) for a, b in zip(expected, found, strict=True))
+            expect(all(same), f"its labels differ on {name} pairs")
+        return f"the same labels on {', '.join(pairs)}"
+
+    def _train(self, kind: str, name: str, updates: int, *flags: str) -> tuple[float, str]:
+        """The valid loss at the end, and the log."""
+        model = f"--task natlev_{kind} --arch natlev_{kind}_tiny --criterion natlev_{kind}"
+        if kind == "teacher":
+            model = "--arch transformer --share-all-embeddings --criterion cross_entropy"
+        command = [
+            sys.executable,
+            "-m",
+            "fairseq_cli.train",
+            str(self.data.path),
+            *_TRAINING.split(),
+            *model.split(),
+        ]
+        command += ["--save-dir", str(self.work / name), "--max-update", str(updates), *flags]
+        command += ["--device-id", str(self.device.index or 0)] if self.on_gpu else ["--cpu"]
+        done = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=240
+        )
+        expect(done.returncode == 0, f"{name} failed:\n{done.stdout[-1500:]}")
+        events = filter(None, map(parse_event, done.stdout.splitlines()))
+        return [event["valid_loss"] for event in events if "valid_loss" in event][-1], done.stdout
+
+    def training(self, kind: str) -> str:
+        precisions = ["--fp16", "--amp"] * self.on_gpu + ["--bf16-autocast"]
+        losses = {"float32": self._train(kind, kind, self.updates)[0]}
+        for flag in precisions:
+            if flag == precisions[0]:  # this one is stopped halfway
+                self._train(kind, kind + flag, self.updates // 2, flag)
+            losses[flag], log = self._train(kind, kind + flag, self.updates, flag)
+            expect(flag != precisions[0] or "Loaded checkpoint" in log, f"{flag} did not resume")
+            is_close = (
+                math.isfinite(losses[flag]) and losses[flag] < _LOSS_MARGIN * losses["float32"]
+            )
+            expect(is_close, f"the valid losses differ: {losses}")
+        return f"valid losses {json.dumps(losses)}"
+
+    def _model(self, kind: str) -> Path:
+        path = self.work / f"{kind}-model"
+        if not path.exists():
+            export(
+                self.data, [self.work / kind / "checkpoint_last.pt"], path, options={"search": True}
+            )
+        return path
+
+    def decoding(self) -> str:
+        shares = {}
+        for kind in KINDS:
+            expected = Translator.load(self._model(kind), backend="onnx").translate(self.sources)
+            for fp16, least in [(False, 0.98), (True, 0.9)][: 1 + self.on_gpu]:
+                translator = Translator.load(
+                    self._model(kind), backend="torch", device=self.device, fp16=fp16
+                )
+                pairs = zip(translator.translate(self.sources), expected, strict=True)
+                share = shares[kind + " fp16" * fp16] = sum(a == b for a, b in pairs) / len(
+                    expected
+                )
+                expect(share >= least, f"too few lines are the same: {shares}")
+        return f"shares of equal lines {json.dumps(shares)}"
+
+    def workers(self) -> str:
+        if self.on_gpu and torch.cuda.device_count() < 2:
+            raise Skipped("one GPU")
+        flags = ["--distributed-world-size", "2", "--eval-bleu", *["--fp16"] * self.on_gpu]
+        for kind in KINDS:
+            loss, log = self._train(kind, f"{kind}-workers", self.updates // 4 + 1, *flags)
+            expect("training on 2 devices" in log and math.isfinite(loss), f"{kind}: loss {loss}")
+        return "both models train and validate"
+
+    def training_speed(self) -> str:
+        size, tokens = ("base", 8192) if self.on_gpu else ("tiny", 100)
+        return report.table(
+            training.measure(self.data, size, self.device, 5 if self.on_gpu else 1, tokens)
+        )
+
+    def decoding_speed(self) -> str:
+        """With the small models, so it mostly shows the cost of launches."""
+        self._train("teacher", "teacher", self.updates)
+        teacher = Teacher.load(self.work / "teacher/checkpoint_last.pt", self.data)
+        found, remark = {}, ""
+        try:
+            for name, beam in (("greedy", 1), ("beam 4", 4)):
+                rival = systems.in_ctranslate2(teacher, self.data, "default", beam, self.device)
+                rival(self.sources[:1], 1)
+                found[f"Teacher, CTranslate2, {name}"] = rival
+        except (NatlevError, RuntimeError) as error:
+            remark = f"\nCTranslate2 is left out: {error}"
+        found["Teacher, fairseq, beam 4"] = systems.teacher_in_fairseq(
+            teacher.to(self.device), self.data, 4
+        )
+        for kind in KINDS:
+            found[kind] = systems.ours(
+                Translator.load(self._model(kind), backend="torch", device=self.device)
+            )
+        counts = decoding.SENTENCES if self.on_gpu else {1: 2}
+        return report.table(decoding.timed_rows(found, self.sources, 3, counts)) + remark
+
+
+def run_checks(checks: Mapping[str, Callable[[], str]]) -> tuple[str, bool]:
+    """The report, and whether nothing failed. One failure does not stop the rest."""
+    sections, passed = [], True
+    for name, check in checks.items():
+        print(f"checking {name}", file=sys.stderr)
+        started = time.monotonic()
+        try:
+            verdict, details = "ok", check()
+        except Skipped as reason:
+            verdict, details = "skipped", str(reason)
+        except Exception:
+            verdict, details, passed = "FAILED", f"```\n{traceback.format_exc(limit=-4)}```", False
+        sections.append(
+            f"### {name}: {verdict} ({time.monotonic() - started:.0f} s)\n\n{details}\n"
+        )
+    return "\n".join(sections), passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
+    parser.add_argument(
+        "--device", type=torch.device, default="cuda", help="cpu tries the check itself"
+    )
+    parser.add_argument("--updates", type=int, default=300)
+    args = parser.parse_args()
+    if args.device.type == "cuda" and not torch.cuda.is_available():
+        print("gpu-check: torch sees no GPU, so nothing was checked", file=sys.stderr)
+        return 1
+    logging.disable(logging.INFO)
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as work, contextlib.redirect_stdout(sys.stderr):
+        text, passed = run_checks(Checks(Path(work), args.device, args.updates).all())
+    machine = "; ".join(f"{name}: {value}" for name, value in hardware(args.device).items())
+    print(
+        f"## gpu-check on {args.device}: {'passed' if passed else 'FAILED'}\n\n{machine}\n\n{text}"
+    )
+    return int(not passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

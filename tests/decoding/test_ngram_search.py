@@ -1,0 +1,152 @@
+"""The search over each position's best pieces, on tables that are small enough to reason about."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev.backends.base import Backend, Restrictions, log_softmax
+from fairseq_natlev.backends.torch import summarise_on_device
+from fairseq_natlev.generators import Joints
+from fairseq_natlev.generators.ngram_search import NgramSearch
+from fairseq_natlev.options import DecodingOptions
+from fairseq_natlev.shipping import ngrams
+from fairseq_natlev.store.binarized import Block
+from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.store.hashing import hash_of, look_up
+from fairseq_natlev.store.tables import Tables
+from fairseq_natlev.symbols import CONTROL_SYMBOLS
+
+SYMBOLS = [*CONTROL_SYMBOLS, *"▁le ▁la ▁mai son ▁chat ton ▁Ni ce ▁ 0 chat ▁rouge 書 本".split()]
+TRAINING = ["▁la ▁mai son", "▁le ▁chat", "▁la ▁mai son ▁rouge"] * 3
+
+
+def block(sentences):
+    return Block(
+        np.array([*itertools.chain(*sentences)], np.int32),
+        np.array([*map(len, sentences)], np.int32),
+    )
+
+
+def ids(text):
+    return [SYMBOLS.index(piece) for piece in text.split()]
+
+
+@pytest.fixture(scope="module")
+def search(tmp_path_factory, raw_models):
+    text, tables = (
+        Folder(raw_models["fertility"]).pipelines[1],
+        Tables(tmp_path_factory.mktemp("m")),
+    )
+    tables.write("ngrams", ngrams.ngram_table([block([*map(ids, TRAINING)])], len(SYMBOLS)))
+    tables.write("words", ngrams.word_table(["La maison rouge, le chat"], raw=True))
+    tables.write("joints", Joints.of(text, SYMBOLS).flags)
+    for side, (name, array) in itertools.product(
+        ("source", "target"),
+        zip(("letters", "starts"), ngrams.spelling_table(text, SYMBOLS), strict=True),
+    ):
+        tables.write(f"{side}_{name}", array)
+
+    def run(slots, source="▁le", **options):
+        """A slot is `best`, or `best|second` with the second 0.5 behind. With `!` it stays."""
+        choices = [[*ids(slot.strip("!").replace("|", " ")), 3][:2] for slot in slots.split()]
+        scores = np.array(
+            [[0, -0.5 if "|" in slot else -np.inf] for slot in slots.split()], np.float32
+        )
+        required = np.array([slot.endswith("!") for slot in slots.split()])
+        searcher = NgramSearch(tables, DecodingOptions(**options))
+        chosen = searcher(
+            [ids(source)], [len(choices)], np.array(choices, np.int32), scores, required
+        )
+        return " ".join(SYMBOLS[own[n]] for own, n in zip(choices, chosen, strict=True) if n >= 0)
+
+    return run
+
+
+def test_pieces_are_chosen_to_fit_together(search):
+    assert search("▁le|▁la ▁mai ton|son") == "▁la ▁mai son"
+    assert search("▁le|▁la ▁mai ton|son", search_weight=0, unknown_word_penalty=0) == "▁le ▁mai ton"
+    assert search("▁la! ▁chat|▁mai son!") == "▁la ▁mai son"
+
+
+def test_repeats_merge_but_digits_and_required_slots_stay(search):
+    assert search("▁la ▁la ▁mai son son") == "▁la ▁mai son"
+    assert search("▁ 0 0 0") == "▁ 0 0 0"
+    assert search("▁la! ▁la!") == "▁la ▁la"
+
+
+def test_names_compounds_and_unspaced_scripts_stay_possible(search):
+    assert search("▁Ni|▁le ce|▁chat") == "▁le ▁chat"
+    assert search("▁Ni|▁le ce|▁chat", source="▁Ni ce", search_weight=0) == "▁Ni ce"
+    assert search("▁mai! son! ton|chat", search_weight=0, unknown_word_penalty=4) == "▁mai son chat"
+    assert search("書|▁le 本|▁chat", search_weight=0) == "書 本"
+
+
+@given(
+    st.lists(st.lists(st.integers(3, 7), max_size=6), min_size=1, max_size=12),
+    st.lists(st.integers(3, 7), max_size=3),
+)
+def test_the_ngram_model_sums_to_one_after_any_context(sentences, context):
+    table = ngrams.ngram_table([block(sentences)], 8)
+
+    def entry(tokens):
+        rows = table[table["check"] == hash_of(tokens[::-1]) % (1 << 32) | 1]
+        return rows[-1] if look_up(table, hash_of(tokens[::-1])) is not None else None
+
+    def log_chance(before, token):
+        if (found := entry([*before, token])) is not None:
+            return int(found["value"])
+        return (0 if entry(before) is None else int(entry(before)["backoff"])) + log_chance(
+            before[1:], token
+        )
+
+    assert sum(math.exp(log_chance(context, token) / 1000) for token in range(8)) == pytest.approx(
+        1, abs=0.01
+    )
+
+
+def test_the_tables_are_bounded():
+    random = np.random.default_rng(0)
+    table = ngrams.ngram_table([block(random.integers(4, 50, (2000, 9)).tolist())], 50, most=300)
+    assert np.count_nonzero(table["check"][1:]) == 300
+    words = ngrams.word_table(["often"] * 9 + [f"rare{n}" for n in range(999)], raw=False, most=2)
+    assert len(words) < 30
+    assert [look_up(words, hash_of(map(ord, word))) for word in ("often", "oft", "x")] == [
+        1,
+        0,
+        None,
+    ]
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_the_best_classes_natively_and_as_a_gpu_finds_them(count):
+    import torch
+
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 5, (30, 203)).astype(np.float32)
+    logits[:5, 0] = 30
+    limits = Restrictions(20.0, *(random.integers(0, 4, n, np.uint8) for n in logits.shape))
+    expected = log_softmax(logits) - np.eye(1, 203) * 20
+    expected[(limits.bans[:, None] & limits.joints) != 0] = -np.inf
+    for classes, scores in (
+        Backend().summarise(logits, count, limits),
+        summarise_on_device(torch.tensor(logits), count, limits),
+    ):
+        assert classes.tolist() == (-expected).argsort(1)[:, :count].tolist()
+        assert np.allclose(scores, np.take_along_axis(expected, classes, 1), atol=1e-4)
+
+
+def test_it_mends_a_weak_models_words_and_needs_its_tables(raw_models, kind):
+    model = raw_models["fertility"].parents[1] / f"{kind}-model"
+    lines = (model.parent / "input.en").read_text().splitlines()
+    known, unknown = Tables(model), []
+    for search in (False, True):
+        found = Translator.load(model, search=search, eos_penalty=4).translate(lines)
+        unknown.append(sum(word not in known for line in found for word in line.split()))
+    assert unknown[1] < unknown[0] / 2
+    with pytest.raises(NatlevError, match="--target-text"):
+        Translator.load(model.parents[1] / f"v1/{kind}-model", search=True)

@@ -1,0 +1,75 @@
+"""The benchmarks and ablations run, and count what they say. Nothing here is timed."""
+
+import json
+import shutil
+
+import pytest
+from commands import ROOT, SMALL, lines_of, spawn, write
+from sacrebleu import corpus_bleu
+
+from benchmarks import decoding, protection, replay, report, training
+from fairseq_natlev import Translator
+from fairseq_natlev.store.folder import Folder
+
+
+@pytest.fixture
+def bench(exported, teacher, corpus, sources, references, tmp_path):
+    pytest.importorskip("ctranslate2")
+    for kind in ("fertility", "levenshtein"):
+        shutil.copytree(exported(kind), tmp_path / "models" / kind)
+    return decoding.Corpus(teacher, sources, references, corpus / "train.de", tmp_path)
+
+
+def test_the_table_scores_the_systems_that_it_times(bench, exported, tmp_path):
+    rows = {row["system"]: row for row in decoding.measure(bench, repeats=1)}
+    found = Translator.load(exported("levenshtein")).translate(bench.sources)
+    expected = corpus_bleu(found, [bench.references], tokenize="none", force=True).score
+    assert rows["LevT, float32"]["bleu"] == round(expected, 2)
+    assert {decoding.GREEDY, decoding.BEAM, "One pass, int8"} <= rows.keys()
+    assert report.table([*rows.values()]).count("\n") == 2 + len(rows)
+
+
+def test_a_replay_runs_the_large_model_and_gives_the_small_ones_text(bench, tmp_path):
+    translator = bench.load("LevT")
+    large, passes = replay.large_twin(translator.folder, tmp_path / "large", "tiny"), []
+    encode = large.encode
+    large.encode = lambda sources: passes.append(len(sources)) or encode(sources)
+    system = replay.replayed(translator, large)
+    assert system(bench.sources[:5], 5) == system(bench.sources[:5], 5)
+    assert passes == [5]
+
+
+def test_the_training_step_has_a_row_for_the_default_roll_in(data):
+    rows = training.measure(Folder(data), "tiny", decoding.CPU, repeats=1, max_tokens=40)
+    assert [row["system"] for row in rows][::2] == ["Stock", "Ours, default roll-in"]
+    assert all(row["peak_mb"] > 0 for row in rows)
+
+
+def test_the_span_counts_tell_protection_from_none(raw_models):
+    lines = lines_of(raw_models["levenshtein"].with_name("raw.en"))
+    for protect, share in ((True, 100), (False, 0)):
+        found = protection.measure(
+            Translator.load(raw_models["fertility"], protect=protect), lines, lines, 5
+        )
+        assert found["intact_per_cent"]["URL"] == found["intact_per_cent"]["pair of tags"] == share
+
+
+def test_an_ablation_changes_the_one_thing_that_it_names(corpus, data, teacher, tmp_path):
+    for path in corpus.iterdir():
+        write(tmp_path / "text" / path.name, lines_of(path)[:4])
+    for name in ("data", "distilled"):
+        shutil.copytree(data, tmp_path / "work" / name)
+    shape = " ".join([*SMALL, "--post-norm"])
+    settings = {"ROWS": "fertility-no-positional", "UPDATES": "5", "PENALTIES": "1", "SHAPE": shape}
+    spawn(
+        ROOT / "examples/ablations.sh",
+        tmp_path / "work",
+        tmp_path / "text",
+        env=settings | {"TEACHER": str(teacher)},
+    )
+    (row,) = json.loads((tmp_path / "work/ablations/results.json").read_text())["rows"]
+    model = Translator.load(
+        tmp_path / "work/ablations" / row["system"] / "models/fertility", backend="torch"
+    )
+    assert model.generator.models[0].cfg.no_positional_attention
+    assert model.generator.options.changed() == {"eos_penalty": 1, "collapse_repeats": True}

@@ -1,0 +1,130 @@
+"""SentencePiece, Moses and BPE behind one interface."""
+
+import json
+import shutil
+
+import pytest
+import sacrebleu
+from commands import assert_refused, generate, lines_of, natlev, prepare, train, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_natlev import Translator
+from fairseq_natlev.scores import Judge
+from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.text.pipeline import TextPipeline
+from fairseq_natlev.text.reader import clean
+
+
+@given(st.text(st.characters(exclude_characters="\0\u2581", codec="utf-8")).map(clean))
+def test_learned_pieces_spell_any_text(raw_models, line):
+    folder = Folder(raw_models["fertility"])
+    ids = folder.vocabularies[1].encode(folder.pipelines[1].encode(line))
+    assert folder.as_text(ids) == line
+
+
+def test_chinese_gets_no_spaces_and_its_own_bleu(tmp_path):
+    chinese = ["我们有2048本书\uff0c很好。", "他们喜欢学习。"] * 5
+    write(tmp_path / "train.en", ["We have 2048 books, good.", "They like learning."] * 5)
+    write(tmp_path / "train.de", chinese)
+    assert_refused(
+        prepare(tmp_path, tmp_path / "data", "--sentencepiece-size", 20, check=False), "at least"
+    )
+    prepare(tmp_path, tmp_path / "data", "--sentencepiece-size", 400)
+    folder = Folder(tmp_path / "data")
+    assert folder.references("train") == chinese
+    assert {"2", "0", "4", "8"} <= set(folder.pipelines[1].encode(chinese[0]))
+    for language, name in (("zh-CN", "tok:zh"), ("ja", "tok:ja-mecab")):
+        judge = Judge(chinese, chinese, language, raw=True)
+        assert judge(chinese)["bleu"] == 100
+        assert name in judge.signatures()["bleu"]
+
+
+def test_separate_codes_and_dictionaries_and_lower_casing(tmp_path):
+    write(tmp_path / "train.en", ["AB ab"] * 3)
+    write(tmp_path / "train.de", ["Ab CD"] * 3)
+    codes = [
+        write(tmp_path / name, [merge]) for name, merge in (("s", "a b</w> 1"), ("t", "c d</w> 1"))
+    ]
+    flags = ("--bpe-codes", codes[0], "--target-bpe-codes", codes[1], "--lowercase")
+    prepare(tmp_path, tmp_path / "data", *flags)
+    source, target = ({s for s, n in v.rows if n} for v in Folder(tmp_path / "data").vocabularies)
+    assert (source, target) == ({"ab"}, {"a@@", "b", "cd"})
+    given = ("--srcdict", tmp_path / "data/dict.en.txt", "--tgtdict", tmp_path / "data/dict.de.txt")
+    prepare(tmp_path, tmp_path / "again", *flags, *given)
+    assert Folder(tmp_path / "again").references("train") == ["ab cd"] * 3
+
+
+def test_moses_follows_the_dictionary_and_regional_codes():
+    line, escaped = (
+        'A well-known "dog" isn\'t.',
+        TextPipeline("en", "moses", None, symbols=["&quot;", "@-@"]),
+    )
+    assert escaped.encode(line) == "A well @-@ known &quot; dog &quot; isn &apos;t .".split()
+    assert escaped.decode(escaped.encode(line)) == line
+    assert '"' in TextPipeline("en", "moses", None).encode(line)
+    french = TextPipeline("fr-CA", "moses", None)
+    assert french.decode(french.encode("l'ami n'est pas")) == "l'ami n'est pas"
+
+
+def test_typed_text_keeps_its_spacing_and_case():
+    moses, draft = (
+        TextPipeline("de", "moses", None, lowercase=True),
+        "Sie zahlt 10 € (netto) heute.",
+    )
+    tokens = [*moses.encode(draft)[:-2], "und", "5", "%", "um", "10", ":", "30", "."]
+    assert (
+        moses.decode(tokens, ["5 %", "10:30"], draft) == "Sie zahlt 10 € (netto) und 5 % um 10:30."
+    )
+
+
+def test_capitals_are_translated_and_unknown_characters_counted(exported, raw_models, sources):
+    lower = Translator.load(exported("fertility"))
+    assert lower.translate([sources[0].upper()]) == lower.translate(sources[:1])
+    cased, line = Translator.load(raw_models["fertility"]), "The old dog sees the cat at 12."
+    assert cased.translate([line.upper()]) == [cased.translate([line])[0].upper()]
+    assert "2 unknown characters" in natlev("translate", exported("fertility"), stdin="the ЖЖ").err
+
+
+def test_valid_bleu_is_sacrebleus_on_the_raw_references(
+    data, corpus, checkpoint, sources, references, tmp_path
+):
+    raw = [line.replace("hund", "hünd").replace("die", "diße") for line in references]
+    text = shutil.copytree(corpus, tmp_path / "text")
+    write(text / "valid.en", sources)
+    write(text / "valid.de", raw)
+    prepare(
+        text, tmp_path / "data", "--srcdict", data / "dict.en.txt", "--bpe-codes", data / "codes"
+    )
+    start = ("--finetune-from-model", checkpoint("levenshtein"), "--eval-bleu")
+    log = train(tmp_path / "data", "levenshtein", tmp_path, 1, *start).log
+    logged = json.loads(
+        next(line for line in log.split("\n") if "valid_bleu" in line).split(" | ")[-1]
+    )
+    decoded = generate(
+        tmp_path / "data", "levenshtein", tmp_path / "checkpoint_last.pt", "--gen-subset", "valid"
+    )
+    assert float(logged["valid_bleu"]) == round(
+        sacrebleu.corpus_bleu(decoded.best, [raw], force=True).score, 2
+    )
+    assert "cannot equal sacrebleu's" in decoded.log
+    assert Folder(tmp_path / "data").references("valid") == lines_of(text / "valid.de")
+
+
+@pytest.mark.parametrize("term", ["Stadt", "Ж"])
+def test_a_term_that_the_stock_model_cannot_read(real_data, built, term):
+    def make(folder):
+        stock = real_data / "stock"
+        natlev(
+            "export",
+            real_data / "released/levenshtein",
+            "--path",
+            stock / "levenshtein.pt",
+            "--destdir",
+            folder,
+        )
+
+    translator = Translator.load(built("stock-model", make))
+    (found,) = translator.translate(["a man is walking through the city ."], terms=[[term]])
+    assert term in found.split()
+    assert len(found.split()) >= 6

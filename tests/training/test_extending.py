@@ -1,0 +1,125 @@
+"""What researchers build on: hydra, numbered splits, `from_pretrained`, and models of their own."""
+
+import shutil
+
+import torch
+from commands import ROOT, assert_refused, generate, natlev, spawn, text_of, train, write
+
+from fairseq_natlev import Translator, checkpoints
+from fairseq_natlev.models import LevenshteinModel
+from fairseq_natlev.store.folder import Folder
+
+
+def test_hydra_gets_the_named_size(data, tmp_path):
+    settings = f"""# @package _group_
+common: {{user_dir: fairseq_natlev, cpu: true}}
+task: {{_name: natlev_levenshtein, data: {data}}}
+model: {{_name: natlev_levenshtein_tiny, decoder_layers: 1}}
+criterion: {{_name: natlev_levenshtein}}
+optimizer: {{_name: adam}}
+lr_scheduler: {{_name: fixed}}
+optimization: {{max_update: 1, lr: [0.001]}}
+dataset: {{max_tokens: 200, num_workers: 0, disable_validation: true}}
+distributed_training: {{distributed_world_size: 1}}
+checkpoint: {{save_dir: {tmp_path}}}"""
+    write(tmp_path / "tiny.yaml", [settings])
+    spawn("fairseq-hydra-train", "--config-dir", tmp_path, "--config-name", "tiny", cwd=tmp_path)
+    model = checkpoints.load_model([tmp_path / "checkpoint_last.pt"], Folder(data))
+    assert (model.cfg.encoder_embed_dim, model.cfg.encoder_layers, model.cfg.decoder_layers) == (
+        128,
+        3,
+        1,
+    )
+
+
+def test_from_pretrained_and_further_training_from_an_export(data, exported, sources, tmp_path):
+    model = exported("levenshtein")
+    hub = LevenshteinModel.from_pretrained(str(model)).eval()
+    assert [hub.translate(sources[0])] == Translator.load(model).translate(sources[:1])
+    train(
+        data, "levenshtein", tmp_path, 1, "--finetune-from-model", model / "model.pt", "--lr", 1e-9
+    )
+    assert generate(data, "levenshtein", tmp_path / "checkpoint_last.pt").best == hub.translate(
+        sources
+    )
+
+
+def test_numbered_splits_keep_their_fertilities(data, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "data")
+    for path in data.glob("test.*"):
+        for split in ("train1", "valid1"):
+            shutil.copy(path, copy / path.name.replace("test", split))
+    natlev("align", copy)
+    flags = ("--combine-valid-subsets", "--upsample-primary", 2, "--max-tokens", 9000)
+    log = train(copy, "fertility", tmp_path, 5, *flags).log
+    assert "train1 en-de 40 examples" in log
+    assert "valid1 en-de 40 examples" in log
+
+
+def test_a_fertility_start_begins_with_the_fertility_models_text(
+    data, checkpoint, exported, sources, tmp_path
+):
+    flags = ("--fertility-start", "--start-from", checkpoint("fertility"), "--lr", 1e-9)
+    assert "copy_accuracy" in train(data, "levenshtein", tmp_path, 1, *flags).log
+    student, lender = (
+        checkpoints.load_model([path], Folder(data)).state_dict()
+        for path in (tmp_path / "checkpoint_last.pt", checkpoint("fertility"))
+    )
+    assert all(torch.allclose(student[name][: len(w)], w, atol=1e-6) for name, w in lender.items())
+    train(data, "fertility", tmp_path / "shallow", 1, *flags[1:], "--decoder-layers", 1)
+    shallow = torch.load(tmp_path / "shallow/checkpoint_last.pt")["model"]
+    assert torch.allclose(
+        shallow["decoder.source_input.weight"],
+        lender["decoder.source_input.weight"][96:],
+        atol=1e-6,
+    )
+
+
+def test_the_example_plugin_trains_exports_and_runs_without_its_code(data, sources, tmp_path):
+    plugin = ("--user-dir", ROOT / "examples/plugin")
+    own = (
+        "--arch",
+        "span_levenshtein_tiny",
+        "--criterion",
+        "span_levenshtein",
+        "--longest-span",
+        3,
+    )
+    train(data, "levenshtein", tmp_path, 40, *plugin, *own)
+    command = (
+        "export",
+        data,
+        "--path",
+        tmp_path / "checkpoint_last.pt",
+        "--destdir",
+        tmp_path / "m",
+    )
+    assert_refused(natlev(*command, check=False), "--user-dir")
+    natlev(*command, *plugin)
+    found = natlev("translate", tmp_path / "m", "--backend", "onnx", stdin=text_of(sources)).lines
+    assert found == generate(data, "levenshtein", tmp_path / "checkpoint_last.pt", *plugin).best
+    assert any(found)
+
+
+def test_a_plugin_that_changes_the_network_runs_on_torch(data, sources, tmp_path):
+    code = """
+from fairseq_natlev.models import FertilityModel, register_with_sizes
+class Backwards(FertilityModel):
+    def word_logits(self, states):
+        return super().word_logits(states).flip(1)
+register_with_sizes(Backwards, "backwards")
+"""
+    plugin = ("--user-dir", write(tmp_path / "backwards/__init__.py", [code]).parent)
+    train(data, "fertility", tmp_path, 5, *plugin, "--arch", "backwards_tiny")
+    natlev(
+        "export",
+        data,
+        "--path",
+        tmp_path / "checkpoint_last.pt",
+        "--destdir",
+        tmp_path / "m",
+        *plugin,
+    )
+    assert_refused(natlev("translate", tmp_path / "m", check=False), "--user-dir")
+    found = natlev("translate", tmp_path / "m", *plugin, stdin=text_of(sources)).lines
+    assert found == generate(data, "fertility", tmp_path / "checkpoint_last.pt", *plugin).best

@@ -1,0 +1,183 @@
+"""What would fail or crawl on a GPU, as far as a CPU can show it."""
+
+import copy
+import re
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from commands import ROOT, spawn
+from fairseq.optim.adam import Adam
+from fairseq.trainer import Trainer
+
+from benchmarks import gpu_check
+from fairseq_natlev import checkpoints
+from fairseq_natlev.criterions import FertilityFinetuneCriterion, LevenshteinCriterion
+from fairseq_natlev.edits import oracle
+from fairseq_natlev.generators import make_generator
+from fairseq_natlev.interop import optimizers
+from fairseq_natlev.modules import (
+    Embedder,
+    Encoder,
+    Layout,
+    StackShape,
+    TableProjection,
+    make_table,
+)
+from fairseq_natlev.options import DecodingOptions
+from fairseq_natlev.recipes.training import batching
+from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.teacher import Teacher
+from fairseq_natlev.teachers.search import Search
+
+
+def test_attention_never_tries_cudnn(monkeypatch):
+    attend, enabled = F.scaled_dot_product_attention, []
+    monkeypatch.setattr(
+        F,
+        "scaled_dot_product_attention",
+        lambda *a: enabled.append(torch.backends.cuda.cudnn_sdp_enabled()) or attend(*a),
+    )
+    encoder = Encoder(StackShape(8, 8, 2, 1, True), Embedder(make_table(9, 8), 9, False, 0))
+    encoder(torch.tensor([4, 5]), Layout([2], torch.device("cpu")))
+    assert enabled == [False]
+
+
+def test_the_output_product_keeps_the_dictionarys_size(monkeypatch):
+    linear, rows = F.linear, []
+    monkeypatch.setattr(
+        F, "linear", lambda x, weight: rows.append(len(weight)) or linear(x, weight)
+    )
+    logits = TableProjection(slice(3, 16))(*(torch.empty(n, 4, device="meta") for n in (5, 17)))
+    assert (rows, logits.shape) == ([16], (5, 13))
+
+
+def test_running_out_of_memory_is_not_remembered(monkeypatch):
+    device, pairs = torch.device("cpu"), oracle._self_check_pairs
+    oracle.cuda_fault.cache_clear()
+
+    def full():
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(oracle, "_self_check_pairs", full)
+    with pytest.raises(torch.OutOfMemoryError):
+        oracle.cuda_fault(device)
+    monkeypatch.setattr(oracle, "_self_check_pairs", pairs)
+    assert oracle.cuda_fault(device) is None
+
+
+def test_decoding_leaves_the_teachers_precision(data, checkpoint, teacher):
+    student, judge = (
+        checkpoints.load_model([checkpoint("fertility")], Folder(data)),
+        Teacher.load(teacher, Folder(data)),
+    )
+    make_generator([student.half()], DecodingOptions(fertility_decoding="npd"), [], judge)
+    assert next(judge.model.parameters()).dtype == torch.float32
+
+
+@pytest.mark.parametrize("criterion", [LevenshteinCriterion, FertilityFinetuneCriterion])
+def test_a_worker_that_lost_its_batch_sends_a_whole_log(criterion, monkeypatch):
+    monkeypatch.setattr("fairseq.distributed.utils.all_reduce_dict", lambda data, **_: data)
+    trainer = SimpleNamespace(
+        get_criterion=lambda: criterion, device="cpu", data_parallel_process_group=None
+    )
+    assert list(Trainer._fast_stat_sync_sum(trainer, [], 1)[0][0]) == list(criterion.empty_log())
+
+
+def test_distillation_fits_itself_to_the_device(monkeypatch):
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=16 << 30)
+    )
+    fitted = [Search().fitted_to(torch.device(name)) for name in ("cpu", "cuda")]
+    assert [(s.precision, s.batch_tokens) for s in fitted] == [("float32", 2000), ("float16", 8000)]
+
+
+@pytest.mark.parametrize("gpus", range(1, 18))
+def test_any_number_of_gpus_reaches_the_batch_size(gpus):
+    max_tokens, batches = batching(65_536, 8192, gpus)
+    assert max_tokens <= 8192
+    assert 65_536 <= max_tokens * batches * gpus < 65_536 + batches * gpus
+
+
+def test_batched_updates_are_fairseqs():
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((3, 4), (5,))]
+    theirs = copy.deepcopy(ours)
+    batched, looped = (Adam(side, lr=0.1, eps=0.01, weight_decay=0.1) for side in (ours, theirs))
+    for _ in range(3):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = b.grad = torch.randn_like(a)
+        optimizers.batched_adam_step(batched)
+        looped.step()
+    assert all(torch.allclose(a, b, atol=1e-6) for a, b in zip(ours, theirs, strict=True))
+
+    whole = torch.nn.Parameter(torch.arange(17.0))
+    whole.grad = torch.zeros(17)
+    flat = SimpleNamespace(fp16_params=ours, fp32_params={0: whole})
+    optimizers.batched_gather(flat)
+    optimizers.batched_scatter(flat)
+    assert torch.equal(whole.grad[12:], ours[1].grad)
+    assert ours[1].tolist() == [12, 13, 14, 15, 16]
+
+
+@pytest.mark.parametrize(
+    ("kind", "launches", "syncs"), [("levenshtein", 2000, 18), ("fertility", 1200, 11)]
+)
+def test_launches_and_synchronisations_on_a_simulated_gpu(
+    real_data, data, tmp_path, kind, launches, syncs
+):
+    if not torch.__version__.startswith("2.13") or torch.version.cuda:
+        pytest.skip("the simulation needs the CPU build of torch 2.13")
+    flags = f"""--user-dir fairseq_natlev --task natlev_{kind} --arch natlev_{kind}_tiny --fp16
+        --criterion natlev_{kind} --encoder-layers 6 --decoder-layers 6 --post-norm --max-tokens 100
+        --optimizer adam --lr 0.001 --max-update 3 --num-workers 0 --fp16-init-scale 1 --no-save
+        --disable-validation"""
+    result = spawn(
+        sys.executable,
+        real_data / "simcuda/simcuda.py",
+        "fairseq-train",
+        data,
+        *flags.split(),
+        cwd=tmp_path,
+    )
+    found = re.findall(r"launches=(\d+) syncs=(\d+)", result.err)[-1]
+    assert int(found[0]) <= launches, result.err
+    assert int(found[1]) <= syncs, result.err
+
+
+def test_the_check_fails_without_a_gpu():
+    result = spawn(
+        sys.executable,
+        "-m",
+        "benchmarks.gpu_check",
+        cwd=ROOT,
+        env={"CUDA_VISIBLE_DEVICES": ""},
+        check=False,
+    )
+    assert (result.code, result.out) == (1, "")
+    assert "sees no GPU" in result.err
+
+
+def test_the_check_reports_every_outcome(tmp_path, monkeypatch):
+    checks = gpu_check.Checks(tmp_path, torch.device("cpu"))
+    assert gpu_check.run_checks({"oracle": checks.oracle})[1]
+    answers = iter([oracle.oracle_actions, lambda a, b: oracle.oracle_actions(a, a)])
+    monkeypatch.setattr(gpu_check, "oracle_actions", lambda *pair: next(answers)(*pair))
+    losses = iter([1.0, 1.0, 1.3])
+    monkeypatch.setattr(checks, "_train", lambda *_: (next(losses), "Loaded checkpoint"))
+
+    def one_gpu():
+        raise gpu_check.Skipped("one GPU")
+
+    chosen = {
+        "oracle": checks.oracle,
+        "training": lambda: checks.training("fertility"),
+        "workers": one_gpu,
+    }
+    report, passed = gpu_check.run_checks(chosen)
+    assert not passed
+    assert re.findall(r"### \w+: (\w+)", report) == ["FAILED", "FAILED", "skipped"]
+    assert "labels differ on random" in report
+    assert "valid losses differ" in report
