@@ -60,10 +60,12 @@ class HuggingFaceTeacher:
             raise NatlevError(f"{name}: for CTranslate2 or int8, convert it and pass that folder")
         self.search, self.device = search, device
         model = load_pretrained("AutoModelForSeq2SeqLM", name)
-        self.model = model.to(device, getattr(torch, search.precision)).eval()
+        is_t5 = "t5" in model.config.model_type
+        overflows = is_t5 and search.precision == "float16"
+        self.model = model.to(device, getattr(torch, "float32" if overflows else search.precision))
         self.tokenizer = load_pretrained("AutoTokenizer", name)
         self.first_token = set_languages(self.tokenizer, languages, search, name)
-        if "t5" in model.config.model_type and not search.prompt:
+        if is_t5 and not search.prompt:
             example = '"translate English to French: "'
             raise NatlevError(f"{name}: a T5 model needs a --prompt, such as {example}")
         self.positions = getattr(model.config, "max_position_embeddings", None) or 512
