@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from ..text.languages import base_language
 from ..text.reader import clean, open_bytes, read_whole_lines
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_CHARSET = r"(?<=charset=)[\w-]+"
 _COMPRESSED = (".gz", ".xz", ".bz2", ".zst")
 _HEADINGS = (
     {"source", "src", "source term", "term", "msgid"},
@@ -163,14 +165,20 @@ def _texts(side: Any, path: Path) -> list[tuple[str, int]]:
     return [(text, line) for _, text, line in sorted(ranked, key=lambda term: term[0])]
 
 
-def _from_po(path: Path, languages: Sequence[str], _: str | None) -> Iterator[Entry]:
+def _from_po(path: Path, languages: Sequence[str], encoding: str | None) -> Iterator[Entry]:
     """The file's header names its charset and its language."""
     from translate.storage import pypo
 
     with open_bytes(path) as stream:
-        content = stream.read()
+        named = re.search(_CHARSET.encode(), stream.read(1 << 16))
+    charset = named[0].decode() if named and named[0] != b"CHARSET" else encoding
     try:
-        catalogue = pypo.pofile(io.BytesIO(content.removeprefix(b"\xef\xbb\xbf")))
+        text = "".join(f"{line}\n" for _, line in read_whole_lines(path, charset))
+    except NatlevError as error:
+        is_named = str(error).startswith(str(path))
+        raise error if is_named else NatlevError(f"{path}: unknown charset {charset}") from None
+    try:
+        catalogue = pypo.pofile(io.BytesIO(re.sub(_CHARSET, "UTF-8", text, count=1).encode()))
     except (ValueError, LookupError) as error:
         raise NatlevError(f"{path}: not a PO file: {' '.join(str(error).split())}") from None
     language = catalogue.parseheader().get("Language")

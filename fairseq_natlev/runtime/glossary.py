@@ -11,8 +11,8 @@ from ..text.tokenizer import Range
 from .bitexts import Entry, read_entries
 from .output import Output
 
-# A word with this much attention on a term is a second translation of it.
-_REPEAT = 0.6
+# A word that begins like the replaced one and attends so much to the term translates it again.
+_REPEAT, _STEM = 0.3, 4
 
 
 class Hit(NamedTuple):
@@ -73,7 +73,7 @@ def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> None:
         if lowercase:
             return target.lower()
         is_first = not any(map(str.isalnum, output.text[:start]))
-        return upper_first(target) if is_first and target.islower() else target
+        return upper_first(target) if is_first and target.split()[0].islower() else target
 
     wrong = []
     for hit in sorted(hits, key=lambda hit: -len(hit.target)):
@@ -83,14 +83,20 @@ def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> None:
             output.replace(place, cased(hit.target, place[0]))
         else:
             wrong.append(hit)
+    replaced = []
     for hit in sorted(wrong):
         atoms = output.translation_of(hit.place, free=True)
         place = (output.atoms[atoms[0]][0], output.atoms[atoms[-1]][1]) if atoms else (0, 0)
         if any(map(str.isalnum, output.text[slice(*place)])):
             output.replace(place, cased(hit.target, place[0]))
+            replaced.append((hit, output.text[slice(*place)]))
         else:
             output.insert_word(atoms.start, cased(hit.target, place[0]))
-    for hit in wrong:
+    for hit, old in replaced:
+        stems = {
+            word[:_STEM].lower() for word in f"{old} {hit.target}".split() if word[_STEM - 1 :]
+        }
         for atom, share in zip(output.atoms, output.attention(hit.place), strict=True):
-            if share > _REPEAT and output.is_free(atom) and output.text[atom[0]].isalnum():
-                output.replace(atom, "")
+            is_alike = output.text[slice(*atom)][:_STEM].lower() in stems
+            if is_alike and share > _REPEAT and output.is_free(atom):
+                output.remove(atom)

@@ -15,6 +15,7 @@ from ..text.tokenizer import Range
 
 HIDDEN = ("tag", "emoji")
 _LONGEST_NUMBER = 16
+_CONTEXT = 40
 _WORD = re.compile(f"{WORD_CHARACTER}*")
 _PUNCTUATION = re.compile(r"[^\w\s]*")
 
@@ -63,7 +64,7 @@ def _stretches(text: str, familiar: Mapping[str, str]) -> list[tuple[Range, str]
     runs = [*_hidden_runs(text), ((len(text), len(text)), "")]
     for ((start, end), kind), ((limit, _), _) in itertools.pairwise(runs):
         floor = found[-1][0][1] if found else 0
-        if kind not in HIDDEN and _needs_stand_in(text[start:end], kind, familiar):
+        if _needs_stand_in(text[start:end], kind, familiar):
             start -= _length(_WORD, text[floor:start][::-1])
             end += _length(_WORD, text[end:limit])
         if found and kind not in HIDDEN and found[-1][1] not in HIDDEN:
@@ -82,7 +83,9 @@ def _length(pattern: re.Pattern[str], text: str) -> int:
 
 
 def _needs_stand_in(text: str, kind: str, familiar: Mapping[str, str]) -> bool:
-    return text not in familiar and (kind not in ("number", "code") or len(text) > _LONGEST_NUMBER)
+    if kind in HIDDEN or text in familiar:
+        return False
+    return kind not in ("number", "code") or len(text) > _LONGEST_NUMBER
 
 
 def mask(text: str, familiar: Mapping[str, str], like: Masked | None = None) -> Masked:
@@ -96,29 +99,37 @@ def mask(text: str, familiar: Mapping[str, str], like: Masked | None = None) -> 
     given = {span.text: span.stand_in for span in like.spans} if like else {}
     used = set(re.findall("[0-9]+", f"{text} {like.text if like else ''}"))
     numbers = (str(number) for number in itertools.count(3) if str(number) not in used)
-    parts, spans, cursor, length = [], [], 0, 0
+    typed = [text[start:end] for (start, end), _ in stretches]
+    # A stand-in must not also be part of other text, where it would be taken for this span.
+    usable = [other for other in familiar if text.count(other) == typed.count(other)]
+    parts, spans, cursor = [], [], 0  # plain text and stand-ins in turn
     for (start, end), kind in stretches:
-        span = Span(text[start:end], kind, stand_in=text[start:end])
-        if span.is_hidden:
-            span.stand_in = _filler(text, start, end)
-        elif _needs_stand_in(span.text, kind, familiar):
-            known = next((other for other, its in familiar.items() if its == kind), None)
-            span.stand_in = given[span.text] = given.get(span.text) or known or next(numbers)
-        length += start - cursor
-        span.place = (length, length + len(span.stand_in))
+        span = Span(text[start:end], kind)
+        if _needs_stand_in(span.text, kind, familiar):
+            known = next((other for other in usable if familiar[other] == kind), None)
+            given[span.text] = given.get(span.text) or known or next(numbers)
+        span.stand_in = "" if span.is_hidden else given.get(span.text, span.text)
         parts += [text[cursor:start], span.stand_in]
         spans.append(span)
-        cursor, length = end, span.place[1]
-    return Masked("".join(parts) + text[cursor:], spans)
+        cursor = end
+    parts.append(text[cursor:])
+
+    masked = ""
+    for number, span in enumerate(spans):
+        masked += parts[2 * number]
+        if span.is_hidden:
+            following = "".join(parts[2 * number + 2 : 2 * number + 9])
+            span.stand_in = _filler(span.text, masked[-_CONTEXT:], following[:_CONTEXT])
+        span.place = (len(masked), len(masked) + len(span.stand_in))
+        masked += span.stand_in
+    return Masked(masked + parts[-1], spans)
 
 
-def _filler(text: str, start: int, end: int) -> str:
+def _filler(hidden: str, before: str, after: str) -> str:
     """A space, if the hidden run had one or if its neighbours would merge without it."""
-    if start == 0 or end == len(text):
+    if not before or not after:
         return ""
-    had_space = " " in (text[start], text[end - 1])
-    between_words = is_word_character(text[start - 1]) and is_word_character(text[end])
-    around = text[max(0, start - 40) : start], text[end : end + 40]
-    seam = len(around[0])
-    fused = any(m.start() < seam < m.end() for m in find_spans("".join(around)))
+    had_space = " " in (hidden[0], hidden[-1])
+    between_words = is_word_character(before[-1]) and is_word_character(after[0])
+    fused = any(span.start() < len(before) < span.end() for span in find_spans(before + after))
     return " " if had_space or between_words or fused else ""

@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends.base import Floats
-from ..text.languages import ATOM
+from ..text.languages import ATOM, is_unspaced
 from ..text.tokenizer import Range
 
-# An atom translates a stretch of the source if more than this share of its attention goes there.
-_ALIGNED = 0.3
+# An atom translates a stretch of the source if its attention there is this near the highest. A
+# word's neighbours attend to it a good deal too, so for one word little but the peak counts.
+_NEAR_FOR_A_WORD, _NEAR_FOR_A_PHRASE = 0.95, 0.65
+# Articles and prepositions borrow the attention of the word that they go with.
+_FULL_WORD = 4
 
 
 class Links(NamedTuple):
@@ -31,8 +34,8 @@ def _overlaps(ranges: list[Range], others: list[Range]) -> Floats:
 class Output:
     """*Atoms* are its words and its other characters. Gap g lies just before atom g."""
 
-    def __init__(self, text: str, links: Callable[[], Links]) -> None:
-        self.text, self._get_links = text, links
+    def __init__(self, source: str, text: str, links: Callable[[], Links]) -> None:
+        self.source, self.text, self._get_links = source, text, links
         self.atoms = [match.span() for match in ATOM.finditer(text)]
         self._claimed = np.zeros(len(text) + 1, bool)
         self._inside = np.zeros(len(text) + 1, bool)
@@ -57,7 +60,12 @@ class Output:
 
     def translation_of(self, source: Range, first: int = 0, free: bool = False) -> range:
         """The atoms from `first` on that translate the stretch. Never empty while there are any."""
-        gains = (self.attention(source) - _ALIGNED).tolist()
+        attention, near = self.attention(source), _NEAR_FOR_A_PHRASE
+        # Where the target has no spaces, one word is several atoms.
+        if len(ATOM.findall(self.source, *source)) == 1 and not any(map(is_unspaced, self.text)):
+            lengths = np.array([min(end - start, _FULL_WORD) for start, end in self.atoms])
+            attention, near = attention * np.sqrt(lengths / _FULL_WORD), _NEAR_FOR_A_WORD
+        gains = (attention - near * attention[first:].max(initial=0)).tolist()
         best, best_gain, start, gain = range(first, first), -np.inf, first, 0.0
         for atom in range(first, len(gains)):
             if gain <= 0:
@@ -97,6 +105,12 @@ class Output:
         """An empty stretch makes it an insertion. Those at one place keep their order."""
         self.claim(place)
         self._edits.append((*place, len(self._edits), text))
+
+    def remove(self, place: Range) -> None:
+        """With the space before it, unless a word follows at once."""
+        start, end = place
+        takes_space = self.text[start - 1 : start] == " " and not self.text[end : end + 1].isalnum()
+        self.replace((start - takes_space, end), "")
 
     def insert_word(self, gap: int, text: str) -> None:
         start, end = self.gap(gap)

@@ -31,9 +31,7 @@ def restore_visible(source: Masked, spans: list[Span], output: Output, draft: Ma
         if written in drafted and not any(span.stand_in == written for span in spans):
             output.replace(place, drafted[written])
         elif spans and (not written[0].isdecimal() or _attempts(spans, place, output)):
-            start = place[0] - (output.text[place[0] - 1 : place[0]] == " ")
-            is_tight = output.text[place[1] : place[1] + 1].isalnum()
-            output.replace((place[0] if is_tight else start, place[1]), "")
+            output.remove(place)
     for span in sorted(missing, key=lambda span: span.place):
         output.insert_word(_gap_for(span, source, output), span.text)
 

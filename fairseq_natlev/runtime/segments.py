@@ -36,7 +36,7 @@ class Segment:
             return text
         if text == self.draft.text and not self.hits and self._draft_has_the_spans():
             return self.typed_draft
-        output = Output(text, links)
+        output = Output(self.source.text, text, links)
         apply_terms(self.hits, output, lowercase)
         for term in self.terms:
             # A term is the user's, also where it holds a number.

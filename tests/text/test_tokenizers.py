@@ -99,7 +99,7 @@ def test_valid_bleu_is_sacrebleus_on_the_raw_references(
     start = ("--finetune-from-model", checkpoint("levenshtein"), "--eval-bleu")
     log = train(tmp_path / "data", "levenshtein", tmp_path, 1, *start).log
     logged = json.loads(
-        next(line for line in log.split("\n") if "valid_bleu" in line).split(" | ")[-1]
+        next(line for line in log.split("\n") if '"valid_bleu"' in line).split(" | ")[-1]
     )
     decoded = generate(
         tmp_path / "data", "levenshtein", tmp_path / "checkpoint_last.pt", "--gen-subset", "valid"
