@@ -77,7 +77,8 @@ def stock_model(config: Any, folder: Folder) -> Any:
 
 
 def untrained_stock(arch: str, size: str, folder: Folder) -> Any:
-    return stock_model(Namespace(arch=arch, share_all_embeddings=True, **SIZES[size]), folder)
+    settings = {"share_all_embeddings": True, "label_smoothing": 0.1, **SIZES[size]}
+    return stock_model(Namespace(arch=arch, **settings), folder)
 
 
 def stock_levenshtein(path: Path, folder: Folder) -> System:

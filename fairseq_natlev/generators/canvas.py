@@ -77,7 +77,7 @@ class Canvas:
     def _respect_words(self, wanted: list[bool], margins: list[float], marks: list[int]) -> None:
         starts = [place for place in range(1, len(marks)) if not marks[place] & JOINED]
         for start, end in itertools.pairwise(starts):
-            goes = sum(margins[start:end]) > 0 and not marks[start] & LOCKED
+            goes = max(margins[start:end]) > 0 and not marks[start] & LOCKED
             wanted[start:end] = [goes] * (end - start)
         # A fragment that a deletion would glue to a protected word goes too.
         for step, edge in ((-1, STARTS_WORD), (1, ENDS_WORD)):

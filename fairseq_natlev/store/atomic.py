@@ -137,7 +137,8 @@ def _publish(scratch: Path, path: Path, outdated: Callable[[str], object]) -> No
         return
     # The record goes first and comes last, so a folder with a record is never a mixture.
     new = sorted((entry.name for entry in scratch.iterdir()), key=lambda name: name == RECORD)
-    old = [entry.name for entry in path.iterdir() if entry.name in new or outdated(entry.name)]
+    present = (entry.name for entry in path.iterdir() if not entry.name.startswith(_HIDDEN))
+    old = [name for name in present if name in new or outdated(name)]
     aside = workplace(path, "replaced")
     aside.mkdir()
     try:

@@ -94,5 +94,6 @@ class HuggingFaceTeacher:
             settings["forced_bos_token_id"] = self.tokenizer.convert_tokens_to_ids(self.first_token)
         found = self.model.generate(**inputs, **settings)
         texts = self.tokenizer.batch_decode(found, skip_special_tokens=True)
+        texts = [text.removeprefix(self.first_token or "") for text in texts]  # M2M100 keeps it
         lengths = (found != self.tokenizer.pad_token_id).sum(1).tolist()
         return [text if n < limit - 1 else None for text, n in zip(texts, lengths, strict=True)]

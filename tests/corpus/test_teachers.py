@@ -151,9 +151,8 @@ def test_each_family_is_asked_as_it_expects(hub_model, few, tmp_path, family, se
 
     def answers(**arguments):
         asked.append((arguments["input_ids"], real(**arguments)))
-        return tokenizer(["der hund"] * len(arguments["input_ids"]), return_tensors="pt")[
-            "input_ids"
-        ]
+        tokenizer.tgt_lang = settings.get("target_code", "de")
+        return tokenizer(text_target=["der hund"], return_tensors="pt")["input_ids"]
 
     teacher.model.model.generate = answers
     sources = few.read("train")[0].block(0, 1).sentences()

@@ -136,7 +136,7 @@ def test_the_first_length_is_scaled_but_not_a_drafts_gaps(exported, sources, ref
 def test_keep_bias_orders_the_edits_and_keeps_words_as_typed(exported, sources, references):
     drafts = [f"Ωmega <s> {line} x@@" for line in references[::-1]]
     edits = []
-    for bias in (-2, 0, 3, 100):
+    for bias in (-2, 0, 1, 100):
         results = Translator.load(
             exported("levenshtein"), keep_bias=bias, max_iter=0
         ).translate_detailed(sources, drafts)
