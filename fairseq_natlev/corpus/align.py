@@ -107,8 +107,6 @@ def _given_links(data: Folder, path: Path, encoding: str | None) -> Iterator[Lin
         pairs_and_lines = list(zip(sides, numbered, strict=False))
         if by_word is None:
             by_word = are_word_links([(_words(data, p), line) for p, (_, line) in pairs_and_lines])
-            if by_word:
-                note(f"{path}: links words, not subwords; each is spread over its words' subwords")
         positions: list[int] = []
         for pair, (seen, line) in pairs_and_lines:
             try:
@@ -124,6 +122,8 @@ def _given_links(data: Folder, path: Path, encoding: str | None) -> Iterator[Lin
     seen += count_to_last_text(line for _, line in lines)
     if seen != pairs:
         raise NatlevError(f"{path}: has {seen} lines for {pairs} training pairs; {advice}")
+    if by_word:
+        note(f"{path}: links words, not subwords; each is spread over its words' subwords")
 
 
 def _words(data: Folder, pair: Sequence[list[int]]) -> list[list[int]]:

@@ -12,7 +12,7 @@ from ..symbols import UNK
 from ..text.spans import find_spans
 
 PLACEHOLDER = "[_]"
-_WORD = re.compile(r"\w+(?:[.,:/-]\w+)*")
+_WORD = re.compile(r"\w+(?:[.,:/-]\w+)*|[$%\xa3\xa5\u20a0-\u20bf]")  # or a number's unit
 
 
 @dataclass
@@ -73,6 +73,8 @@ class Codec:
         return {n for n, (start, end) in offsets if any(a < end and start < b for a, b in places)}
 
     def _is_name(self, word: str, is_first: bool) -> bool:
+        if not word[0].isalpha():
+            return True
         if any(map(str.isdecimal, word)) or (len(word) > 1 + is_first * 2 and word[0].isupper()):
             return True
         # Without capitals, a name shows by being rare enough to be cut into subwords.

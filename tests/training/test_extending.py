@@ -75,7 +75,9 @@ def test_a_fertility_start_begins_with_the_fertility_models_text(
     )
 
 
-def test_the_example_plugin_trains_exports_and_runs_without_its_code(data, checkpoint, sources, tmp_path):
+def test_the_example_plugin_trains_exports_and_runs_without_its_code(
+    data, checkpoint, sources, tmp_path
+):
     plugin = ("--user-dir", ROOT / "examples/plugin")
     own = (
         "--arch",
@@ -85,7 +87,9 @@ def test_the_example_plugin_trains_exports_and_runs_without_its_code(data, check
         "--longest-span",
         3,
     )
-    train(data, "levenshtein", tmp_path, 5, *plugin, *own, "--start-from", checkpoint("levenshtein"))
+    train(
+        data, "levenshtein", tmp_path, 5, *plugin, *own, "--start-from", checkpoint("levenshtein")
+    )
     command = (
         "export",
         data,
