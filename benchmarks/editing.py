@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import random
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -114,11 +115,15 @@ def glossary(data: Path, models: Sequence[Path]) -> dict[str, Any]:
     )
     (terms, linked), (sources, references) = rare_terms(*train), test
     hits = [[word for word in words_of(line, raw=True) if word in terms] for line in sources]
+    spellings = Counter(re.findall(r"\w+", " ".join(train[1]))).most_common()
+    usual = {word.lower(): word for word, _ in spellings[::-1]}  # a name keeps its capital
     rows: dict[str, Any] = {"terms": len(terms), "hits": sum(map(len, hits))}
     for model, is_odd in itertools.product(models, (False, True)):
         # Made-up targets, which the model never writes itself, test the replacing.
         chosen = {word: f"zq{word}" if is_odd else target for word, target in terms.items()}
-        entries = Glossary(Entry(*pair, 0) for pair in chosen.items())
+        entries = Glossary(
+            Entry(word, usual.get(target, target), 0) for word, target in chosen.items()
+        )
         lines = Translator.load(model, glossary=entries).translate(sources)
         present = twice = 0
         for own, line, reference in zip(hits, lines, references, strict=True):

@@ -105,10 +105,15 @@ def in_ctranslate2(
             path.write_text(_vocabulary_map(shortlist, folder), "utf-8")
         translator = load_ctranslate2(teacher, folder, device, precision, vocabulary_map=path)
 
+    # Like ours, on a CPU it is fastest with batches that stay in the cache.
+    batching = {"batch_type": "tokens", "max_batch_size": 400 * (device.type == "cpu")}
+
     def decode(sources: list[list[str]]) -> list[list[str]]:
         names = ("min_decoding_length", "max_decoding_length")
         forced = dict.fromkeys(names, length(sources)) if length else {}
-        found = translator.translate_batch(sources, beam_size=beam, use_vmap=bool(path), **forced)
+        found = translator.translate_batch(
+            sources, beam_size=beam, use_vmap=bool(path), **batching, **forced
+        )
         return [result.hypotheses[0] for result in found]
 
     return _through_tokens(folder, decode)

@@ -55,6 +55,8 @@ class Backend:
     info: ModelInfo
     models: Sequence[Any] = ()
     """The torch modules, if it has any."""
+    tokens_at_once = 16_384
+    """Padded tokens in a batch, so that a few long sentences cannot exhaust memory."""
     rows_at_once = 96
     """Positions whose logits are made together. So many stay in a CPU's cache."""
 

@@ -27,6 +27,7 @@ class Ensemble(Backend):
                 setting = flag("fertility_start" if is_start else name)
                 raise NatlevError(f"an ensemble's models must have the same {setting}")
         self.members, self.rows_at_once = members, members[0].rows_at_once
+        self.tokens_at_once = members[0].tokens_at_once
         self.models = [model for member in members for model in member.models]
         # If any member's two edit heads read different layers, the ensemble's do.
         apart = (i for i in infos if i.layers.get("deletion") != i.layers.get("placeholder"))

@@ -75,15 +75,15 @@ def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> None:
         is_first = not any(map(str.isalnum, output.text[:start]))
         return upper_first(target) if is_first and target.split()[0].islower() else target
 
-    wrong = []
+    wrong, replaced = [], []
     for hit in sorted(hits, key=lambda hit: -len(hit.target)):
         whole = f"(?<!{WORD_CHARACTER}){re.escape(hit.target)}(?!{WORD_CHARACTER})"
         places = (match.span() for match in re.finditer(whole, output.text, re.IGNORECASE))
         if place := next(filter(output.is_free, places), None):
             output.replace(place, cased(hit.target, place[0]))
+            replaced.append((hit, ""))
         else:
             wrong.append(hit)
-    replaced = []
     for hit in sorted(wrong):
         atoms = output.translation_of(hit.place, free=True)
         place = (output.atoms[atoms[0]][0], output.atoms[atoms[-1]][1]) if atoms else (0, 0)
@@ -93,10 +93,13 @@ def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> None:
         else:
             output.insert_word(atoms.start, cased(hit.target, place[0]))
     for hit, old in replaced:
-        stems = {
-            word[:_STEM].lower() for word in f"{old} {hit.target}".split() if word[_STEM - 1 :]
-        }
-        for atom, share in zip(output.atoms, output.attention(hit.place), strict=True):
-            is_alike = output.text[slice(*atom)][:_STEM].lower() in stems
-            if is_alike and share > _REPEAT and output.is_free(atom):
-                output.remove(atom)
+        _remove_repeats(hit, old, output)
+
+
+def _remove_repeats(hit: Hit, old: str, output: Output) -> None:
+    words = f"{old} {hit.target}".lower().split()
+    stems = {word[:_STEM] for word in words if len(word) >= _STEM}
+    for number, atom in enumerate(output.atoms):
+        is_alike = output.text[slice(*atom)][:_STEM].lower() in stems and output.is_free(atom)
+        if is_alike and output.attention(hit.place)[number] > _REPEAT:
+            output.remove(atom)

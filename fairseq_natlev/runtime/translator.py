@@ -30,9 +30,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# Padded tokens in a batch, so that a few long sentences cannot exhaust memory.
-_MAX_BATCH_TOKENS = 16_384
-
 Terms = Sequence[Sequence[str] | None]
 
 
@@ -180,7 +177,7 @@ class Translator:
             for s in segments
         ]
         lengths = [max(len(item.request.source), len(item.request.draft)) + 1 for item in items]
-        batches = by_length(lengths, _MAX_BATCH_TOKENS, batch_size)
+        batches = by_length(lengths, self.generator.backend.tokens_at_once, batch_size)
         for rows in progress("translating", batches, unit="batches") if show_progress else batches:
             ranked = self.generator.generate([items[row].request for row in rows], steps)
             for row, hypotheses in zip(rows, ranked, strict=True):
