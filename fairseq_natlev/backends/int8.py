@@ -31,13 +31,18 @@ class Int8Projection(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         rounded, self.scales = quantize_rows(weight.detach().float())
-        self.rounded = rounded.T
+        # Without VNNI torch multiplies integers ten times slower than the same numbers as floats.
+        self.has_vnni = torch.cpu._is_vnni_supported()
+        self.rounded = rounded.T if self.has_vnni else rounded.T.float()
         self.bias = torch.zeros(len(weight)) if bias is None else bias.detach().float()
 
     def forward(self, states: Tensor, table: Tensor | None = None) -> Tensor:
         rounded, scales = quantize_rows(states, 127)
-        products = torch._int_mm(rounded, self.rounded) * scales[:, None]
-        return torch.addcmul(self.bias, products, self.scales)
+        if self.has_vnni:
+            products = torch._int_mm(rounded, self.rounded)
+        else:
+            products = rounded.float() @ self.rounded
+        return torch.addcmul(self.bias, products * scales[:, None], self.scales)
 
 
 def with_int8(network: AnyNetwork) -> AnyNetwork:
