@@ -1,7 +1,6 @@
 """Protected spans, sentences on a line, and whole words."""
 
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -76,7 +75,7 @@ def test_each_span_comes_out_once(raw_models, kind, backend):
 
 def test_a_line_of_spans_is_refused_without_a_pass(raw_models):
     translator = Translator.load(raw_models["fertility"])
-    translator.generator.backend = SimpleNamespace(info=translator.generator.backend.info)
+    translator.generator.backend.encode = None
     lines = [part * 10_000 for part in ("<b>x", "%s ", "{", "( 1 ")]
     assert all(result.too_long for result in translator.translate_detailed(lines))
 
