@@ -7,7 +7,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends.base import Backend, Choices, Floats, Reading, Restrictions, Scorer, States
+from ..backends.base import (
+    Backend,
+    Choices,
+    Encoding,
+    Floats,
+    Reading,
+    Restrictions,
+    Scorer,
+    States,
+)
 from ..options import DecodingOptions
 from ..store.tables import Tables
 from ..symbols import FIRST_WORD, UNK
@@ -126,15 +135,14 @@ class Generator(Generic[Model]):
         return [next(results) if wanted else [Hypothesis([], [0.0], 0)] for wanted in usable]
 
     def attention(self, request: Request, found: Hypothesis) -> Floats:
-        """[tokens, source]: how much each output token reads each source token. One more pass."""
+        """[tokens, source]: how much each output token reads each source token."""
         encoding = self.backend.encode([request.source])
-        sequence, places = self._as_read(request, found)
-        layers = self.backend.attention(encoding, sequence, are_copies=bool(found.copies))
-        weights = layers.mean(0)[places, int(self.backend.info.source_bos) : -1]
+        weights = self._attention(encoding, request, found)
+        weights = weights[:, int(self.backend.info.source_bos) : -1]
         return weights / np.maximum(weights.sum(1, keepdims=True), 1e-9)
 
-    def _as_read(self, request: Request, found: Hypothesis) -> tuple[Sequence[int], list[int]]:
-        """The decoder's input for a hypothesis, and each output token's place in it."""
+    def _attention(self, encoding: Encoding, request: Request, found: Hypothesis) -> Floats:
+        """Averaged over the layers, and with the source's <s> and </s>."""
         raise NotImplementedError
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:

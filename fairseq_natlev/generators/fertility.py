@@ -83,8 +83,9 @@ class FertilityGenerator(Generator[Any]):
         passes = _passes(self._candidates(requests, encoding), [r.source for r in requests])
         return [found for batch in passes for found in self._decode(batch, encoding, trace)]
 
-    def _as_read(self, request: Request, found: Hypothesis) -> tuple[Sequence[int], list[int]]:
-        return found.copies, list(found.slots)
+    def _attention(self, encoding: Encoding, request: Request, found: Hypothesis) -> Floats:
+        layers = self.backend.attention(encoding, found.copies, are_copies=True)
+        return layers.mean(0)[list(found.slots)]
 
     def _candidates(self, requests: Sequence[Request], encoding: Encoding) -> Iterator[_Candidate]:
         """Each sentence's distinct decoder inputs, made as they are needed."""

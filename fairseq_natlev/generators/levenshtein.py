@@ -75,9 +75,16 @@ class LevenshteinGenerator(Generator[Any]):
             for start in range(0, len(hypotheses), options.candidates)
         ]
 
-    def _as_read(self, request: Request, found: Hypothesis) -> tuple[Sequence[int], list[int]]:
-        tokens = known(found.tokens, request.unknown_as)
-        return [BOS, *tokens, EOS], list(range(1, len(tokens) + 1))
+    def _attention(self, encoding: Encoding, request: Request, found: Hypothesis) -> Floats:
+        """Only a placeholder must find its source word, so every second token is hidden in turn."""
+        tokens = np.array([BOS, *known(found.tokens, request.unknown_as), EOS])
+        weights = np.zeros((len(tokens), len(request.source) + self.backend.info.source_bos + 1))
+        for hidden in (slice(1, -1, 2), slice(2, -1, 2)):
+            sequence = tokens.copy()
+            sequence[hidden] = self.backend.info.target_size
+            layers = self.backend.attention(encoding, sequence.tolist(), are_copies=False)
+            weights[hidden] = layers.mean(0)[hidden]
+        return weights[1:-1].astype(np.float32)
 
     def _with_first_pass(self, requests: Sequence[Request], encoding: Encoding) -> list[Request]:
         """A model that has a fertility pass drafts for the requests that bring no draft."""
