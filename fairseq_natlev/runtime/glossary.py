@@ -88,7 +88,7 @@ def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> None:
         atoms = output.translation_of(hit.place, free=True)
         place = (output.atoms[atoms[0]][0], output.atoms[atoms[-1]][1]) if atoms else (0, 0)
         if any(map(str.isalnum, output.text[slice(*place)])):
-            output.replace(place, cased(hit.target, place[0]))
+            output.replace_word(place, cased(hit.target, place[0]))
             replaced.append((hit, output.text[slice(*place)]))
         else:
             output.insert_word(atoms.start, cased(hit.target, place[0]))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends.base import Floats
-from ..text.languages import ATOM, is_unspaced
+from ..text.languages import ATOM, is_unspaced, is_word_character
 from ..text.tokenizer import Range
 
 # An atom translates a stretch of the source if its attention there is this near the highest. A
@@ -105,6 +105,12 @@ class Output:
         """An empty stretch makes it an insertion. Those at one place keep their order."""
         self.claim(place)
         self._edits.append((*place, len(self._edits), text))
+
+    def replace_word(self, place: Range, text: str) -> None:
+        """It stays a word of its own, also where it takes the place of an apostrophe."""
+        neighbours = self.text[place[0] - 1 : place[0]], self.text[place[1] : place[1] + 1]
+        before, after = (" " * bool(is_word_character(side)) for side in neighbours)
+        self.replace(place, before + text + after)
 
     def remove(self, place: Range) -> None:
         """With the space before it, unless a word follows at once."""

@@ -11,6 +11,7 @@ from fairseq_natlev import Match, NatlevError, Translator
 from fairseq_natlev.runtime.bitexts import Entry, read_entries
 from fairseq_natlev.runtime.glossary import Glossary
 from fairseq_natlev.runtime.memory import Memory, draft_from
+from fairseq_natlev.runtime.output import Output
 from fairseq_natlev.store.folder import Folder
 
 PAIRS = [("old dog", "Köter, alt"), ("cat", "Mieze")]
@@ -189,3 +190,9 @@ def test_memory_drafts_are_the_nearest_other_pairs(tmp_path):
         for s in ("train", "valid")
     ]
     assert drafts == [["A B D", "A B C", ""], ["X Y Z"]]
+
+
+def test_a_term_is_never_glued_to_a_neighbour():
+    output = Output("", "cas d'ESB", None)
+    output.replace_word((4, 6), "cachés")
+    assert output.render() == "cas cachés ESB"
