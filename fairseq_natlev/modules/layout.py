@@ -84,14 +84,9 @@ class Layout:
 
     def self_attention_mask(self, sees: Visibility) -> Tensor | None:
         """bool, broadcastable to [B, 1, W, W]."""
-        if sees == "all":
+        if sees == "all" or self.width == 1:
             return self.key_mask
-        places = torch.arange(self.width, device=self.device)
-        mask = places[:, None] >= places if sees == "earlier" else places[:, None] != places
-        if sees == "others" and self.key_mask is not None:
-            # A one-token sentence has no other key, so its token keeps itself.
-            return self.key_mask & (mask | ~self.key_mask[..., 1:2])
-        return mask if self.width > 1 else None
+        return to_device(self._packing.sees(sees), self.device, "bool")
 
     def attention_bias(self, sees: Visibility, dtype: torch.dtype) -> Tensor | None:
         """The mask as 0 and minus infinity, which attention would otherwise make in every layer."""
