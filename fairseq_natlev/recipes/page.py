@@ -4,23 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-_START = """<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>natlev report</title>
-<style>
-body { font: 15px/1.6 system-ui, sans-serif; max-width: 66em; margin: 1em auto; padding: 0 1em;
-  color: #1f2328; background: #fff }
+from ..pages import page_head
+
+_STYLE = """
 table { border-collapse: collapse; margin: .8em 0; border-top: 1px solid #d0d7de }
-th, td { padding: .15em 1.2em .15em 0; text-align: left; vertical-align: top }
-th { font-weight: normal; color: #59636e; white-space: nowrap }
+th, td { padding: .15em 1.2em .15em 0 }
 svg { font-size: 11px; margin-right: 1em }
 polyline { fill: none; stroke: #0969da; stroke-width: 2 }
 circle { fill: #0969da }
 rect { fill: none; stroke: #d0d7de }
-</style>
 """
 _CURVES = {"loss": "training loss", "valid_loss": "valid loss", "bleu": "valid BLEU"}
 _LEFT, _TOP, _WIDTH, _HEIGHT = 36, 22, 250, 120
@@ -34,7 +26,7 @@ def as_page(
 ) -> str:
     choices = results["chosen_on_valid"].items()
     parts = [
-        _START,
+        page_head("natlev report", _STYLE),
         f"<h1>Quality and speed on {results['split']}</h1>",
         _table(table),
         "<p>Each student is an exported model with no flags, but for NPD's. A line is garbled if "

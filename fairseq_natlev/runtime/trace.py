@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from ..pages import page_head
 from ..results import Step, Translation
 
 # A terminal obeys these, and direction overrides would reorder the marks around them.
@@ -18,18 +19,9 @@ _COLOURED = {
 }
 _TAGGED = {"delete": "<del>{}</del>", "fill": "<ins>{}</ins>", "insert": "<mark>{}</mark>"}
 
-_PAGE_START = """<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>natlev trace</title>
-<style>
-body { font: 15px/1.7 system-ui, sans-serif; max-width: 66em; margin: 1em auto; padding: 0 1em;
-  color: #1f2328; background: #fff }
+_STYLE = """
 section { border-top: 1px solid #d0d7de; padding: .6em 0 }
-th { text-align: left; vertical-align: top; font-weight: normal; color: #59636e;
-  padding-right: 1.5em; white-space: nowrap }
+th { padding-right: 1.5em }
 td { overflow-wrap: anywhere }
 del, ins, mark { padding: .1em .2em; border-radius: .25em }
 del { background: #ffd7d5; color: #82071e }
@@ -37,10 +29,8 @@ ins { background: #c9f5d4; color: #0a5227; text-decoration: none }
 mark { background: #fff1b8; color: #6b5200 }
 sub { color: #0550ae; font-weight: bold }
 tr.result td { font-weight: 600 }
-</style>
-<p><del>deleted</del> <mark>placeholder</mark> <ins>inserted</ins> word<sub>fertility</sub>
-</p>
 """
+_LEGEND = "<del>deleted</del> <mark>placeholder</mark> <ins>inserted</ins> word<sub>fertility</sub>"
 
 
 def _visible(text: str) -> str:
@@ -97,6 +87,6 @@ def page(stream: TextIO) -> Iterator[Callable[[int, Translation], None]]:
             stream.write(f'<tr{style}><th>{label}</th><td dir="auto">{content}</td></tr>\n')
         stream.write("</table></section>\n")
 
-    stream.write(_PAGE_START)
+    stream.write(page_head("natlev trace", _STYLE) + f"<p>{_LEGEND}</p>\n")
     yield add
     stream.write("</html>\n")
