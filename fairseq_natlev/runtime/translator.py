@@ -13,7 +13,6 @@ from ..generators import Generator, Hypothesis, make_generator
 from ..options import ONLY, DecodingOptions, overriding
 from ..progress import progress
 from ..results import Translation
-from ..store.checksums import check_files
 from ..store.folder import Folder
 from ..store.tables import Tables
 from ..text.reader import MAX_LINE_CHARACTERS, clean
@@ -99,12 +98,8 @@ class Translator:
             theirs |= {
                 name: options[name] for name in ("search", "protect") if options.get(name) is False
             }
-        try:
-            decoding = overriding(loading.stored_options(folder), options)
-            generator = loading.load_generator(folders, decoding, engine, teacher)
-        except NatlevError:
-            check_files(folder.path, folder.record, (".pt",))  # damage would explain it
-            raise
+        decoding = overriding(loading.stored_options(folder), options)
+        generator = loading.load_generator(folders, decoding, engine, teacher)
         if isinstance(draft_model, str | Path):
             theirs |= {"int8": decoding.int8, "split_sentences": False}
             if theirs.get("fertility_decoding") == "npd":
