@@ -6,7 +6,8 @@
 
 namespace {
 
-constexpr int kOrder = 4, kBeam = 8;
+constexpr int kOrder = 4;
+constexpr size_t kBeam = 8;
 constexpr int32_t kStart = 0, kEnd = 2;
 constexpr uint8_t kDigit = 8;
 // The network has already paid for a piece's frequency, so n-grams add mostly what context says.
@@ -24,9 +25,13 @@ uint64_t extend(uint64_t hash, uint32_t symbol) {
   return hash ^ (hash >> 32);
 }
 
+const NatlevEntry* home(const NatlevTable& table, uint64_t hash) {
+  return table.entries + ((hash >> 32) * table.homes >> 32);
+}
+
 const NatlevEntry* find(const NatlevTable& table, uint64_t hash) {
   const uint32_t check = static_cast<uint32_t>(hash) | 1;
-  for (auto* entry = table.entries + ((hash >> 32) * table.homes >> 32); entry->check; ++entry) {
+  for (auto* entry = home(table, hash); entry->check; ++entry) {
     if (entry->check == check) return entry;
   }
   return nullptr;
@@ -59,6 +64,14 @@ float advance(const NatlevTable& ngrams, Context& context, int32_t token) {
   }
   context = next;
   return (conditional - kUnigramShare * unigram) / 1000;
+}
+
+// The table is far larger than a cache, so a slot asks for all its entries before it reads one.
+void prefetch(const NatlevTable& ngrams, const Context& context, int32_t token) {
+  uint64_t hash = extend(0, token);
+  for (int order = 0; order < context.length; ++order) {
+    __builtin_prefetch(home(ngrams, hash = extend(hash, context.tokens[order])));
+  }
 }
 
 // The letters of the word that is being written.
@@ -156,50 +169,77 @@ struct Hypothesis {
   }
 };
 
-// Appends the best of `fresh` to `all`, only one of each that would go on alike.
-void keep_best(std::vector<Hypothesis>& fresh, std::vector<Hypothesis>& all) {
-  std::stable_sort(fresh.begin(), fresh.end(), [](auto& a, auto& b) { return a.score > b.score; });
-  const size_t first = all.size();
-  for (const Hypothesis& next : fresh) {
-    if (all.size() == first + kBeam || next.score < fresh[0].score - kBeamMargin) break;
-    const auto alike = [&](const Hypothesis& kept) { return kept.has_future_of(next); };
-    if (std::none_of(all.begin() + first, all.end(), alike)) all.push_back(next);
+// A slot's best hypotheses in order, with only one of each that would go on alike.
+class Beam {
+ public:
+  bool admits(float score) const {
+    if (kept_.empty()) return true;
+    const bool has_room = kept_.size() < kBeam || score > kept_.back().score;
+    return has_room && score >= kept_.front().score - kBeamMargin;
   }
-}
+
+  void offer(const Hypothesis& next) {
+    if (!admits(next.score)) return;
+    const auto alike = std::find_if(kept_.begin(), kept_.end(),
+                                    [&](auto& kept) { return kept.has_future_of(next); });
+    if (alike != kept_.end()) {
+      if (alike->score >= next.score) return;
+      kept_.erase(alike);
+    }
+    const auto is_worse = [&](auto& kept) { return kept.score < next.score; };
+    kept_.insert(std::find_if(kept_.begin(), kept_.end(), is_worse), next);
+    while (kept_.size() > kBeam || kept_.back().score < next.score - kBeamMargin) kept_.pop_back();
+  }
+
+  void move_to(std::vector<Hypothesis>& all) {
+    all.insert(all.end(), kept_.begin(), kept_.end());
+    kept_.clear();
+  }
+
+ private:
+  std::vector<Hypothesis> kept_;
+};
 
 void search_one(const NatlevSearch& search, const Speller& speller, int length, int count,
                 const int32_t* tokens, const float* scores, const uint8_t* required,
                 int32_t* chosen) {
-  std::vector<Hypothesis> all(1), fresh;
+  std::vector<Hypothesis> all(1);
+  Beam beam;
   advance(search.ngrams, all[0].context, kStart);
   int first = 0;
   for (int slot = 0; slot < length; ++slot, tokens += count, scores += count) {
     const int end = all.size();
-    fresh.clear();
+    int options = 1;
+    while (options < count && scores[options] - scores[0] > -kOptionMargin) ++options;
+    for (int parent = first; parent < end; ++parent) {
+      for (int option = 0; option < options; ++option) {
+        prefetch(search.ngrams, all[parent].context, tokens[option]);
+      }
+    }
     for (int parent = first; parent < end; ++parent) {
       Hypothesis dropped = all[parent];
       dropped.parent = parent;
       dropped.option = -1;
       const int32_t previous = dropped.context.tokens[0];
       float best_drop = -kSkipCost;
-      for (int option = 0; option < count; ++option) {
+      for (int option = 0; option < options; ++option) {
         const float behind = option ? scores[option] - scores[0] : 0;
-        if (!(behind > -kOptionMargin)) break;
         if (tokens[option] == previous && !(search.joints[previous] & kDigit)) {
           best_drop = std::max(best_drop, behind - kMergeCost);
         }
         Hypothesis next = dropped;
         next.option = option;
         next.score += behind + search.weight * advance(search.ngrams, next.context, tokens[option]);
+        if (!beam.admits(next.score)) continue;  // spelling can only cost
         next.score -= speller.write(next.word, tokens[option]);
-        fresh.push_back(next);
+        beam.offer(next);
       }
       dropped.score += best_drop;
       const bool would_be_empty = previous == kStart && slot == length - 1;
-      if (!required[slot] && !would_be_empty) fresh.push_back(dropped);
+      if (!required[slot] && !would_be_empty) beam.offer(dropped);
     }
     first = end;
-    keep_best(fresh, all);
+    beam.move_to(all);
   }
   int best = first;
   for (int last = first; last < static_cast<int>(all.size()); ++last) {

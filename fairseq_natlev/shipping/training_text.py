@@ -21,7 +21,7 @@ from .ngrams import MOST_TOKENS, ngram_table, spelling_table, word_table
 _BLOCK = 2000
 _ALIGNED_TOKENS = 5_000_000
 # A shortlist holds the most frequent tokens, and the likeliest translations of each source token.
-_FREQUENT, _TRANSLATIONS = 400, 32
+_FREQUENT, _TRANSLATIONS = 200, 32
 _SPAN_TOKENS, _LEAST_SPAN_COUNT, _MOST_SPANS = 500_000, 30, 50
 
 
