@@ -94,6 +94,19 @@ print(old.task.seed, old.task.rates, new.task.seed, new.task.rates)
     assert python(code).lines[-1] == "1 [1] 2 [1, 2]"
 
 
+def test_a_copied_value_keeps_its_type_and_has_flags_of_its_own():
+    code = """
+import copy, dataclasses, fairseq, fairseq_natlev
+from omegaconf import OmegaConf
+old = OmegaConf.structured(dataclasses.make_dataclass("Settings", [("seed", int, 1)]))
+new = copy.deepcopy(old)
+new.seed = "2"
+OmegaConf.set_readonly(new._get_node("seed"), True)
+print(old.seed, new.seed + 1, OmegaConf.is_readonly(old._get_node("seed")))
+"""
+    assert python(code).lines[-1] == "1 3 None"
+
+
 def test_doctor():
     report = {line[:16].strip(): line[17:] for line in natlev("doctor").lines}
     assert report["fairseq"] == "0.12.2"

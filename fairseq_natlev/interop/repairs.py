@@ -36,7 +36,7 @@ def repair_fairseq() -> None:
     _switch_off_encoder_fast_path()
     _hide_unparsable_torch_version()
     _allow_cpu_workers()
-    _copy_settings_without_their_parent()
+    _copy_settings_quickly()
     _allow_colons_in_paths()
     _apply_sizes_under_hydra()
     _log_alike_after_running_out_of_memory()
@@ -143,15 +143,24 @@ def _spawn_cpu_workers(cfg: Any, main: Callable[..., None], kwargs: dict[str, An
     torch.multiprocessing.spawn(distributed_utils.distributed_main, (main, cfg, kwargs), count)
 
 
-def _copy_settings_without_their_parent() -> None:
-    """To assign a setting, omegaconf 2.0 copies the whole tree around it: a second a command."""
+def _copy_settings_quickly() -> None:
+    """omegaconf 2.0 copies the whole tree to assign a setting, and each value slowly to merge."""
 
-    def deepcopy(node: Any) -> Any:
+    def without_the_parent(node: Any) -> Any:
         parent = node._get_parent()  # the caller replaces it at once
         return copy.deepcopy(node, {id(parent): parent})
 
+    def copy_value(node: Any, memo: dict[int, Any]) -> Any:
+        own, metadata = object.__new__(type(node)), object.__new__(type(node._metadata))
+        vars(metadata).update(vars(node._metadata), flags=dict(node._metadata.flags))
+        parent = copy.deepcopy(node._get_parent(), memo)
+        vars(own).update(vars(node), _metadata=metadata, _parent=parent)
+        return own
+
     if omegaconf.__version__.startswith("2.0."):
-        omegaconf.basecontainer.copy = SimpleNamespace(deepcopy=deepcopy)  # type: ignore[assignment]
+        omegaconf.basecontainer.copy = SimpleNamespace(deepcopy=without_the_parent)  # type: ignore[assignment]
+        for name in ("StringNode", "IntegerNode", "FloatNode", "BooleanNode"):  # immutable values
+            getattr(omegaconf, name).__deepcopy__ = copy_value
 
 
 def _allow_colons_in_paths() -> None:
