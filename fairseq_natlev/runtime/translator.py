@@ -20,6 +20,7 @@ from . import loading
 from .codec import Codec, Encoded
 from .glossary import Glossary
 from .masking import Masked, mask
+from .names import with_names_as_typed
 from .output import Links
 from .segments import MAX_SPANS, Line, Segment, quieted
 from .sentences import split_sentences
@@ -248,9 +249,12 @@ class Translator:
             return Translation(item.source, "", 0.0, 0, True, too_long=True)
         text = codec.decode(item, found)
         links = functools.partial(self._links, item, found, text)
+        text = segment.finish(text, links, codec.target_text.lowercase)
+        if self.generator.options.protect and not codec.target_text.lowercase:
+            text = with_names_as_typed(text, item.source, codec.target_vocabulary.ids)
         return Translation(
             item.source,
-            segment.finish(text, links, codec.target_text.lowercase),
+            text,
             found.score,
             found.iterations,
             found.converged,

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from fairseq_natlev import Translator
 from fairseq_natlev.runtime.masking import Masked, mask
+from fairseq_natlev.runtime.names import with_names_as_typed
 from fairseq_natlev.runtime.output import Links
 from fairseq_natlev.runtime.segments import Segment
 from fairseq_natlev.runtime.sentences import split_sentences
@@ -134,3 +135,18 @@ def test_placing_a_term_in_a_long_draft_reads_it_a_few_times(exported, reference
     (found,) = translator.translate(["the dog ."], [" ".join(references * 2)], [["Zürich"]])
     assert "Zürich" in found
     assert len(read) <= 8
+
+
+@pytest.mark.parametrize(
+    ("source", "written", "mended"),
+    [
+        ("González Álvarez report", "Rapport González ëlvarez", "Rapport González Álvarez"),
+        ("Mr Álvarez.", "M. \ufffdlvarez.", "M. Álvarez."),
+        ("Mr Wałęsa's", "de M. Wasa, oui", "de M. Wałęsa, oui"),
+        ("Mr Álvarez", "M. Salvarez", "M. Salvarez"),  # more than the rare letter differs
+        ("Mr Mélo", "M. Mèlo", "M. Mèlo"),  # the model knows both letters, so it chose
+        ("Wałęsa and Wasa", "Wasa", "Wasa"),
+    ],
+)
+def test_a_name_gets_its_rare_letters_back(source, written, mended):
+    assert with_names_as_typed(written, source, known="áéèë") == mended
