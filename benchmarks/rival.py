@@ -3,6 +3,7 @@
 import argparse
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -42,7 +43,8 @@ def main() -> None:
         "max_update": args.updates,
         "total_num_update": args.updates,
     }
-    subprocess.run(["fairseq-train", args.data, *_FLAGS.split(), *as_flags(settings)], check=True)
+    command = [sys.executable, "-m", "fairseq_cli.train", args.data, *_FLAGS.split()]
+    subprocess.run(command + as_flags(settings), check=True)
 
 
 if __name__ == "__main__":
