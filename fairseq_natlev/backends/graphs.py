@@ -89,8 +89,10 @@ class _Graph(GraphBuilder):
         states = self.norm(states, network.encoder.norm)
         self.output("states", states)
         shape = network.decoder.shape
-        projected = self.linear(states, network.decoder.source_input)
-        for number, part in enumerate(self._heads(projected, 2 * shape.layers, shape)):
+        projected = self._padded(self.linear(states, network.decoder.source_input))
+        split = self.reshape(projected, 0, 0, 2 * shape.layers * shape.heads, -1)
+        by_head = self.op("Transpose", split, perm=[0, 2, 1, 3])
+        for number, part in enumerate(self.ops("Split", 2 * shape.layers, by_head, axis=1)):
             self.output(f"memory{number}", part)
         if hasattr(network, "plan_head"):
             logits = self._padded(self.linear(states, network.plan_head))
@@ -147,13 +149,15 @@ class _Graph(GraphBuilder):
         block = layer.source_attention
         (queries,) = self._heads(self._enter(states, block), 1, block.shape)
         keys, values = (self.input(f"memory{2 * index + part}", 4) for part in (0, 1))
-        weights = self._weights(queries, keys, "source_bias", block.shape)
+        weights = self._weights(queries, keys, "source_bias", block.shape, transBatchA=1)
         return self._leave(states, self._mix(weights, values, block.shape), block), weights
 
     def _self_attention(self, states: str, block: Any) -> str:
         queries, keys, values = self._heads(self._enter(states, block), 3, block.shape)
-        weights = self._weights(queries, keys, "self_bias", block.shape)
-        return self._leave(states, self._mix(weights, values, block.shape), block)
+        weights = self._weights(
+            queries, keys, "self_bias", block.shape, transBatchA=1, transBatchB=1
+        )
+        return self._leave(states, self._mix(weights, values, block.shape, transBatchB=1), block)
 
     def _positional_attention(self, states: str, block: Any) -> str:
         (values,) = self._heads(self._enter(states, block), 1, block.shape)
@@ -164,7 +168,7 @@ class _Graph(GraphBuilder):
             for number, part in enumerate(block.queries_and_keys(positions))
         )
         weights = self._weights(queries, keys, "key_bias", block.shape)
-        return self._leave(states, self._mix(weights, values, block.shape), block)
+        return self._leave(states, self._mix(weights, values, block.shape, transBatchB=1), block)
 
     def _feed_forward(self, states: str, block: Any) -> str:
         inner = self._enter(states, block)
@@ -188,17 +192,21 @@ class _Graph(GraphBuilder):
         return self.op("Gather", packed, self.input("owners", 2, integers=True))
 
     def _heads(self, packed: str, parts: int, shape: Any) -> list[str]:
-        """[T, parts * D] to as many of [B, H, W, D / H]."""
-        split = self.reshape(self._padded(packed), 0, 0, parts * shape.heads, -1)
-        by_head = self.op("Transpose", split, perm=[0, 2, 1, 3])
-        return self.ops("Split", parts, by_head, axis=1) if parts > 1 else [by_head]
+        """[T, parts * D] to as many of [W, B, H, D / H].
 
-    def _weights(self, queries: str, keys: str, bias: str, shape: Any) -> str:
+        With `transBatch` a product reads that as [B, H, W, D / H], which saves a slow transpose.
+        """
+        by_head = self.reshape(packed, 0, parts * shape.heads, -1)
+        owners = self.op("Transpose", self.input("owners", 2, integers=True))
+        split = self.ops("Split", parts, by_head, axis=1) if parts > 1 else [by_head]
+        return [self.op("Gather", part, owners) for part in split]
+
+    def _weights(self, queries: str, keys: str, bias: str, shape: Any, **strides: int) -> str:
         scale = (shape.width // shape.heads) ** -0.5
-        scores = self.contrib("FusedMatMul", queries, keys, transB=1, alpha=scale)
+        scores = self.contrib("FusedMatMul", queries, keys, transB=1, alpha=scale, **strides)
         return self.op("Softmax", self.op("Add", scores, self.input(bias, 4)))
 
-    def _mix(self, weights: str, values: str, shape: Any) -> str:
-        mixed = self.op("Transpose", self.op("MatMul", weights, values), perm=[0, 2, 1, 3])
-        flat = self.reshape(mixed, -1, shape.width)
+    def _mix(self, weights: str, values: str, shape: Any, **strides: int) -> str:
+        mixed = self.contrib("FusedMatMul", weights, values, **strides)
+        flat = self.reshape(self.op("Transpose", mixed, perm=[0, 2, 1, 3]), -1, shape.width)
         return self.op("Gather", flat, self.input("slots", 1, integers=True))
