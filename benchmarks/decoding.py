@@ -73,21 +73,18 @@ def spread(lines: Sequence[str], count: int) -> list[str]:
 
 
 def all_systems(corpus: Corpus) -> dict[str, System]:
-    folder, teacher = corpus.folder, Teacher.load(corpus.teacher, corpus.folder)
+    folder = corpus.folder
+    rivals: dict[str, tuple[Path, Tables | None]] = {"Teacher": (corpus.teacher, None)}
+    if (student := corpus.work / "rival/checkpoint_last.pt").exists():
+        rivals["One-layer student"] = student, Tables(corpus.work / MODELS["Fast recipe"])
     found = {
-        f"Teacher, CTranslate2 {precision}, {name}": systems.in_ctranslate2(
-            teacher, folder, precision, beam, CPU
+        f"{rival}, CTranslate2 {precision}, {name}": systems.in_ctranslate2(
+            Teacher.load(path, folder), folder, precision, beam, CPU, shortlist
         )
+        for rival, (path, shortlist) in rivals.items()
         for precision in ("int8", "float32")
         for name, beam in (("greedy", 1), ("beam 4", 4))
     }
-    if (path := corpus.work / "rival/checkpoint_last.pt").exists():
-        shortlist = Tables(corpus.work / MODELS["Fast recipe"])
-        for name, beam in (("greedy", 1), ("beam 4", 4)):
-            rival = systems.in_ctranslate2(
-                Teacher.load(path, folder), folder, "int8", beam, CPU, shortlist
-            )
-            found[f"One-layer student, CTranslate2 int8, {name}"] = rival
     for row, place in MODELS.items():
         if (corpus.work / place).exists():
             found[f"{row}, int8"] = systems.ours(corpus.load(row, int8=True))
