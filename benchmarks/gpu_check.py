@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,12 +14,13 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev import Translator
 from fairseq_natlev.corpus.align import align
 from fairseq_natlev.corpus.prepare import PrepareSettings, prepare
 from fairseq_natlev.corpus.toy import write_toy_corpus
@@ -28,10 +30,9 @@ from fairseq_natlev.recipes.training import parse_event
 from fairseq_natlev.shipping.export import export
 from fairseq_natlev.store.folder import Folder
 from fairseq_natlev.symbols import BOS, EOS, PAD
-from fairseq_natlev.teachers.checkpoint import Teacher
 from fairseq_natlev.text.reader import read_texts
 
-from . import decoding, oracle, report, systems, training
+from . import decoding, oracle, replay, report, training
 from .timing import hardware
 
 KINDS = ("levenshtein", "fertility")
@@ -112,8 +113,6 @@ class Checks:
     def _train(self, kind: str, name: str, updates: int, *flags: str) -> tuple[float, str]:
         """The valid loss at the end, and the log."""
         model = f"--task natlev_{kind} --arch natlev_{kind}_tiny --criterion natlev_{kind}"
-        if kind == "teacher":
-            model = "--arch transformer --share-all-embeddings --criterion cross_entropy"
         command = [
             sys.executable,
             "-m",
@@ -131,18 +130,21 @@ class Checks:
         events = filter(None, map(parse_event, done.stdout.splitlines()))
         return [event["valid_loss"] for event in events if "valid_loss" in event][-1], done.stdout
 
+    def _loss_in(self, kind: str, flag: str, resumes: bool) -> float:
+        flags = flag.split()
+        if resumes:
+            self._train(kind, kind + flag, self.updates // 2, *flags)
+        loss, log = self._train(kind, kind + flag, self.updates, *flags)
+        expect(not resumes or "Loaded checkpoint" in log, f"{flag} did not resume")
+        return loss
+
     def training(self, kind: str) -> str:
-        precisions = ["--fp16", "--amp"] * self.on_gpu + ["--bf16-autocast"]
-        losses = {"float32": self._train(kind, kind, self.updates)[0]}
-        for flag in precisions:
-            if flag == precisions[0]:  # this one is stopped halfway
-                self._train(kind, kind + flag, self.updates // 2, flag)
-            losses[flag], log = self._train(kind, kind + flag, self.updates, flag)
-            expect(flag != precisions[0] or "Loaded checkpoint" in log, f"{flag} did not resume")
-            is_close = (
-                math.isfinite(losses[flag]) and losses[flag] < _LOSS_MARGIN * losses["float32"]
-            )
-            expect(is_close, f"the valid losses differ: {losses}")
+        mixed = ["--fp16", "--amp"] * self.on_gpu + ["--bf16-autocast"]
+        with ThreadPoolExecutor() as pool:  # models this small leave a GPU mostly idle
+            runs = {f: pool.submit(self._loss_in, kind, f, f == mixed[0]) for f in ["", *mixed]}
+        losses = {flag or "float32": run.result() for flag, run in runs.items()}
+        are_close = (losses[flag] < _LOSS_MARGIN * losses["float32"] for flag in mixed)
+        expect(all(are_close), f"the valid losses differ: {losses}")
         return f"valid losses {json.dumps(losses)}"
 
     def _model(self, kind: str) -> Path:
@@ -161,11 +163,11 @@ class Checks:
                 translator = Translator.load(
                     self._model(kind), backend="torch", device=self.device, fp16=fp16
                 )
-                pairs = zip(translator.translate(self.sources), expected, strict=True)
-                share = shares[kind + " fp16" * fp16] = sum(a == b for a, b in pairs) / len(
-                    expected
-                )
-                expect(share >= least, f"too few lines are the same: {shares}")
+                for batch_size in (64, 1):  # one sentence goes through CUDA graphs
+                    found = translator.translate(self.sources, batch_size=batch_size)
+                    name = f"{kind}{' fp16' * fp16}, batch {batch_size}"
+                    shares[name] = statistics.fmean(map(str.__eq__, found, expected))
+                    expect(shares[name] >= least, f"too few lines are the same: {shares}")
         return f"shares of equal lines {json.dumps(shares)}"
 
     def workers(self) -> str:
@@ -184,26 +186,10 @@ class Checks:
         )
 
     def decoding_speed(self) -> str:
-        """With the small models, so it mostly shows the cost of launches."""
-        self._train("teacher", "teacher", self.updates)
-        teacher = Teacher.load(self.work / "teacher/checkpoint_last.pt", self.data)
-        found, remark = {}, ""
-        try:
-            for name, beam in (("greedy", 1), ("beam 4", 4)):
-                rival = systems.in_ctranslate2(teacher, self.data, "default", beam, self.device)
-                rival(self.sources[:1], 1)
-                found[f"Teacher, CTranslate2, {name}"] = rival
-        except (NatlevError, RuntimeError) as error:
-            remark = f"\nCTranslate2 is left out: {error}"
-        found["Teacher, fairseq, beam 4"] = systems.teacher_in_fairseq(
-            teacher.to(self.device), self.data, 4
-        )
-        for kind in KINDS:
-            found[kind] = systems.ours(
-                Translator.load(self._model(kind), backend="torch", device=self.device)
-            )
-        counts = decoding.SENTENCES if self.on_gpu else {1: 2}
-        return report.table(decoding.timed_rows(found, self.sources, 3, counts)) + remark
+        models = {kind: self._model(kind) for kind in KINDS[::-1]}
+        size, counts = ("base", decoding.SENTENCES) if self.on_gpu else ("tiny", {1: 2})
+        rows = replay.measure(models, self.sources, self.work, 3, self.device, size, counts)
+        return f"At the {size} size:\n\n{report.table(rows)}"
 
 
 def run_checks(checks: Mapping[str, Callable[[], str]]) -> tuple[str, bool]:

@@ -6,36 +6,40 @@ trained one said at the same point. So it makes the same passes over sequences o
 
 import copy
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from fairseq_natlev import Translator
+from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.backends.base import Backend
+from fairseq_natlev.backends.cuda_graphs import torch_backend
 from fairseq_natlev.backends.graphs import write_graphs
 from fairseq_natlev.backends.int8 import is_worth_quantizing
 from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.backends.weights import load_network
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.modules.network import Vocabularies
+from fairseq_natlev.progress import note
 from fairseq_natlev.store.folder import MODEL_FILE, Folder
 from fairseq_natlev.store.vocabulary import Vocabulary
 from fairseq_natlev.teachers.checkpoint import Teacher
 
 from . import systems
-from .decoding import BEAM, CPU, GREEDY, SENTENCES, Corpus, Rows, spread, timed_rows
+from .decoding import CPU, SENTENCES, Rows, spread, timed_rows
 
 WORDS = 32_000
 _ANSWERS = ("plan_logits", "edit_pass", "summarise")
 
 
-def large_twin(model: Folder, scratch: Path, size: str) -> Backend:
+def large_twin(model: Folder, scratch: Path, size: str, device: torch.device = CPU) -> Backend:
     small = load_network(model.path / MODEL_FILE, model)
     settings = replace(small.cfg, **SIZES[size], post_norm=size != "tiny")
     large = type(small)(settings, Vocabularies(WORDS, WORDS, joint=True)).eval()
+    if device.type == "cuda":
+        return torch_backend(large.to(device, torch.float16))
     layers = [large.word_output, *filter(is_worth_quantizing, large.modules())]
     manifest = write_graphs(large, dict.fromkeys(layers, (-8.0, 8.0)), scratch)
     return OnnxBackend(scratch, manifest, int8=True, threads=1)
@@ -47,6 +51,7 @@ def replayed(translator: Translator, large: Backend) -> systems.System:
     generators += filter(None, [getattr(translator.generator, "first_pass", None)])
     tapes: dict[tuple[str, ...], list[Any]] = {}
     tape: list[Any] = []
+    small.rows_at_once = large.rows_at_once
     for name in _ANSWERS:
         setattr(small, name, _recording(getattr(small, name), tape))
         setattr(large, name, _replaying(getattr(large, name), tape))
@@ -90,35 +95,55 @@ def _large_teacher(small: Folder, scratch: Path, size: str) -> tuple[Teacher, Fo
     return Teacher(systems.untrained_stock("transformer", size, folder), "teacher"), folder
 
 
+def _rivals(
+    teacher: Teacher, folder: Folder, device: torch.device, length: systems.Length
+) -> dict[str, systems.System]:
+    found, precision = {}, "float16" if device.type == "cuda" else "int8"
+    for name, beam in (("greedy", 1), ("beam 4", 4)):
+        try:
+            rival = systems.in_ctranslate2(teacher, folder, precision, beam, device, length=length)
+            rival(["a"], 1)
+        except (NatlevError, RuntimeError) as error:
+            note(f"CTranslate2 is left out: {error}")
+            break
+        found[f"Teacher, CTranslate2 {precision}, {name}"] = rival
+    if device.type == "cuda":
+        teacher.to(device, torch.float16)
+        found["Teacher, fairseq, beam 4"] = systems.teacher_in_fairseq(teacher, folder, 4, length)
+    return found
+
+
 def measure(
-    corpus: Corpus,
+    models: Mapping[str, Path],
+    sources: Sequence[str],
     scratch: Path,
     repeats: int,
+    device: torch.device = CPU,
     size: str = "base",
-    counts: dict[int, int] = SENTENCES,
+    counts: Mapping[int, int] = SENTENCES,
 ) -> Rows:
-    """In int8. CTranslate2 cannot be replayed: a batch is held to our outputs' mean length."""
-    found = {}
-    for number, row in enumerate(("One pass", "LevT")):
-        translator = corpus.load(row, int8=True, protect=False, shortlist=False)
-        found[f"{row}, int8"] = replayed(
-            translator, large_twin(translator.folder, scratch / str(number), size)
-        )
-    source, target = corpus.folder.pipelines
-    lengths = {}
+    """In int8 on a CPU, and in fp16 on a GPU.
+
+    The teacher cannot be replayed: a batch is held to the mean length of the first model's outputs.
+    """
+    found, lengths = {}, {}
+    for number, (row, path) in enumerate(models.items()):
+        options = {"protect": False, "shortlist": False, "int8": False}
+        translator = Translator.load(path, device=device, threads=1, **options)
+        large = large_twin(translator.folder, scratch / str(number), size, device)
+        found[row] = replayed(translator, large)
+    small = Folder(next(iter(models.values())))
+    source, target = small.pipelines
     for batch_size, count in counts.items():
-        lines = spread(corpus.sources, count)
-        for start in range(0, count, batch_size):
-            part = lines[start : start + batch_size]
-            one_pass, _ = (system(part, batch_size) for system in found.values())  # both record
-            for line, text in zip(part, one_pass, strict=True):
+        lines = spread(sources, count)
+        for part in (lines[start : start + batch_size] for start in range(0, count, batch_size)):
+            first, *_ = [system(part, batch_size) for system in found.values()]  # they record
+            for line, text in zip(part, first, strict=True):
                 lengths[tuple(source.encode(line))] = len(target.encode(text))
 
-    def length(sources: list[list[str]]) -> int:
-        return 1 + round(statistics.fmean(lengths[tuple(tokens)] for tokens in sources))
+    def length(batch: list[list[str]]) -> int:
+        return 1 + round(statistics.fmean(lengths.get(tuple(tokens), 1) for tokens in batch))
 
     with torch.no_grad():
-        teacher, folder = _large_teacher(corpus.folder, scratch / "teacher", size)
-    for name, beam in ((GREEDY, 1), (BEAM, 4)):
-        found[name] = systems.in_ctranslate2(teacher, folder, "int8", beam, CPU, length=length)
-    return timed_rows(found, corpus.sources, repeats, counts)
+        teacher, folder = _large_teacher(small, scratch / "teacher", size)
+    return timed_rows(found | _rivals(teacher, folder, device, length), sources, repeats, counts)

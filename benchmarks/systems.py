@@ -26,6 +26,8 @@ from fairseq_natlev.teachers.engines import load_ctranslate2
 
 System = Callable[[Sequence[str], int], list[str]]
 """Takes the lines and the batch size."""
+Length = Callable[[list[list[str]]], int]
+"""The output length to which a batch of tokenised sources is held."""
 
 
 def ours(translator: Translator) -> System:
@@ -55,19 +57,23 @@ def as_batch(sources: Sentences, start: list[int], device: torch.device) -> dict
     return {"net_input": {"src_tokens": tokens, "src_lengths": (tokens != PAD).sum(1)}}
 
 
-def _in_fairseq(folder: Folder, model: Any, generator: Any, start: list[int]) -> System:
+def _in_fairseq(
+    folder: Folder, model: Any, generator: Any, start: list[int], length: Length | None = None
+) -> System:
     (source, target), device = folder.vocabularies, next(model.parameters()).device
 
     def decode(sources: list[list[str]]) -> list[list[str]]:
+        if length is not None:
+            generator.min_len = generator.max_len_b = length(sources) - 1
         found = generator.generate([model], as_batch([*map(source.encode, sources)], start, device))
         return [[target.symbols[t] for t in r[0]["tokens"].tolist() if t > EOS] for r in found]
 
     return _through_tokens(folder, decode)
 
 
-def teacher_in_fairseq(teacher: Teacher, folder: Folder, beam: int) -> System:
+def teacher_in_fairseq(teacher: Teacher, folder: Folder, beam: int, length: Length) -> System:
     generator = SequenceGenerator([teacher.model], dictionary_of(folder), beam)
-    return _in_fairseq(folder, teacher.model, generator, [])
+    return _in_fairseq(folder, teacher.model, generator, [], length)
 
 
 def stock_model(config: Any, folder: Folder) -> Any:
@@ -96,9 +102,9 @@ def in_ctranslate2(
     beam: int,
     device: torch.device,
     shortlist: Tables | None = None,
-    length: Callable[[list[list[str]]], int] | None = None,
+    length: Length | None = None,
 ) -> System:
-    """`shortlist` becomes its vocabulary map. `length` fixes a batch's output length."""
+    """`shortlist` becomes its vocabulary map."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "vmap") if shortlist is not None else None
         if path and shortlist is not None:

@@ -61,11 +61,18 @@ class TorchBackend(Backend):
         return self.model.decode(encoding, rows, *self.model.decoder_input(encoding, rows, copies))
 
     def _read(
-        self, encoding: Encoded, rows: Sequence[int], sequences: Sentences, head: str, *more: Any
+        self,
+        encoding: Encoded,
+        rows: Sequence[int],
+        sequences: Sentences,
+        head: str,
+        places: Tensor | None = None,
+        attention: list[Tensor] | None = None,
     ) -> Tensor:
         tokens, layout = pack(sequences, self.model.device)
         layers = range(*self.info.layers[head])
-        return self.model.read(tokens, layout, encoding.memory.select(rows), layers, *more)
+        memory = encoding.memory.select(rows)
+        return self.model.read(tokens, layout, memory, layers, places, attention)
 
     @torch.inference_mode()
     def fill_pass(

@@ -32,7 +32,7 @@ def make_generator(
     members = [
         model
         if isinstance(model, Backend)
-        else require(".backends.torch", "a torch model").TorchBackend(model, options.int8)
+        else require(".backends.cuda_graphs", "a torch model").torch_backend(model, options.int8)
         for model in models
     ]
     backend = together(members)

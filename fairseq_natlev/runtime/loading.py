@@ -131,7 +131,7 @@ def _torch_network(path: Path, folder: Folder, engine: Engine) -> Any:
 
 def _torch_backend(folder: Folder, int8: bool, engine: Engine) -> Backend:
     network = _torch_network(folder.path / MODEL_FILE, folder, engine)
-    backend: Backend = require(".backends.torch", "torch").TorchBackend(network, int8)
+    backend: Backend = require(".backends.cuda_graphs", "torch").torch_backend(network, int8)
     return backend
 
 

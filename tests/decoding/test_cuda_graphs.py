@@ -1,0 +1,75 @@
+"""The padded passes give the plain ones' numbers: on a CPU as they are, on a GPU as graphs."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from fairseq_natlev.backends.cuda_graphs import GraphedBackend, torch_backend
+from fairseq_natlev.backends.torch import TorchBackend
+from fairseq_natlev.modules.heads import NETWORKS
+from fairseq_natlev.modules.network import Vocabularies
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+# Source and target lengths: one token, both sides of a bucket's edge, and beyond the last bucket.
+LENGTHS = [(1, 1), (5, 9), (31, 32), (32, 33), (7, 70), (300, 4), (4, 300), (6, 8)]
+
+
+def network(kind, device, **settings):
+    sizes = {"embed_dim": 32, "ffn_embed_dim": 32, "layers": 2, "attention_heads": 2}
+    sizes = {f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in sizes.items()}
+    network_class, settings_class = NETWORKS[kind]
+    torch.manual_seed(0)
+    made = network_class(settings_class(**sizes, **settings), Vocabularies(40, 40, True))
+    return made.eval().to(device)
+
+
+def every_output(backend, lengths):
+    random = np.random.default_rng(lengths)
+    source, target = (random.integers(4, 40, length).tolist() for length in lengths)
+    encoding, found = backend.encode([source]), []
+    backend.encode([source[::-1]])  # a later sentence must leave this encoding alone
+    if backend.info.max_fertility is not None:
+        copies = random.integers(0, len(source), len(target)).tolist()
+        found += [backend.plan_logits(encoding), backend.copy_pass(encoding, [0], [copies])]
+        found += [backend.copy_pass(encoding, [0, 0], [copies, copies[:1]])]
+    if backend.info.kind == "levenshtein":
+        found += [backend.fill_pass(encoding, [0], [target], [0, len(target) - 1])]
+        for head in ("deletion", "placeholder"):
+            found += backend.edit_pass(encoding, [0], [target], head)
+        found += [backend.attention(encoding, target, are_copies=False)]
+    return torch.cat([torch.as_tensor(part).cpu().flatten() for part in found])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("fertility", {}),
+        ("fertility", {"copy_encoder_states": True, "source_bos": True}),
+        ("fertility", {"uniform_copy": True}),
+        ("levenshtein", {"early_exit": "1,2", "no_share_discriminator": True}),
+        ("levenshtein", {"fertility_start": True}),
+    ],
+)
+def test_padding_changes_no_number(kind, settings, device):
+    model = network(kind, device, **settings)
+    graphed, plain = GraphedBackend(model), TorchBackend(model)
+    for lengths in LENGTHS:
+        found, expected = every_output(graphed, lengths), every_output(plain, lengths)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@needs_gpu
+def test_graphs_serve_threads_and_follow_the_weights():
+    model = network("levenshtein", "cuda", fertility_start=True)
+    graphed, plain = torch_backend(model), TorchBackend(model)
+    assert isinstance(graphed, GraphedBackend)
+    for change in (lambda: None, lambda: model.output_table.data.mul_(2), model.double):
+        change()
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(lambda lengths: every_output(graphed, lengths), LENGTHS * 3))
+        expected = [every_output(plain, lengths) for lengths in LENGTHS * 3]
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
