@@ -128,8 +128,9 @@ def measure(
     """
     found, lengths = {}, {}
     for number, (row, path) in enumerate(models.items()):
-        options = {"protect": False, "shortlist": False, "int8": False}
-        translator = Translator.load(path, device=device, threads=1, **options)
+        translator = Translator.load(
+            path, device=device, threads=1, protect=False, shortlist=False, int8=False
+        )
         large = large_twin(translator.folder, scratch / str(number), size, device)
         found[row] = replayed(translator, large)
     small = Folder(next(iter(models.values())))
