@@ -5,7 +5,7 @@ PIP := "$(BIN)/python" -m pip install --quiet --no-compile --constraint constrai
 IN_VENV := PATH="$(BIN):$$PATH"
 NATIVE := $(wildcard fairseq_natlev/csrc/*)
 # pip would compile every module to bytecode, on one core. These are half of them.
-NEVER_IMPORTED := /(tests?|examples|benchmarks|transformers/models|torch/testing/_internal)/
+RARELY_IMPORTED := /(tests?|examples|benchmarks|transformers/models|torch/testing/_internal)/
 
 .PHONY: install demo test test-install lint sanitize bench runtime gpu-check gpu-pack
 
@@ -21,7 +21,7 @@ $(VENV)/.dependencies: constraints.txt
 $(VENV)/.installed: $(VENV)/.dependencies pyproject.toml setup.py natlev_boot.pth $(NATIVE) \
 		$(wildcard requirements/*)
 	$(PIP) --editable '.[dev,bench]'
-	-"$(BIN)/python" -m compileall -qq -j 0 -x '$(NEVER_IMPORTED)' $(VENV)/lib
+	-"$(BIN)/python" -m compileall -qq -j 0 -x '$(RARELY_IMPORTED)' $(VENV)/lib
 	touch $@
 
 demo: install

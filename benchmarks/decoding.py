@@ -24,7 +24,6 @@ Rows = list[dict[str, Any]]
 CPU = torch.device("cpu")
 # Timed at each batch size, spread evenly over the test set's lengths.
 SENTENCES = {1: 50, 128: 128}
-GREEDY, BEAM = "Teacher, CTranslate2 int8, greedy", "Teacher, CTranslate2 int8, beam 4"
 # Each of our rows, and its place in a recipe's work folder.
 MODELS = {
     "Fast recipe": "models/shallow",
@@ -74,14 +73,17 @@ def spread(lines: Sequence[str], count: int) -> list[str]:
 
 def all_systems(corpus: Corpus) -> dict[str, System]:
     folder = corpus.folder
-    rivals: dict[str, tuple[Path, Tables | None]] = {"Teacher": (corpus.teacher, None)}
-    if (student := corpus.work / "rival/checkpoint_last.pt").exists():
-        rivals["One-layer student"] = student, Tables(corpus.work / MODELS["Fast recipe"])
+    rivals: dict[str, tuple[Teacher, Tables | None]] = {
+        "Teacher": (Teacher.load(corpus.teacher, folder), None)
+    }
+    if (path := corpus.work / "rival/checkpoint_last.pt").exists():
+        tables = Tables(corpus.work / MODELS["Fast recipe"])
+        rivals["One-layer student"] = Teacher.load(path, folder), tables
     found = {
         f"{rival}, CTranslate2 {precision}, {name}": systems.in_ctranslate2(
-            Teacher.load(path, folder), folder, precision, beam, CPU, shortlist
+            model, folder, precision, beam, CPU, shortlist
         )
-        for rival, (path, shortlist) in rivals.items()
+        for rival, (model, shortlist) in rivals.items()
         for precision in ("int8", "float32")
         for name, beam in (("greedy", 1), ("beam 4", 4))
     }

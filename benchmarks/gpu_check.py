@@ -189,7 +189,9 @@ class Checks:
         models = {kind: self._model(kind) for kind in KINDS[::-1]}
         size, counts = ("base", decoding.SENTENCES) if self.on_gpu else ("tiny", {1: 2})
         rows = replay.measure(models, self.sources, self.work, 3, self.device, size, counts)
-        return f"At the {size} size:\n\n{report.table(rows)}"
+        has_rival = any("CTranslate2" in row["system"] for row in rows)
+        remark = "" if has_rival else "\nCTranslate2 is left out; stderr says why."
+        return f"At the {size} size:\n\n{report.table(rows)}{remark}"
 
 
 def run_checks(checks: Mapping[str, Callable[[], str]]) -> tuple[str, bool]:

@@ -96,13 +96,13 @@ def _large_teacher(small: Folder, scratch: Path, size: str) -> tuple[Teacher, Fo
 
 
 def _rivals(
-    teacher: Teacher, folder: Folder, device: torch.device, length: systems.Length
+    teacher: Teacher, folder: Folder, device: torch.device, length: systems.Length, probe: str
 ) -> dict[str, systems.System]:
     found, precision = {}, "float16" if device.type == "cuda" else "int8"
     for name, beam in (("greedy", 1), ("beam 4", 4)):
         try:
             rival = systems.in_ctranslate2(teacher, folder, precision, beam, device, length=length)
-            rival(["a"], 1)
+            rival([probe], 1)
         except (NatlevError, RuntimeError) as error:
             note(f"CTranslate2 is left out: {error}")
             break
@@ -143,8 +143,9 @@ def measure(
                 lengths[tuple(source.encode(line))] = len(target.encode(text))
 
     def length(batch: list[list[str]]) -> int:
-        return 1 + round(statistics.fmean(lengths.get(tuple(tokens), 1) for tokens in batch))
+        return 1 + round(statistics.fmean(lengths[tuple(tokens)] for tokens in batch))
 
     with torch.no_grad():
         teacher, folder = _large_teacher(small, scratch / "teacher", size)
-    return timed_rows(found | _rivals(teacher, folder, device, length), sources, repeats, counts)
+    found |= _rivals(teacher, folder, device, length, probe=lines[0])
+    return timed_rows(found, sources, repeats, counts)
