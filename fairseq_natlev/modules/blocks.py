@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..batching import Visibility
+from . import bfloat16
 from .dropout import dropout
 from .layout import Layout
 from .memory import Memory
@@ -71,8 +72,11 @@ class Attention(Block):
         self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, layout: Layout
     ) -> Tensor:
         rate = self.shape.attention_dropout * self.training
-        with sdpa_kernel(_WITHOUT_CUDNN):
-            mixed = F.scaled_dot_product_attention(queries, keys, values, mask, rate)
+        if bfloat16.is_on(values):
+            mixed = bfloat16.attend(queries, keys, values, mask, rate)
+        else:
+            with sdpa_kernel(_WITHOUT_CUDNN):
+                mixed = F.scaled_dot_product_attention(queries, keys, values, mask, rate)
         return layout.pack(mixed.transpose(1, 2))
 
 

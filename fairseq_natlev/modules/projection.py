@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .bfloat16 import linear
+
 
 class Projection(nn.Linear):
     @classmethod
@@ -23,7 +25,7 @@ class Projection(nn.Linear):
         residual: Tensor | None = None,
     ) -> Tensor:
         """[T, inputs] to [T, outputs]."""
-        result = F.linear(states if norm is None else norm(states), self.weight, self.bias)
+        result = linear(states if norm is None else norm(states), self.weight, self.bias)
         result = torch.relu_(result) if relu else result
         return result if residual is None else result + residual
 
@@ -37,6 +39,6 @@ class TableProjection(nn.Module):
 
     def forward(self, states: Tensor, table: Tensor) -> Tensor:
         if states.is_cpu:
-            return F.linear(states, table[self.rows])
+            return linear(states, table[self.rows])
         # fairseq pads a dictionary to a multiple of 8 for tensor cores, so multiply by all of it.
         return F.linear(states, table[: self.rows.stop])[..., self.rows.start :]

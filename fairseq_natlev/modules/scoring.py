@@ -10,8 +10,8 @@ from torch import Tensor
 
 def best_classes(logits: Tensor) -> Tensor:
     """The argmax of the last dimension. On a CPU numpy's is vectorised and torch's is not."""
-    if logits.is_cpu and logits.dtype == torch.float32:
-        return torch.from_numpy(logits.numpy().argmax(-1))
+    if logits.is_cpu:
+        return torch.from_numpy(logits.float().numpy().argmax(-1))
     return logits.argmax(-1)
 
 
