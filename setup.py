@@ -107,8 +107,8 @@ def search_library() -> Extension:
     """Loaded with ctypes. tools/light_wheel.py builds it too."""
     return Extension(
         "_natlev_search",
-        [str(CSRC / "search.cpp"), str(CSRC / "best.cpp")],
-        depends=[str(CSRC / "search.h")],
+        [str(CSRC / f"{name}.cpp") for name in ("search", "best", "shortlist")],
+        depends=[str(CSRC / "search.h"), str(CSRC / "vectors.h")],
         extra_compile_args=["-O3", "-std=c++17", "-g0", "-Wno-psabi"],
         py_limited_api=True,
     )

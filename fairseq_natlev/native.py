@@ -1,17 +1,21 @@
 """The small C library that picks words from logits. csrc/search.h describes its functions."""
 
+import array
 import ctypes
 import functools
 import importlib.util
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
+from .batching import Sentences
 from .errors import NatlevError
 from .optional import REBUILD
 
 LIBRARY = "_natlev_search"
-_POINTER, _INT32 = ctypes.c_void_p, ctypes.c_int32
+_POINTER, _INT32, _FLOAT = ctypes.c_void_p, ctypes.c_int32, ctypes.c_float
 
 
 class Search(ctypes.Structure):
@@ -25,8 +29,17 @@ class Search(ctypes.Structure):
         ("target_letters", _POINTER),
         ("target_starts", _POINTER),
         ("joints", _POINTER),
-        ("weight", ctypes.c_float),
-        ("unknown_word_penalty", ctypes.c_float),
+        ("weight", _FLOAT),
+        ("unknown_word_penalty", _FLOAT),
+    )
+
+
+class Shortlist(ctypes.Structure):
+    _fields_ = (
+        ("frequent", _POINTER),
+        ("translations", _POINTER),
+        ("classes", _INT32),
+        ("per_token", _INT32),
     )
 
 
@@ -38,14 +51,24 @@ def library() -> Any:
     except OSError as error:
         raise NatlevError(f"{LIBRARY} cannot be loaded ({error}); {REBUILD}") from None
     sizes = (ctypes.c_int64, _INT32, _INT32)
-    loaded.natlev_best.argtypes = (_POINTER, *sizes, ctypes.c_float, *[_POINTER] * 4)
-    loaded.natlev_search.argtypes = (_POINTER, _INT32, *[_POINTER] * 3, _INT32, *[_POINTER] * 4)
+    batch, limits = (_INT32, *[_POINTER] * 3), (_FLOAT, _FLOAT)
+    loaded.natlev_best.argtypes = (_POINTER, *sizes, *limits, *[_POINTER] * 4)
+    lead = (_POINTER, _POINTER, _INT32, *batch)
+    loaded.natlev_best_listed.argtypes = (*lead, _POINTER, _INT32, *limits, _POINTER, _POINTER)
+    loaded.natlev_search.argtypes = (_POINTER, *batch, _INT32, *[_POINTER] * 4)
     return loaded
 
 
-def address(array: NDArray[Any] | None) -> int | None:
+def address(values: NDArray[Any] | None) -> int | None:
     """The caller keeps the array alive for as long as the address is in use."""
-    if array is None:
+    if values is None:
         return None
-    assert array.flags.c_contiguous
-    return int(array.ctypes.data)
+    assert values.flags.c_contiguous
+    return int(values.ctypes.data)
+
+
+def batch(lengths: Sequence[int], sources: Sentences) -> tuple[int, bytes, bytes, bytes]:
+    """Four arguments: the count of sentences, their lengths, and their sources' lengths and ids."""
+    parts = (lengths, map(len, sources), itertools.chain.from_iterable(sources))
+    first, second, third = (array.array("i", part).tobytes() for part in parts)
+    return len(lengths), first, second, third

@@ -22,7 +22,7 @@ _FLAGS = """-O3 -std=c++17 -shared -fPIC -s -Wno-psabi -static-libstdc++ -static
 
 
 def _search_library() -> bytes:
-    sources = [PACKAGE / "csrc" / name for name in ("search.cpp", "best.cpp")]
+    sources = [PACKAGE / "csrc" / name for name in ("search.cpp", "best.cpp", "shortlist.cpp")]
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(scratch, "library")
         compiler = os.environ.get("CXX", "c++").split()

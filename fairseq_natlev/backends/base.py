@@ -40,6 +40,22 @@ class Restrictions(NamedTuple):
     """[N]: a row gets no class whose joint has one of these bits."""
     joints: NDArray[np.uint8] | None = None
     """[classes]."""
+    margin: float = math.inf
+    """Classes that are further behind the best need not be found."""
+
+
+class Shortlist:
+    """A sentence's classes are the frequent ones, and a row of translations for each token."""
+
+    def __init__(self, frequent: NDArray[np.bool_], translations: NDArray[np.int32]) -> None:
+        self.frequent, self.translations = frequent, translations
+        addresses = map(native.address, (frequent, translations))
+        self.native = native.Shortlist(*addresses, len(frequent), translations.shape[1])
+
+    def classes(self, source: Sequence[int]) -> NDArray[np.int64]:
+        listed = self.frequent.copy()
+        listed[self.translations.take(source, 0)] = True
+        return listed.nonzero()[0]
 
 
 class Choices(NamedTuple):
@@ -47,6 +63,17 @@ class Choices(NamedTuple):
 
     classes: NDArray[np.int32]
     scores: Floats
+
+    @classmethod
+    def empty(cls, rows: int, count: int) -> "Choices":
+        return cls(np.empty((rows, count), np.int32), np.empty((rows, count), np.float32))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Choices"]) -> "Choices":
+        if len(parts) == 1:
+            return parts[0]
+        sides: Any = zip(*parts, strict=True)
+        return cls(*map(np.concatenate, sides))
 
 
 class Backend:
@@ -96,12 +123,31 @@ class Backend:
         return mixture(logits)
 
     def summarise(self, logits: Any, count: int, restrictions: Restrictions) -> Choices:
-        rows, classes = logits.shape
-        best = Choices(np.empty((rows, count), np.int32), np.empty((rows, count), np.float32))
-        penalty, bans, joints = restrictions
+        best = Choices.empty(len(logits), count)
+        penalty, bans, joints, margin = restrictions
         arrays = map(native.address, (bans, joints, *best))
-        native.library().natlev_best(native.address(logits), rows, classes, count, penalty, *arrays)
+        library = native.library()
+        library.natlev_best(native.address(logits), *logits.shape, count, penalty, margin, *arrays)
         return best
+
+    def best_listed(
+        self,
+        states: States,
+        lengths: Sequence[int],
+        sources: Sentences,
+        shortlist: Shortlist,
+        count: int,
+        restrictions: Restrictions,
+    ) -> Choices:
+        """Like `summarise`, where each sentence's positions score only its source's shortlist."""
+        parts, start = [], 0
+        for length, source in zip(lengths, sources, strict=True):
+            classes = shortlist.classes(source)
+            logits = self.word_logits(states, slice(start, start + length), classes)
+            best = self.summarise(logits, count, restrictions)
+            parts.append(Choices(classes.astype(np.int32).take(best.classes), best.scores))
+            start += length
+        return Choices.joined(parts)
 
 
 class Reading(Protocol):

@@ -7,12 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..modules.layout import sinusoids
-from ..symbols import FIRST_WORD
 from .graph_builder import GraphBuilder, Ranges, WeightFiles, as_array
 from .int8 import is_worth_quantizing
 from .onnx import decoder_name, graph_file
@@ -52,8 +50,6 @@ def write_graphs(network: Any, ranges: Ranges, folder: Path) -> dict[str, Any]:
         graphs[decoder_name(layers)] = functools.partial(_Graph.decoder, indices=range(*layers))
     if info.kind != "teacher":
         graphs["attention"] = _Graph.attention
-    if info.max_fertility is not None:
-        graphs["shortlist"] = _Graph.shortlist
     if info.kind == "levenshtein":
         graphs["edits"] = _Graph.edits
     for precision in ("float32", "int8"):
@@ -62,10 +58,13 @@ def write_graphs(network: Any, ranges: Ranges, folder: Path) -> dict[str, Any]:
             build(graph)
             graph.save(graph_file(name, precision))
 
-    tables = {}
+    named = {"output": network.output_table}
     for side, embed in (("source", network.encoder.embed), ("target", network.decoder.embed)):
-        for name, table in ((side, embed.table), (f"{side}_positions", embed.positions)):
-            tables[name] = files.add(id(table), as_array(table))[1], list(table.shape)
+        named |= {side: embed.table, f"{side}_positions": embed.positions}
+    tables = {
+        name: (files.add(id(table), as_array(table))[1], list(table.shape))
+        for name, table in named.items()
+    }
     return {
         "info": asdict(info),
         "sees": network.decoder.layers[0].self_attention.sees,
@@ -122,13 +121,6 @@ class _Graph(GraphBuilder):
         layer = self.network.word_output
         weight = self.network.output_table[layer.rows]
         self.output("logits", self.linear(self.input("states", 2), layer, weight))
-
-    def shortlist(self) -> None:
-        table = self.network.output_table
-        classes = self.input("classes", 1, integers=True)
-        rows = self.op("Add", classes, self.constant(np.int64(FIRST_WORD)))
-        chosen = self.op("Gather", self.constant(as_array(table), id(table)), rows)
-        self.output("logits", self.op("Gemm", self.input("states", 2), chosen, transB=1))
 
     def edits(self) -> None:
         states = self.input("states", 2)

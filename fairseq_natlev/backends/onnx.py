@@ -3,6 +3,7 @@
 `graphs.py` writes the graphs. Embeddings are looked up here, in the file of weights itself.
 """
 
+import ctypes
 import functools
 import itertools
 import os
@@ -14,9 +15,10 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from .. import native
 from ..batching import Packing, Prefixes, Sentences, Visibility
-from ..symbols import BOS, EOS
-from .base import Backend, Floats, ModelInfo, Restrictions
+from ..symbols import BOS, EOS, FIRST_WORD
+from .base import Backend, Choices, Floats, ModelInfo, Restrictions, Shortlist
 from .scoring import TeacherReading
 
 FOLDER = "onnx"
@@ -180,9 +182,33 @@ class OnnxBackend(Backend):
     def word_logits(
         self, states: Floats, block: slice, classes: NDArray[np.int64] | None = None
     ) -> Floats:
-        if classes is None:
-            return self.graph("words")({"states": states[block]})[0]
-        return self.graph("shortlist")({"states": states[block], "classes": classes})[0]
+        logits = self.graph("words")({"states": states[block]})[0]
+        return logits if classes is None else logits.take(classes, 1)
+
+    def best_listed(
+        self,
+        states: Floats,
+        lengths: Sequence[int],
+        sources: Sentences,
+        shortlist: Shortlist,
+        count: int,
+        restrictions: Restrictions,
+    ) -> Choices:
+        if "output" not in self.tables:
+            return super().best_listed(states, lengths, sources, shortlist, count, restrictions)
+        best, table = Choices.empty(len(states), count), self.tables["output"][FIRST_WORD:]
+        native.library().natlev_best_listed(
+            ctypes.byref(shortlist.native),
+            native.address(table),
+            table.shape[1],
+            *native.batch(lengths, sources),
+            native.address(states),
+            count,
+            restrictions.unknown_penalty,
+            restrictions.margin,
+            *map(native.address, best),
+        )
+        return best
 
 
 class OnnxScorer:

@@ -122,7 +122,7 @@ class TorchBackend(Backend):
 
 def summarise_on_device(logits: Tensor, count: int, restrictions: Restrictions) -> Choices:
     scores = logits.log_softmax(1, dtype=torch.float32)
-    penalty, bans, joints = restrictions
+    penalty, bans, joints, _ = restrictions
     if penalty:
         scores[:, 0] -= penalty
     if bans is not None and joints is not None:

@@ -3,18 +3,9 @@
 #include <cstring>
 
 #include "search.h"
-
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
-#define FOR_EACH_CPU __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else
-#define FOR_EACH_CPU
-#endif
+#include "vectors.h"
 
 namespace {
-
-constexpr int kLanes = 16;
-using Floats = float __attribute__((vector_size(4 * kLanes)));
-using Integers = int32_t __attribute__((vector_size(4 * kLanes)));
 
 // The highest logit of each of kLanes interleaved groups, and the logsumexp of them all.
 FOR_EACH_CPU float summarise(const float* logits, int classes, float* highest) {
@@ -64,8 +55,8 @@ void offer(int32_t candidate, float score, int count, int32_t* best, float* scor
 }  // namespace
 
 void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t count,
-                 float first_penalty, const uint8_t* bans, const uint8_t* joints, int32_t* best,
-                 float* scores) {
+                 float first_penalty, float margin, const uint8_t* bans, const uint8_t* joints,
+                 int32_t* best, float* scores) {
   for (int64_t row = 0; row < rows; ++row, logits += classes, best += count, scores += count) {
     const uint8_t ban = bans ? bans[row] : 0;
     float highest[kLanes];
@@ -73,14 +64,19 @@ void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t cou
     std::fill_n(best, count, 0);
     std::fill_n(scores, count, -INFINITY);
     if (!ban || !(joints[0] & ban)) offer(0, logits[0] - first_penalty, count, best, scores);
+    const auto least = [&] { return std::max(scores[count - 1], scores[0] - margin); };
     // Best group first, so that most groups need no second look.
     for (int turn = 0; turn < kLanes; ++turn) {
       const int lane = std::max_element(highest, highest + kLanes) - highest;
-      if (!(highest[lane] > -INFINITY) || highest[lane] < scores[count - 1]) break;
+      if (!(highest[lane] > -INFINITY) || highest[lane] < least()) break;
+      // Unless the group's highest may be ruled out, it bounds the others before they are read.
+      const bool is_sure = !ban && (lane || !first_penalty);
+      float bound = std::max(least(), is_sure ? highest[lane] - margin : -INFINITY);
       highest[lane] = -INFINITY;
       for (int i = lane ? lane : kLanes; i < classes; i += kLanes) {
-        if (logits[i] >= scores[count - 1] && !(ban && (joints[i] & ban))) {
+        if (logits[i] >= bound && !(ban && (joints[i] & ban))) {
           offer(i, logits[i], count, best, scores);
+          bound = std::max(bound, least());
         }
       }
     }

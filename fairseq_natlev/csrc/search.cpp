@@ -160,6 +160,7 @@ struct Hypothesis {
   float score = 0;
   Context context;
   Word word;
+  int run = 0;  // of the latest token
   int parent = -1, option = -1;
 
   bool has_future_of(const Hypothesis& other) const {
@@ -200,10 +201,23 @@ class Beam {
   std::vector<Hypothesis> kept_;
 };
 
-void search_one(const NatlevSearch& search, const Speller& speller, int length, int count,
-                const int32_t* tokens, const float* scores, const uint8_t* required,
+// N-grams reward each further piece of a run such as "-----", so the source sets its limit.
+int longest_run(const int32_t* source, int length) {
+  int longest = 2;
+  for (int place = 1, run = 1; place < length; ++place) {
+    run = source[place] == source[place - 1] ? run + 1 : 1;
+    longest = std::max(longest, run);
+  }
+  return longest;
+}
+
+void search_one(const NatlevSearch& search, const int32_t* source, int source_length, int length,
+                int count, const int32_t* tokens, const float* scores, const uint8_t* required,
                 int32_t* chosen) {
+  const Speller speller(search, source, source_length);
+  const int most_repeats = longest_run(source, source_length);
   std::vector<Hypothesis> all(1);
+  all.reserve(1 + kBeam * length);
   Beam beam;
   advance(search.ngrams, all[0].context, kStart);
   int first = 0;
@@ -226,9 +240,11 @@ void search_one(const NatlevSearch& search, const Speller& speller, int length, 
         const float behind = option ? scores[option] - scores[0] : 0;
         if (tokens[option] == previous && !(search.joints[previous] & kDigit)) {
           best_drop = std::max(best_drop, behind - kMergeCost);
+          if (dropped.run >= most_repeats && !required[slot]) continue;
         }
         Hypothesis next = dropped;
         next.option = option;
+        next.run = tokens[option] == previous ? dropped.run + 1 : 1;
         next.score += behind + search.weight * advance(search.ngrams, next.context, tokens[option]);
         if (!beam.admits(next.score)) continue;  // spelling can only cost
         next.score -= speller.write(next.word, tokens[option]);
@@ -260,7 +276,7 @@ void natlev_search(const NatlevSearch* search, int32_t sentences, const int32_t*
                    int32_t* chosen) {
   int64_t start = 0;
   for (int row = 0; row < sentences; start += lengths[row], sources += source_lengths[row++]) {
-    search_one(*search, Speller(*search, sources, source_lengths[row]), lengths[row], count,
-               tokens + start * count, scores + start * count, required + start, chosen + start);
+    search_one(*search, sources, source_lengths[row], lengths[row], count, tokens + start * count,
+               scores + start * count, required + start, chosen + start);
   }
 }

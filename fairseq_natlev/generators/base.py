@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from ..options import DecodingOptions
 from ..store.tables import Tables
 from ..symbols import FIRST_WORD, UNK
 from .joints import Joints
-from .ngram_search import PIECES_PER_POSITION, NgramSearch
+from .ngram_search import OPTION_MARGIN, PIECES_PER_POSITION, NgramSearch
 
 Model = TypeVar("Model")
 
@@ -114,6 +114,10 @@ class Generator(Generic[Model]):
     ) -> None:
         self.backend, self.options, self.joints, self.teacher = backend, options, joints, teacher
         self.ngram_search = NgramSearch(tables, options) if options.search else None
+        self._count = (
+            min(PIECES_PER_POSITION, backend.info.target_size - FIRST_WORD) if options.search else 1
+        )
+        self._restrictions = Restrictions(options.unkpen, margin=OPTION_MARGIN)
         limits = [(backend.info.source_limit, backend.info.target_limit)]
         limits += [teacher.limits] if teacher else []
         self.source_limit, self.target_limit = map(min, zip(*limits, strict=True))
@@ -152,31 +156,17 @@ class Generator(Generic[Model]):
         return self.options.length_limit(len(request.source), self.target_limit)
 
     def _best_words(
-        self,
-        states: States,
-        rows: range,
-        bans: NDArray[np.uint8] | None = None,
-        shortlist: NDArray[np.int64] | None = None,
+        self, states: States, positions: int, bans: NDArray[np.uint8] | None = None
     ) -> Choices:
-        """The likeliest tokens for these rows of the states: one each, or enough for the search."""
+        """The likeliest tokens for the states: one each, or enough for the search."""
         backend, parts = self.backend, []
-        count = PIECES_PER_POSITION if self.ngram_search else 1
-        joints = None if bans is None else self.joints.flags[FIRST_WORD:]
-        for start in rows[:: backend.rows_at_once]:
-            block = slice(start, min(start + backend.rows_at_once, rows.stop))
-            logits = backend.word_logits(states, block, shortlist)
-            limits = Restrictions(
-                self.options.unkpen, None if bans is None else bans[block], joints
-            )
-            parts.append(backend.summarise(logits, min(count, logits.shape[1]), limits))
-        classes, scores = concatenated(parts)
-        if shortlist is not None:
-            classes = shortlist.astype(np.int32).take(classes)
-        return Choices(classes + np.int32(FIRST_WORD), scores)
+        for start in range(0, positions, backend.rows_at_once):
+            block, limits = slice(start, start + backend.rows_at_once), self._restrictions
+            if bans is not None:
+                limits = limits._replace(bans=bans[block], joints=self.joints.flags[FIRST_WORD:])
+            parts.append(backend.summarise(backend.word_logits(states, block), self._count, limits))
+        return as_tokens(Choices.joined(parts))
 
 
-def concatenated(parts: Sequence[Choices]) -> Choices:
-    if len(parts) == 1:
-        return parts[0]
-    sides: Any = zip(*parts, strict=True)
-    return Choices(*map(np.concatenate, sides))
+def as_tokens(choices: Choices) -> Choices:
+    return Choices(choices.classes + np.int32(FIRST_WORD), choices.scores)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.base import Backend, Choices, Encoding, Floats, Scorer, States
+from ..backends.base import Backend, Choices, Encoding, Floats, Scorer, Shortlist, States
+from ..batching import Sentences
 from ..errors import NatlevError
 from ..options import DecodingOptions, spelling
 from ..store.tables import Tables
@@ -18,8 +19,8 @@ from .base import (
     Hypothesis,
     Request,
     TokenStep,
+    as_tokens,
     best_distinct,
-    concatenated,
     rescore,
 )
 from .joints import Joints
@@ -52,7 +53,7 @@ class FertilityGenerator(Generator[Any]):
         if options.shortlist:
             if tables is None or not tables.has("shortlist"):
                 raise NatlevError("--shortlist needs a model that was exported with it")
-            self._translations, self._frequent = tables.read("shortlist"), tables.read("frequent")
+            self._shortlist = Shortlist(tables.read("frequent"), tables.read("shortlist"))
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
         if any(request.draft or request.terms or request.prefix for request in requests):
@@ -119,23 +120,24 @@ class FertilityGenerator(Generator[Any]):
     ) -> Iterator[Hypothesis]:
         copies = [candidate.copies for candidate in candidates]
         states = self.backend.copy_pass(encoding, [c.row for c in candidates], copies)
-        lengths = list(map(len, copies))
-        spans = list(itertools.pairwise(itertools.accumulate(lengths, initial=0)))
-        options, scores = self._choices(states, candidates, spans)
+        lengths, sources = list(map(len, copies)), [c.source for c in candidates]
+        options, scores = self._choices(states, lengths, sources)
         columns: Any = 0
         if self.ngram_search is not None:
-            columns = self.ngram_search([c.source for c in candidates], lengths, options, scores)
+            columns = self.ngram_search(sources, lengths, options, scores)
         picks = np.arange(len(options)), np.maximum(columns, 0)
         all_tokens, all_scores = options[picks].tolist(), scores[picks].tolist()
+        all_columns = columns.tolist() if self.ngram_search else []
+        spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         for candidate, (start, end) in zip(candidates, spans, strict=True):
             tokens = all_tokens[start:end]
             if self.ngram_search is not None:
-                slots = np.flatnonzero(columns[start:end] >= 0).tolist()
+                slots = [slot for slot, column in enumerate(all_columns[start:end]) if column >= 0]
             else:
                 slots = self._without_repeats(tokens)
             yield Hypothesis(
                 [tokens[slot] for slot in slots],
-                [*(all_scores[start + slot] for slot in slots), 0.0],
+                [all_scores[start + slot] for slot in slots] + [0.0],
                 iterations=1,
                 hit_length_limit=candidate.cut,
                 steps=_steps(candidate, tokens, slots) if trace else [],
@@ -143,17 +145,11 @@ class FertilityGenerator(Generator[Any]):
                 slots=slots,
             )
 
-    def _choices(
-        self, states: States, candidates: Sequence[_Candidate], spans: list[tuple[int, int]]
-    ) -> Choices:
+    def _choices(self, states: States, lengths: list[int], sources: Sentences) -> Choices:
         if not self.options.shortlist:
-            return self._best_words(states, range(spans[-1][1]))
-        parts = []
-        for candidate, span in zip(candidates, spans, strict=True):
-            listed = self._frequent.copy()
-            listed[self._translations.take(candidate.source, 0)] = True
-            parts.append(self._best_words(states, range(*span), shortlist=listed.nonzero()[0]))
-        return concatenated(parts)
+            return self._best_words(states, sum(lengths))
+        settings = self._shortlist, self._count, self._restrictions
+        return as_tokens(self.backend.best_listed(states, lengths, sources, *settings))
 
     def _without_repeats(self, tokens: list[int]) -> list[int]:
         if not self.options.collapse_repeats:

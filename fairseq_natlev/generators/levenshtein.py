@@ -220,7 +220,7 @@ class LevenshteinGenerator(Generator[Any]):
         slots = [start + p for (_, own), start in zip(inserted, starts, strict=False) for p in own]
         bans = np.array([canvas.ban(p) for canvas, places in inserted for p in places], np.uint8)
         states = self.backend.fill_pass(encoding, rows, sequences, slots)
-        choices = self._best_words(states, range(len(slots)), bans if bans.any() else None)
+        choices = self._best_words(states, len(slots), bans if bans.any() else None)
         columns = np.zeros(len(slots), np.int32)
         if self.ngram_search is not None:
             columns = self._search_fills(

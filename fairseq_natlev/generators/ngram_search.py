@@ -15,6 +15,7 @@ from ..options import DecodingOptions
 from ..store.tables import Tables
 
 PIECES_PER_POSITION = 8
+OPTION_MARGIN = 5.0  # as in csrc/search.cpp
 _SPELLING = ("source_letters", "source_starts", "target_letters", "target_starts", "joints")
 
 
@@ -43,15 +44,11 @@ class NgramSearch:
         required: NDArray[np.bool_] | None = None,
     ) -> NDArray[np.int32]:
         """Each slot's choice among its `tokens` [T, count], or -1 where the slot is dropped."""
-        count = len(lengths)
-        numbers = np.fromiter(itertools.chain(lengths, map(len, sources), *sources), np.int32)
-        start = native.address(numbers) or 0
         required = np.zeros(len(tokens), bool) if required is None else required
         chosen = np.empty(len(tokens), np.int32)
         native.library().natlev_search(
             ctypes.byref(self._native),
-            count,
-            *(start + part * count * numbers.itemsize for part in range(3)),
+            *native.batch(lengths, sources),
             tokens.shape[1],
             *map(native.address, (tokens, scores, required, chosen)),
         )

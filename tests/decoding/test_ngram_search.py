@@ -79,6 +79,12 @@ def test_repeats_merge_but_digits_and_required_slots_stay(search):
     assert search("▁la! ▁la!") == "▁la ▁la"
 
 
+def test_a_run_is_no_longer_than_two_or_the_sources(search):
+    plain = {"search_weight": 0, "unknown_word_penalty": 0}
+    assert search("本 " * 8, **plain) == "本 本"
+    assert search("本 " * 8, source="▁le 書 書 書", **plain) == "本 本 本"
+
+
 def test_names_compounds_and_unspaced_scripts_stay_possible(search):
     assert search("▁Ni|▁le ce|▁chat") == "▁le ▁chat"
     assert search("▁Ni|▁le ce|▁chat", source="▁Ni ce", search_weight=0) == "▁Ni ce"
@@ -138,6 +144,18 @@ def test_the_best_classes_natively_and_as_a_gpu_finds_them(count):
     ):
         assert classes.tolist() == (-expected).argsort(1)[:, :count].tolist()
         assert np.allclose(scores, np.take_along_axis(expected, classes, 1), atol=1e-4)
+
+
+@given(st.integers(0, 999), st.integers(8, 90), st.sampled_from([0.0, 20.0]))
+def test_a_margin_loses_only_classes_that_are_far_behind(seed, classes, penalty):
+    logits = np.random.default_rng(seed).normal(0, 4, (5, classes)).astype(np.float32)
+    logits[0, 0] = 15
+    every, near = (
+        Backend().summarise(logits, 8, Restrictions(penalty, margin=m)) for m in (np.inf, 5)
+    )
+    wanted = every.scores > every.scores[:, :1] - 5
+    assert near.classes[wanted].tolist() == every.classes[wanted].tolist()
+    assert (near.scores <= every.scores).all()
 
 
 def test_it_mends_a_weak_models_words_and_needs_its_tables(raw_models, kind):

@@ -173,12 +173,25 @@ void check_best(int classes, int count) {
   std::vector<std::int32_t> best(count), sorted(classes);
   double total = 0;
   for (float& logit : logits) total += std::exp(logit = generator() % 20);  // with ties
-  natlev_best(logits.data(), 1, classes, count, 0, nullptr, nullptr, best.data(), scores.data());
+  natlev_best(logits.data(), 1, classes, count, 0, INFINITY, nullptr, nullptr, best.data(),
+              scores.data());
   std::iota(sorted.begin(), sorted.end(), 0);
   std::stable_sort(sorted.begin(), sorted.end(),
                    [&](int a, int b) { return logits[a] > logits[b]; });
   require(std::equal(best.begin(), best.end(), sorted.begin()), "the best classes, in order");
   require(std::abs(scores[0] - logits[best[0]] + std::log(total)) < 1e-4, "a log-probability");
+}
+
+void check_shortlist(int positions) {
+  const std::vector<std::uint8_t> frequent{1, 0, 0, 0};
+  const std::vector<std::int32_t> translations{3, 2}, lengths{positions, 1}, source{1};
+  const std::vector<float> table{0, 5, 1, 9}, states(positions, 1);
+  const NatlevShortlist list{frequent.data(), translations.data(), 4, 1};
+  std::vector<std::int32_t> best(positions);
+  std::vector<float> scores(positions);
+  natlev_best_listed(&list, table.data(), 1, 1, &lengths[0], &lengths[1], source.data(),
+                     states.data(), 1, 0, INFINITY, best.data(), scores.data());
+  require(best == std::vector<std::int32_t>(positions, 2), "the best of the listed classes");
 }
 
 void check_search_with_empty_tables() {
@@ -202,6 +215,7 @@ int main() {
   for (const int classes : {1, 8, 15, 16, 17, 100, 4053}) {
     for (const int count : {1, 8}) check_best(classes, std::min(count, classes));
   }
+  for (const int positions : {1, 16, 17}) check_shortlist(positions);
   check_search_with_empty_tables();
   const int lengths[] = {0, 1, 30, 31, 63, 64, 65, 127, 128, 129, 300};
   for (const int rows : lengths) {

@@ -15,6 +15,7 @@ from commands import ROOT, assert_refused, lines_of, natlev, spawn, text_of, wri
 from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
+from fairseq_natlev.backends.base import Restrictions, Shortlist
 from fairseq_natlev.backends.graphs import recording_ranges, write_graphs
 from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.backends.torch import TorchBackend
@@ -60,6 +61,24 @@ def every_output(backend):
             backend.word_logits(backend.fill_pass(encoding, rows, SEQUENCES, [7]), slice(1))
         )
     return [np.asarray(part) for part in found]
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_the_native_shortlist_chooses_as_torch_does(count, tmp_path):
+    model = network("levenshtein", fertility_start=True, no_share_embeddings=True)
+    manifest = write_graphs(model, {}, tmp_path / "onnx")
+    random, copies = np.random.default_rng(0), [[0, 1, 2] * 6, [0], [5, 0, 3]]
+    shortlist = Shortlist(np.arange(37) < 9, random.integers(0, 37, (40, 3), np.int32))
+
+    def choices(backend):
+        states = backend.copy_pass(backend.encode(SOURCES), range(3), copies)
+        return backend.best_listed(states, [18, 1, 3], SOURCES, shortlist, count, Restrictions(2))
+
+    expected = choices(TorchBackend(model))
+    found = choices(OnnxBackend(tmp_path / "onnx", manifest, int8=False))
+    assert found.classes.tolist() == expected.classes.tolist()
+    assert np.allclose(found.scores, expected.scores, atol=1e-4)
+    assert set(found.classes[18]) <= {*range(9), *shortlist.translations[7]}
 
 
 @pytest.mark.parametrize(
