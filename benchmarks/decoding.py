@@ -27,7 +27,8 @@ SENTENCES = {1: 50, 128: 128}
 # Each of our rows, and its place in a recipe's work folder.
 MODELS = {
     "Fast recipe": "models/shallow",
-    "One pass": "models/fertility",
+    "One pass": "models/ctc",
+    "One pass without CTC": "models/fertility",
     "LevT": "models/levenshtein",
     "LevT editing one pass": "drafted",
 }
@@ -92,6 +93,10 @@ def all_systems(corpus: Corpus) -> dict[str, System]:
             found[f"{row}, int8"] = systems.ours(corpus.load(row, int8=True))
             if row != "Fast recipe":
                 found[f"{row}, float32"] = systems.ours(corpus.load(row, int8=False))
+    if {"Fast recipe, int8", "LevT editing one pass, int8"} <= found.keys():
+        fast = corpus.work / MODELS["Fast recipe"]
+        editor = corpus.load("LevT editing one pass", int8=True, draft_model=fast)
+        found["LevT editing the fast recipe, int8"] = systems.ours(editor)
     return found
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# `natlev run multi30k`, steered by the variables in common.sh. Without CORPUS it downloads the text.
+# `natlev run multi30k_papers`, steered by the variables in common.sh. It downloads a missing CORPUS.
 #
 #   examples/multi30k.sh WORK [CORPUS]
 set -euo pipefail
@@ -22,4 +22,4 @@ fi
 unset SIZE TRAINING AVERAGE STUDENT_FLAGS
 source "$(dirname "$0")/common.sh"
 pass_student_variables
-run multi30k "$CORPUS" "$WORK"
+run multi30k_papers "$CORPUS" "$WORK"

@@ -55,7 +55,7 @@ def library() -> Any:
     loaded.natlev_best.argtypes = (_POINTER, *sizes, *limits, *[_POINTER] * 4)
     lead = (_POINTER, _POINTER, _INT32, *batch)
     loaded.natlev_best_listed.argtypes = (*lead, _POINTER, _INT32, *limits, _POINTER, _POINTER)
-    loaded.natlev_search.argtypes = (_POINTER, *batch, _INT32, *[_POINTER] * 4)
+    loaded.natlev_search.argtypes = (_POINTER, *batch, _INT32, ctypes.c_bool, *[_POINTER] * 4)
     return loaded
 
 

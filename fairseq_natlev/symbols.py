@@ -4,6 +4,8 @@ BOS, PAD, EOS, UNK = range(4)
 CONTROL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
 # Output layers have rows from this id on, so they cannot write <s>, <pad> or </s>.
 FIRST_WORD = UNK
+# A pass with spare slots writes this for nothing, and so cannot write <unk>.
+BLANK = UNK
 # With uniform copy, class c means a target that is c - LENGTH_OFFSET tokens longer than its source.
 LENGTH_OFFSET = 128
 

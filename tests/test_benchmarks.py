@@ -15,8 +15,8 @@ from fairseq_natlev.store.folder import Folder
 @pytest.fixture
 def bench(exported, teacher, corpus, sources, references, tmp_path):
     pytest.importorskip("ctranslate2")
-    for kind in ("fertility", "levenshtein"):
-        shutil.copytree(exported(kind), tmp_path / "models" / kind)
+    for kind, row in (("fertility", "One pass"), ("levenshtein", "LevT")):
+        shutil.copytree(exported(kind), tmp_path / decoding.MODELS[row])
     return decoding.Corpus(teacher, sources, references, corpus / "train.de", tmp_path)
 
 

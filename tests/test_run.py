@@ -84,15 +84,19 @@ def test_raw_text_and_given_translations_to_tuned_models_and_a_page(corpus, tmp_
         tmp_path / "work",
         f"""corpus.target=de corpus.sentencepiece_size=400
         teacher.translations={tmp_path}/text/train.de fertility.updates=2 shallow.updates=2
-        shallow.decoder_layers=1""".split(),
+        ctc.updates=2""".split(),
     )
     command = ("run", "fast", "--corpus", tmp_path / "text", "--workdir", work, "--set", *settings)
     natlev(*command, f"training.shape={' '.join(SMALL)}", "tuning.eos_penalties=0")
     again = natlev(*command, f"training.shape={' '.join(SMALL)}", "tuning.eos_penalties=2")
     redone = re.findall(r"== ([\w-]+) \[", again.out)
-    assert redone == ["tune-fertility", "test-fertility", "tune-shallow", "test-shallow"]
+    assert redone == [
+        f"{step}-{model}" for model in ("fertility", "ctc", "shallow") for step in ("tune", "test")
+    ]
     stored = json.loads((work / "models/shallow/natlev.json").read_text())["decoding"]
     assert stored.items() >= {"eos_penalty": 2, "int8": True, "shortlist": True}.items()
+    network = json.loads((work / "models/shallow/natlev.json").read_text())["network"]["info"]
+    assert (network["spare_slots"], network["layers"]["token"]) == (0.4, [0, 1])
     found = natlev(
         "translate", work / "models/shallow", "--input", tmp_path / "text/valid.en"
     ).lines

@@ -32,6 +32,8 @@ class ModelInfo:
     max_insertions: int | None
     layers: dict[str, tuple[int, int]]
     """For each head, the range of decoder layers that it reads."""
+    spare_slots: float = 0.0
+    """Above 0, the fertility pass was trained with CTC."""
 
 
 class Restrictions(NamedTuple):

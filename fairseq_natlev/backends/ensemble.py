@@ -21,7 +21,7 @@ class Ensemble(Backend):
         infos = [member.info for member in members]
         if len({info.kind for info in infos}) != 1:
             raise NatlevError("an ensemble needs models of one kind")
-        for name in ("uniform_copy", "max_fertility", "max_insertions"):
+        for name in ("uniform_copy", "max_fertility", "max_insertions", "spare_slots"):
             if len({getattr(info, name) for info in infos}) > 1:
                 is_start = name == "max_fertility" and infos[0].kind == "levenshtein"
                 setting = flag("fertility_start" if is_start else name)

@@ -33,6 +33,7 @@ def describe(model: Any) -> ModelInfo:
         max_fertility=model.plan_head.out_features - 1 if hasattr(model, "plan_head") else None,
         max_insertions=getattr(cfg, "max_insertions", None),
         layers=layers,
+        spare_slots=getattr(cfg, "spare_slots", 0.0),
     )
 
 

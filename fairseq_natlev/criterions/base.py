@@ -9,7 +9,7 @@ from fairseq import metrics
 from fairseq.criterions import FairseqCriterion
 from torch import Tensor
 
-from ..models.base import Prediction
+from ..models.base import Prediction, SoftPrediction
 from ..models.config import require_range
 from ..modules.scoring import best_classes, smoothed_cross_entropy
 from .config import CriterionConfig
@@ -74,9 +74,17 @@ class NatlevCriterion(FairseqCriterion):
         return dict.fromkeys(tensors, zero) | dict.fromkeys([*counts, *cls.counters], 0)
 
     @staticmethod
-    def head_loss(name: str, prediction: Prediction, log: Log, smoothing: float = 0.0) -> Tensor:
-        logits, labels = prediction
-        loss, log[f"{name}_loss"] = smoothed_cross_entropy(logits, labels, smoothing)
+    def head_loss(
+        name: str, prediction: Prediction | SoftPrediction, log: Log, smoothing: float = 0.0
+    ) -> Tensor:
+        logits, labels = prediction.logits, prediction.labels
+        if isinstance(prediction, SoftPrediction):
+            losses = smoothed_cross_entropy(
+                logits, prediction.classes, smoothing, prediction.shares
+            )
+        else:
+            losses = smoothed_cross_entropy(logits, labels, smoothing)
+        loss, log[f"{name}_loss"] = losses
         log[f"{name}_correct"] = (best_classes(logits.detach()) == labels).sum()
         log[f"{name}_count"] = len(labels)
         return loss

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <vector>
 
 namespace {
 
 constexpr int kOrder = 4;
-constexpr size_t kBeam = 8;
-constexpr int32_t kStart = 0, kEnd = 2;
+constexpr int kBeam = 8;
+constexpr int32_t kStart = 0, kEnd = 2, kBlank = 3;
 constexpr uint8_t kDigit = 8;
 // The network has already paid for a piece's frequency, so n-grams add mostly what context says.
 constexpr float kUnigramShare = 0.8f;
@@ -160,13 +161,22 @@ struct Hypothesis {
   float score = 0;
   Context context;
   Word word;
-  int run = 0;  // of the latest token
+  uint64_t text = 0;  // with blanks: a hash of all its tokens
+  int run = 0;        // how often the latest token stands in a row; 0 after a blank
   int parent = -1, option = -1;
 
   bool has_future_of(const Hypothesis& other) const {
-    return context.tokens == other.context.tokens && context.length == other.context.length &&
-           word.hash == other.word.hash && word.is_unknown == other.word.is_unknown &&
-           word.is_compound == other.word.is_compound;
+    return word.hash == other.word.hash && !run == !other.run &&
+           context.tokens == other.context.tokens && context.length == other.context.length &&
+           word.is_unknown == other.word.is_unknown && word.is_compound == other.word.is_compound;
+  }
+
+  // The better of the two, with the chances of both if they are two ways to write one text.
+  void absorb(const Hypothesis& other) {
+    const float gap = std::abs(score - other.score);
+    const bool is_same_text = text && text == other.text;
+    if (other.score > score) *this = other;
+    if (is_same_text) score += std::log(1 + std::exp(-gap));
   }
 };
 
@@ -174,31 +184,34 @@ struct Hypothesis {
 class Beam {
  public:
   bool admits(float score) const {
-    if (kept_.empty()) return true;
-    const bool has_room = kept_.size() < kBeam || score > kept_.back().score;
-    return has_room && score >= kept_.front().score - kBeamMargin;
+    if (size_ == 0) return true;
+    const bool has_room = size_ < kBeam || score > kept_[size_ - 1].score;
+    return has_room && score >= kept_[0].score - kBeamMargin;
   }
 
   void offer(const Hypothesis& next) {
     if (!admits(next.score)) return;
-    const auto alike = std::find_if(kept_.begin(), kept_.end(),
-                                    [&](auto& kept) { return kept.has_future_of(next); });
-    if (alike != kept_.end()) {
-      if (alike->score >= next.score) return;
-      kept_.erase(alike);
+    int place = 0;
+    while (place < size_ && !kept_[place].has_future_of(next)) ++place;
+    if (place < size_) {
+      kept_[place].absorb(next);
+    } else {
+      kept_[size_++] = next;
     }
-    const auto is_worse = [&](auto& kept) { return kept.score < next.score; };
-    kept_.insert(std::find_if(kept_.begin(), kept_.end(), is_worse), next);
-    while (kept_.size() > kBeam || kept_.back().score < next.score - kBeamMargin) kept_.pop_back();
+    for (; place > 0 && kept_[place - 1].score < kept_[place].score; --place) {
+      std::swap(kept_[place - 1], kept_[place]);
+    }
+    while (size_ > kBeam || kept_[size_ - 1].score < kept_[0].score - kBeamMargin) --size_;
   }
 
   void move_to(std::vector<Hypothesis>& all) {
-    all.insert(all.end(), kept_.begin(), kept_.end());
-    kept_.clear();
+    all.insert(all.end(), kept_.begin(), kept_.begin() + size_);
+    size_ = 0;
   }
 
  private:
-  std::vector<Hypothesis> kept_;
+  std::array<Hypothesis, kBeam + 1> kept_;
+  int size_ = 0;
 };
 
 // N-grams reward each further piece of a run such as "-----", so the source sets its limit.
@@ -211,72 +224,121 @@ int longest_run(const int32_t* source, int length) {
   return longest;
 }
 
-void search_one(const NatlevSearch& search, const int32_t* source, int source_length, int length,
-                int count, const int32_t* tokens, const float* scores, const uint8_t* required,
-                int32_t* chosen) {
-  const Speller speller(search, source, source_length);
-  const int most_repeats = longest_run(source, source_length);
-  std::vector<Hypothesis> all(1);
-  all.reserve(1 + kBeam * length);
-  Beam beam;
-  advance(search.ngrams, all[0].context, kStart);
-  int first = 0;
-  for (int slot = 0; slot < length; ++slot, tokens += count, scores += count) {
-    const int end = all.size();
-    int options = 1;
-    while (options < count && scores[options] - scores[0] > -kOptionMargin) ++options;
-    for (int parent = first; parent < end; ++parent) {
-      for (int option = 0; option < options; ++option) {
-        prefetch(search.ngrams, all[parent].context, tokens[option]);
+struct Slot {
+  const int32_t* tokens;
+  const float* scores;
+  int options;
+  bool is_required, is_last;
+
+  float behind(int option) const { return option ? scores[option] - scores[0] : 0; }
+};
+
+class Sentence {
+ public:
+  Sentence(const NatlevSearch& search, const int32_t* source, int length, bool has_blanks)
+      : search_(search),
+        speller_(search, source, length),
+        most_repeats_(longest_run(source, length)),
+        has_blanks_(has_blanks),
+        all_(1) {
+    all_.reserve(2 * kBeam * length);
+    advance(search.ngrams, all_[0].context, kStart);
+  }
+
+  void read(const Slot& slot) {
+    const int end = all_.size();
+    for (int parent = first_; parent < end; ++parent) {
+      for (int option = 0; option < slot.options; ++option) {
+        prefetch(search_.ngrams, all_[parent].context, slot.tokens[option]);
       }
     }
-    for (int parent = first; parent < end; ++parent) {
-      Hypothesis dropped = all[parent];
+    for (int parent = first_; parent < end; ++parent) {
+      Hypothesis dropped = all_[parent];
       dropped.parent = parent;
       dropped.option = -1;
-      const int32_t previous = dropped.context.tokens[0];
-      float best_drop = -kSkipCost;
-      for (int option = 0; option < options; ++option) {
-        const float behind = option ? scores[option] - scores[0] : 0;
-        if (tokens[option] == previous && !(search.joints[previous] & kDigit)) {
-          best_drop = std::max(best_drop, behind - kMergeCost);
-          if (dropped.run >= most_repeats && !required[slot]) continue;
-        }
-        Hypothesis next = dropped;
-        next.option = option;
-        next.run = tokens[option] == previous ? dropped.run + 1 : 1;
-        next.score += behind + search.weight * advance(search.ngrams, next.context, tokens[option]);
-        if (!beam.admits(next.score)) continue;  // spelling can only cost
-        next.score -= speller.write(next.word, tokens[option]);
-        beam.offer(next);
-      }
-      dropped.score += best_drop;
-      const bool would_be_empty = previous == kStart && slot == length - 1;
-      if (!required[slot] && !would_be_empty) beam.offer(dropped);
+      has_blanks_ ? extend_with_blanks(dropped, slot) : extend_at_a_cost(dropped, slot);
     }
-    first = end;
-    beam.move_to(all);
+    first_ = end;
+    beam_.move_to(all_);
   }
-  int best = first;
-  for (int last = first; last < static_cast<int>(all.size()); ++last) {
-    all[last].score += search.weight * advance(search.ngrams, all[last].context, kEnd);
-    all[last].score -= speller.finish(all[last].word);
-    if (all[last].score > all[best].score) best = last;
+
+  void finish(int length, int32_t* chosen) {
+    int best = first_;
+    for (int last = first_; last < static_cast<int>(all_.size()); ++last) {
+      all_[last].score += search_.weight * advance(search_.ngrams, all_[last].context, kEnd);
+      all_[last].score -= speller_.finish(all_[last].word);
+      if (all_[last].score > all_[best].score) best = last;
+    }
+    for (int slot = length - 1; slot >= 0; --slot, best = all_[best].parent) {
+      chosen[slot] = all_[best].option;
+    }
   }
-  for (int slot = length - 1; slot >= 0; --slot, best = all[best].parent) {
-    chosen[slot] = all[best].option;
+
+ private:
+  void write(Hypothesis next, const Slot& slot, int option) {
+    const int32_t token = slot.tokens[option];
+    next.option = option;
+    next.run = token == next.context.tokens[0] ? next.run + 1 : 1;
+    if (has_blanks_) next.text = extend(next.text, token);
+    next.score +=
+        slot.behind(option) + search_.weight * advance(search_.ngrams, next.context, token);
+    if (!beam_.admits(next.score)) return;  // spelling can only cost
+    next.score -= speller_.write(next.word, token);
+    beam_.offer(next);
   }
-}
+
+  // For a pass that has no way to write nothing.
+  void extend_at_a_cost(Hypothesis dropped, const Slot& slot) {
+    const int32_t previous = dropped.context.tokens[0];
+    float best_drop = -kSkipCost;
+    for (int option = 0; option < slot.options; ++option) {
+      if (slot.tokens[option] == previous && !(search_.joints[previous] & kDigit)) {
+        best_drop = std::max(best_drop, slot.behind(option) - kMergeCost);
+        if (dropped.run >= most_repeats_ && !slot.is_required) continue;
+      }
+      write(dropped, slot, option);
+    }
+    dropped.score += best_drop;
+    const bool would_be_empty = previous == kStart && slot.is_last;
+    if (!slot.is_required && !would_be_empty) beam_.offer(dropped);
+  }
+
+  void extend_with_blanks(const Hypothesis& dropped, const Slot& slot) {
+    for (int option = 0; option < slot.options; ++option) {
+      const int32_t token = slot.tokens[option];
+      if (token == kBlank || (dropped.run && token == dropped.context.tokens[0])) {
+        Hypothesis next = dropped;
+        next.run = token != kBlank;
+        next.score += slot.behind(option);
+        beam_.offer(next);
+      } else {
+        write(dropped, slot, option);
+      }
+    }
+  }
+
+  const NatlevSearch& search_;
+  const Speller speller_;
+  const int most_repeats_;
+  const bool has_blanks_;
+  std::vector<Hypothesis> all_;  // of every slot so far; the latest slot's begin at first_
+  int first_ = 0;
+  Beam beam_;
+};
 
 }  // namespace
 
 void natlev_search(const NatlevSearch* search, int32_t sentences, const int32_t* lengths,
                    const int32_t* source_lengths, const int32_t* sources, int32_t count,
-                   const int32_t* tokens, const float* scores, const uint8_t* required,
-                   int32_t* chosen) {
-  int64_t start = 0;
-  for (int row = 0; row < sentences; start += lengths[row], sources += source_lengths[row++]) {
-    search_one(*search, sources, source_lengths[row], lengths[row], count, tokens + start * count,
-               scores + start * count, required + start, chosen + start);
+                   bool has_blanks, const int32_t* tokens, const float* scores,
+                   const uint8_t* required, int32_t* chosen) {
+  for (int row = 0; row < sentences; chosen += lengths[row], sources += source_lengths[row++]) {
+    Sentence sentence(*search, sources, source_lengths[row], has_blanks);
+    for (int slot = 0; slot < lengths[row]; ++slot, tokens += count, scores += count) {
+      int options = 1;
+      while (options < count && scores[options] - scores[0] > -kOptionMargin) ++options;
+      sentence.read({tokens, scores, options, *required++ != 0, slot == lengths[row] - 1});
+    }
+    sentence.finish(lengths[row], chosen);
   }
 }

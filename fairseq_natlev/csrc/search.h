@@ -52,9 +52,10 @@ void natlev_best_listed(const NatlevShortlist* list, const float* table, int32_t
                         float first_penalty, float margin, int32_t* best, float* scores);
 
 // `tokens` and `scores` hold `count` options for each slot, best first. Writes the option chosen
-// for each slot, or -1 if the slot is dropped, which a `required` one never is.
+// for each slot, or -1 if the slot is dropped, which a `required` one never is. With `has_blanks`
+// the slots are read as in CTC, and an output scores the sum over the ways to write it.
 void natlev_search(const NatlevSearch* search, int32_t sentences, const int32_t* lengths,
                    const int32_t* source_lengths, const int32_t* sources, int32_t count,
-                   const int32_t* tokens, const float* scores, const uint8_t* required,
-                   int32_t* chosen);
+                   bool has_blanks, const int32_t* tokens, const float* scores,
+                   const uint8_t* required, int32_t* chosen);
 }

@@ -1,13 +1,23 @@
 """One-pass decoding: argmax, average and noisy parallel decoding (NPD)."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.base import Backend, Choices, Encoding, Floats, Scorer, Shortlist, States
+from ..backends.base import (
+    Backend,
+    Choices,
+    Encoding,
+    Floats,
+    Restrictions,
+    Scorer,
+    Shortlist,
+    States,
+)
 from ..batching import Sentences
 from ..errors import NatlevError
 from ..options import DecodingOptions, spelling
@@ -24,7 +34,15 @@ from .base import (
     rescore,
 )
 from .joints import Joints
-from .plans import expected_plans, least_sure_of_zero, plan_copies, sampled_plans
+from .plans import (
+    expected_plans,
+    least_sure_of_zero,
+    mean_fertilities,
+    plan_copies,
+    rounded_plans,
+    sampled_plans,
+    without_blanks,
+)
 
 _SAMPLES_PER_DRAW = 256
 
@@ -50,6 +68,11 @@ class FertilityGenerator(Generator[Any]):
             raise NatlevError("--fertility-decoding npd needs a --teacher to choose the winner")
         if options.eos_penalty and backend.info.uniform_copy:
             raise NatlevError(f"{spelling('eos_penalty')} does not apply to --uniform-copy")
+        self.spare_slots = backend.info.spare_slots
+        if self.spare_slots:
+            if options.unkpen:
+                raise NatlevError("--unkpen does not apply: with spare slots no <unk> is written")
+            self._restrictions = self._restrictions._replace(unknown_penalty=options.eos_penalty)
         if options.shortlist:
             if tables is None or not tables.has("shortlist"):
                 raise NatlevError("--shortlist needs a model that was exported with it")
@@ -92,9 +115,12 @@ class FertilityGenerator(Generator[Any]):
         """Each sentence's distinct decoder inputs, made as they are needed."""
         options, uniform = self.options, self.backend.info.uniform_copy
         logits = self.backend.plan_logits(encoding)
-        logits[..., 0] -= options.eos_penalty
-        averages = options.fertility_decoding == "average"
-        firsts = (expected_plans(logits) if averages else logits.argmax(-1)).tolist()
+        if self.spare_slots:
+            firsts = rounded_plans(mean_fertilities(logits) + self.spare_slots).tolist()
+        else:
+            logits[..., 0] -= options.eos_penalty
+            averages = options.fertility_decoding == "average"
+            firsts = (expected_plans(logits) if averages else logits.argmax(-1)).tolist()
         for row, request in enumerate(requests):
             source, limit = request.source, max(1, self._length_limit(request))
             own_logits, seen = logits[row, : len(source)], set()
@@ -113,7 +139,8 @@ class FertilityGenerator(Generator[Any]):
         for done in range(1, options.npd_samples, _SAMPLES_PER_DRAW):
             shape = (min(_SAMPLES_PER_DRAW, options.npd_samples - done), len(logits))
             uniforms = random.random(shape, np.float32)
-            yield from sampled_plans(logits / options.temperature, uniforms).tolist()
+            plans = sampled_plans(logits / options.temperature, uniforms)
+            yield from rounded_plans(plans + self.spare_slots).tolist()
 
     def _decode(
         self, candidates: Sequence[_Candidate], encoding: Encoding, trace: bool
@@ -124,7 +151,9 @@ class FertilityGenerator(Generator[Any]):
         options, scores = self._choices(states, lengths, sources)
         columns: Any = 0
         if self.ngram_search is not None:
-            columns = self.ngram_search(sources, lengths, options, scores)
+            columns = self.ngram_search(
+                sources, lengths, options, scores, has_blanks=bool(self.spare_slots)
+            )
         picks = np.arange(len(options)), np.maximum(columns, 0)
         all_tokens, all_scores = options[picks].tolist(), scores[picks].tolist()
         all_columns = columns.tolist() if self.ngram_search else []
@@ -135,9 +164,13 @@ class FertilityGenerator(Generator[Any]):
                 slots = [slot for slot, column in enumerate(all_columns[start:end]) if column >= 0]
             else:
                 slots = self._without_repeats(tokens)
+            own_scores = all_scores[start:end]
+            if not slots:
+                slot, tokens[slot], own_scores[slot] = self._likeliest_word(states, start, end)
+                slots = [slot]
             yield Hypothesis(
                 [tokens[slot] for slot in slots],
-                [all_scores[start + slot] for slot in slots] + [0.0],
+                [own_scores[slot] for slot in slots] + [0.0],
                 iterations=1,
                 hit_length_limit=candidate.cut,
                 steps=_steps(candidate, tokens, slots) if trace else [],
@@ -151,7 +184,16 @@ class FertilityGenerator(Generator[Any]):
         settings = self._shortlist, self._count, self._restrictions
         return as_tokens(self.backend.best_listed(states, lengths, sources, *settings))
 
+    def _likeliest_word(self, states: States, start: int, end: int) -> tuple[int, int, float]:
+        """For a sentence whose slots are all blank: a slot, its token and its score."""
+        logits = self.backend.word_logits(states, slice(start, end))
+        tokens, scores = as_tokens(self.backend.summarise(logits, 1, Restrictions(math.inf)))
+        slot = int(scores.argmax())
+        return slot, int(tokens[slot, 0]), float(scores[slot, 0])
+
     def _without_repeats(self, tokens: list[int]) -> list[int]:
+        if self.spare_slots:
+            return without_blanks(tokens)
         if not self.options.collapse_repeats:
             return list(range(len(tokens)))
         return [

@@ -45,6 +45,8 @@ class LevenshteinGenerator(Generator[Any]):
                 raise NatlevError(f"{flag(name)} needs a model trained with --fertility-start")
         elif not options.from_nothing:
             own = replace(options, eos_penalty=options.first_pass_penalty, collapse_repeats=True)
+            if backend.info.spare_slots:
+                own = replace(own, unkpen=0)
             self.first_pass = FertilityGenerator(backend, own, joints, None, tables)
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:

@@ -42,6 +42,7 @@ class NgramSearch:
         tokens: NDArray[np.int32],
         scores: Floats,
         required: NDArray[np.bool_] | None = None,
+        has_blanks: bool = False,
     ) -> NDArray[np.int32]:
         """Each slot's choice among its `tokens` [T, count], or -1 where the slot is dropped."""
         required = np.zeros(len(tokens), bool) if required is None else required
@@ -50,6 +51,7 @@ class NgramSearch:
             ctypes.byref(self._native),
             *native.batch(lengths, sources),
             tokens.shape[1],
+            has_blanks,
             *map(native.address, (tokens, scores, required, chosen)),
         )
         return chosen

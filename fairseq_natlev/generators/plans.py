@@ -4,12 +4,13 @@ Its *copies* give the source position that each decoder slot starts from.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..backends.base import log_softmax
-from ..symbols import LENGTH_OFFSET
+from ..symbols import BLANK, LENGTH_OFFSET
 
 
 def uniform_copies(source_length: int, target_length: int) -> list[int]:
@@ -31,9 +32,29 @@ def least_sure_of_zero(logits: NDArray[np.float32]) -> int:
     return int(log_softmax(logits)[:, 0].argmin())
 
 
+def mean_fertilities(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    return weights @ np.arange(logits.shape[-1], dtype=np.float32) / weights.sum(-1)
+
+
 def expected_plans(logits: NDArray[np.float32]) -> NDArray[np.int64]:
-    means = np.exp(log_softmax(logits)) @ np.arange(logits.shape[-1], dtype=np.float32)
-    return (means + 0.5).astype(np.int64)
+    return (mean_fertilities(logits) + 0.5).astype(np.int64)
+
+
+def rounded_plans(slots: NDArray[Any]) -> NDArray[np.int64]:
+    """Whole numbers whose running total stays within a half of that of `slots` [..., P]."""
+    plans = (slots.cumsum(-1) + 0.5).astype(np.int64)
+    plans[..., 1:] -= plans[..., :-1].copy()
+    return plans
+
+
+def without_blanks(tokens: Sequence[int]) -> list[int]:
+    """The slots that are left of a pass with spare ones: equal neighbours merge, and blanks go."""
+    return [
+        slot
+        for slot, token in enumerate(tokens)
+        if token != BLANK and (slot == 0 or token != tokens[slot - 1])
+    ]
 
 
 def sampled_plans(logits: NDArray[np.float32], uniforms: NDArray[np.float32]) -> NDArray[np.int64]:

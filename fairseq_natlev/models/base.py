@@ -27,6 +27,7 @@ __all__ = [
     "Network",
     "Prediction",
     "Sentences",
+    "SoftPrediction",
     "Vocabularies",
     "pack",
     "register_with_sizes",
@@ -49,6 +50,21 @@ class Prediction(NamedTuple):
     """[N, classes]."""
     labels: Tensor
     """[N]."""
+
+
+class SoftPrediction(NamedTuple):
+    """Each row has several labels, whose shares add up to 1."""
+
+    logits: Tensor
+    classes: Tensor
+    """[N, K]."""
+    shares: Tensor
+    """[N, K]."""
+
+    @property
+    def labels(self) -> Tensor:
+        """[N]: the likeliest."""
+        return self.classes.gather(1, self.shares.argmax(1, keepdim=True))[:, 0]
 
 
 class NatlevModel(Network, BaseFairseqModel):

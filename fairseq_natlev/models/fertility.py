@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..edits.randomness import SentenceRandom, sample_classes
+from ..errors import NatlevError
 from ..generators.plans import least_sure_of_zero, plan_copies, uniform_copies
 from ..modules import Layout, send, to_device
 from ..modules.heads import FertilityNetwork
@@ -19,12 +20,14 @@ from .base import (
     NatlevModel,
     Prediction,
     Sentences,
+    SoftPrediction,
     pack,
     register_with_sizes,
     unpad,
 )
 from .config import FertilityConfig
 from .copying import fertility_labels, plan_prediction, uniform_labels
+from .ctc import Alignments, spare_copies
 
 __all__ = ["FertilityModel", "FertilityOutput", "uniform_copies"]
 
@@ -48,7 +51,7 @@ class Rewards(NamedTuple):
 
 class FertilityOutput(NamedTuple):
     fertility: Prediction
-    token: Prediction
+    token: Prediction | SoftPrediction
     capped_fertilities: int
     rewards: Rewards | None
 
@@ -90,9 +93,15 @@ class FertilityModel(NatlevModel, FertilityNetwork):
         logits = self.plan_logits(encoded)
         fertility = plan_prediction(logits, plans)
 
+        ratio = self.cfg.glancing_ratio_at(self.num_updates) if self.training else 0
+        if self.cfg.spare_slots:
+            if judge is not None:
+                raise NatlevError("the paper's fine-tuning does not apply to --spare-slots")
+            spread = self._with_spare_slots(encoded, logits, given, ratio, random)
+            return FertilityOutput(fertility, spread, capped, None)
+
         inputs, layout = self.decoder_input(encoded, rows, copies)
         labels = pack(targets, self.device)[0]
-        ratio = self.cfg.glancing_ratio_at(self.num_updates) if self.training else 0
         if ratio > 0:
             token = self._glance(encoded, inputs, layout, labels, ratio, random)
         else:
@@ -142,17 +151,51 @@ class FertilityModel(NatlevModel, FertilityNetwork):
         ratio: float,
         random: SentenceRandom,
     ) -> Prediction:
-        """Reveal some of the target, more where the model errs more (Qian et al. 2021)."""
-        rows = range(layout.rows)
-        with self.as_in_decoding():
-            guesses = best_classes(self.word_logits(self.decode(encoded, rows, inputs, layout)))
-        counts = (layout.pad(guesses + FIRST_WORD != labels).sum(1) * ratio).long()
-        slots = torch.arange(layout.width) < torch.tensor(layout.lengths)[:, None]
-        revealed = layout.pack(send(random.ranks("glance", slots), self.device) < counts[:, None])
-        hints = self.decoder.embed.look_up(labels)
-        states = self.decode(encoded, rows, torch.where(revealed, hints, inputs), layout)
+        """The prediction at the slots that are not revealed."""
+        guesses = best_classes(self._logits_as_in_decoding(encoded, inputs, layout)) + FIRST_WORD
+        inputs, revealed = self._reveal(inputs, layout, labels, guesses, ratio, random)
+        states = self.decode(encoded, range(layout.rows), inputs, layout)
         hidden = (~revealed).nonzero()[:, 0]
         return Prediction(
             self.word_logits(states.index_select(0, hidden)),
             labels.index_select(0, hidden) - FIRST_WORD,
         )
+
+    def _with_spare_slots(
+        self,
+        encoded: Encoded,
+        plan_logits: Tensor,
+        targets: Sentences,
+        ratio: float,
+        random: SentenceRandom,
+    ) -> SoftPrediction:
+        """Glancing reveals each slot's likeliest label (Gu and Kong 2021)."""
+        rows, limit = range(len(targets)), self.cfg.max_target_positions - 1
+        copies = spare_copies(plan_logits, encoded.sources, targets, self.cfg.spare_slots, limit)
+        inputs, layout = self.decoder_input(encoded, rows, copies)
+        alignments = Alignments(targets, layout)
+        if ratio > 0:
+            logits = self._logits_as_in_decoding(encoded, inputs, layout)
+            labels = alignments.prediction(logits).labels + FIRST_WORD
+            guesses = best_classes(logits) + FIRST_WORD
+            inputs, _ = self._reveal(inputs, layout, labels, guesses, ratio, random)
+        return alignments.prediction(self.word_logits(self.decode(encoded, rows, inputs, layout)))
+
+    def _logits_as_in_decoding(self, encoded: Encoded, inputs: Tensor, layout: Layout) -> Tensor:
+        with self.as_in_decoding():
+            return self.word_logits(self.decode(encoded, range(layout.rows), inputs, layout))
+
+    def _reveal(
+        self,
+        inputs: Tensor,
+        layout: Layout,
+        labels: Tensor,
+        guesses: Tensor,
+        ratio: float,
+        random: SentenceRandom,
+    ) -> tuple[Tensor, Tensor]:
+        """Some of the target, more where the model errs more (Qian et al. 2021), and where."""
+        counts = (layout.pad(guesses != labels).sum(1) * ratio).long()
+        slots = torch.arange(layout.width) < torch.tensor(layout.lengths)[:, None]
+        revealed = layout.pack(send(random.ranks("glance", slots), self.device) < counts[:, None])
+        return torch.where(revealed, self.decoder.embed.look_up(labels), inputs), revealed

@@ -23,24 +23,26 @@ from ..edits.operations import (
 )
 from ..edits.randomness import SentenceRandom, sample_classes
 from ..edits.rollin import drop_random_share, insertion_labels
-from ..generators.plans import plan_copies
+from ..generators.plans import mean_fertilities, plan_copies, rounded_plans
 from ..modules import Layout, Memory, send
 from ..modules.config import MAX_FERTILITY
 from ..modules.heads import LevenshteinNetwork
 from ..modules.scoring import best_classes
-from ..symbols import BOS, EOS, FIRST_WORD, PAD
+from ..symbols import BLANK, BOS, EOS, FIRST_WORD, PAD
 from .base import (
     Encoded,
     HostBatch,
     NatlevModel,
     Prediction,
     Sentences,
+    SoftPrediction,
     pack,
     register_with_sizes,
     unpad,
 )
 from .config import LevenshteinConfig
 from .copying import fertility_labels, plan_prediction
+from .ctc import Alignments, spare_copies
 
 # The most copies of a token in a first pass that is rolled in. An untrained head asks for dozens.
 _MOST_ROLLED_IN_COPIES = 5
@@ -51,8 +53,8 @@ class LevenshteinOutput(NamedTuple):
     placeholder: Prediction
     token: Prediction
     capped_gaps: Tensor
-    first_pass: tuple[Prediction, Prediction] | None = None
-    """With --fertility-start: the fertilities, and the tokens at the aligner's copies."""
+    first_pass: tuple[Prediction, Prediction | SoftPrediction] | None = None
+    """With --fertility-start: the fertilities, and the tokens of that pass."""
 
 
 @register_with_sizes
@@ -165,26 +167,39 @@ class LevenshteinModel(NatlevModel, LevenshteinNetwork):
 
     def _copy_predictions(
         self, encoded: Encoded, fertilities: Sentences, targets: Sentences
-    ) -> tuple[Prediction, Prediction]:
-        plans, copies, targets, _ = fertility_labels(fertilities, targets, MAX_FERTILITY)
-        labels = pack(targets, self.device)[0] - FIRST_WORD
-        fertility = plan_prediction(self.plan_logits(encoded), plans)
-        return fertility, Prediction(self._copy_logits(encoded, copies), labels)
+    ) -> tuple[Prediction, Prediction | SoftPrediction]:
+        plans, copies, fitted, _ = fertility_labels(fertilities, targets, MAX_FERTILITY)
+        logits, cfg = self.plan_logits(encoded), self.cfg
+        fertility = plan_prediction(logits, plans)
+        if not cfg.spare_slots:
+            labels = pack(fitted, self.device)[0] - FIRST_WORD
+            return fertility, Prediction(self._copy_logits(encoded, copies), labels)
+        limit = cfg.max_target_positions - 1
+        copies = spare_copies(logits, encoded.sources, targets, cfg.spare_slots, limit)
+        alignments = Alignments(targets, Layout(list(map(len, copies)), self.device))
+        return fertility, alignments.prediction(self._copy_logits(encoded, copies))
+
+    def _own_plans(self, encoded: Encoded) -> list[list[int]]:
+        logits = self.plan_logits(encoded)
+        if not self.cfg.spare_slots:
+            return best_classes(logits).clamp(max=_MOST_ROLLED_IN_COPIES).tolist()
+        means = mean_fertilities(logits.float().cpu().numpy()).clip(max=_MOST_ROLLED_IN_COPIES)
+        return rounded_plans(means + self.cfg.spare_slots).tolist()
 
     def _first_pass(self, encoded: Encoded) -> Tensor:
         """The model's own one-pass translations, with repeats merged."""
         with self.as_in_decoding():
-            plans = best_classes(self.plan_logits(encoded)).clamp(max=_MOST_ROLLED_IN_COPIES)
             copies = [
                 plan_copies(plan, len(source), False)[: self.cfg.max_target_positions - 1] or [0]
-                for plan, source in zip(plans.tolist(), encoded.sources, strict=True)
+                for plan, source in zip(self._own_plans(encoded), encoded.sources, strict=True)
             ]
             tokens = iter((best_classes(self._copy_logits(encoded, copies)) + FIRST_WORD).tolist())
         merged = (
             [token for token, _ in itertools.groupby(itertools.islice(tokens, len(entry)))]
             for entry in copies
         )
-        rows = [torch.tensor([BOS, *row, EOS]) for row in merged]
+        blank = BLANK if self.cfg.spare_slots else None
+        rows = [torch.tensor([BOS, *(t for t in row if t != blank), EOS]) for row in merged]
         return pad_sequence(rows, batch_first=True, padding_value=PAD)
 
     def _refine_rows(self, batch: Tensor, rows: Tensor, memory: Memory) -> Tensor:

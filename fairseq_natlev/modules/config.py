@@ -102,7 +102,21 @@ class NetworkSettings:
 
 
 @dataclass
-class LevenshteinSettings(NetworkSettings):
+class CopyingSettings(NetworkSettings):
+    """Those of a fertility pass, which either model may have."""
+
+    no_positional_attention: bool = setting(False, "leave out positional attention")
+    spare_slots: float = setting(
+        0.0, "slots for each source token beyond its expected fertility; above 0, train with CTC"
+    )
+
+    def check(self) -> None:
+        super().check()
+        require_range(self, 0, 4, "spare_slots")
+
+
+@dataclass
+class LevenshteinSettings(CopyingSettings):
     max_insertions: int = setting(255, "K_max: most placeholders in one gap")
     early_exit: Optional[str] = setting(
         None, "D,P: decoder layers under the deletion and placeholder heads (default: all)"
@@ -131,6 +145,9 @@ class LevenshteinSettings(NetworkSettings):
             raise NatlevError("--share-discriminator-maskpredictor needs --no-share-discriminator")
         if self.fertility_start and self.encoder_embed_dim != self.decoder_embed_dim:
             raise NatlevError("copying needs --encoder-embed-dim equal to --decoder-embed-dim")
+        for name in ("no_positional_attention", "spare_slots"):
+            if getattr(self, name) and not self.fertility_start:
+                raise NatlevError(f"{flag(name)} needs --fertility-start")
         self.head_layers()
 
     def head_layers(self) -> tuple[range, range]:
@@ -155,11 +172,10 @@ class LevenshteinSettings(NetworkSettings):
 
 
 @dataclass
-class FertilitySettings(NetworkSettings):
+class FertilitySettings(CopyingSettings):
     max_fertility: int = setting(MAX_FERTILITY, "most copies of one source token")
     uniform_copy: bool = setting(False, "copy the source evenly to a predicted length")
     copy_encoder_states: bool = setting(False, "copy the encoder's output, not its embeddings")
-    no_positional_attention: bool = setting(False, "leave out positional attention")
     no_diagonal_mask: bool = setting(False, "let a position attend to itself")
     glancing_ratio: float = setting(0.0, "glancing: targets revealed for each wrong token")
     glancing_final_ratio: Optional[float] = setting(None, "the ratio after --glancing-updates")
@@ -169,6 +185,8 @@ class FertilitySettings(NetworkSettings):
         super().check()
         require_range(self, 1, 1000, "max_fertility")
         require_range(self, 0, 1, "glancing_ratio")
+        if self.spare_slots and self.uniform_copy:
+            raise NatlevError("--spare-slots adds to fertilities, which --uniform-copy lacks")
         if (self.glancing_final_ratio is None) != (self.glancing_updates <= 0):
             raise NatlevError("--glancing-final-ratio and --glancing-updates go together")
         if self.glancing_final_ratio is not None:

@@ -98,7 +98,7 @@ class LevenshteinNetwork(CopyingNetwork):
             shape,
             input_only_rows=1,
             sees="others" if cfg.fertility_start else "all",
-            positional_attention=cfg.fertility_start,
+            positional_attention=cfg.fertility_start and not cfg.no_positional_attention,
         )
         self.placeholder = vocabularies.target_size
         self.deletion_layers, self.placeholder_layers = deletion_layers, placeholder_layers

@@ -38,29 +38,32 @@ class _SmoothedCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, labels: Tensor, smoothing: float
+        ctx: Any, logits: Tensor, labels: Tensor, shares: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
         log_probabilities = logits.log_softmax(-1, dtype=torch.float32)
-        plain = -log_probabilities.gather(1, labels[:, None]).sum()
+        plain = -(log_probabilities.gather(1, labels) * shares).sum()
         spread = -log_probabilities.sum() / logits.shape[1] if smoothing else 0
-        ctx.save_for_backward(log_probabilities, labels)
+        ctx.save_for_backward(log_probabilities, labels, shares)
         ctx.smoothing, ctx.dtype = smoothing, logits.dtype
         loss = (1 - smoothing) * plain + smoothing * spread
         ctx.mark_non_differentiable(plain)
         return loss, plain
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, None, None]:
-        log_probabilities, labels = ctx.saved_tensors
+    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, None, None, None]:
+        log_probabilities, labels, shares = ctx.saved_tensors
         gradient = log_probabilities.exp_().sub_(ctx.smoothing / log_probabilities.shape[1])
-        gradient.scatter_add_(
-            1, labels[:, None], gradient.new_full((len(labels), 1), ctx.smoothing - 1)
-        )
-        return gradient.mul_(scale).to(ctx.dtype), None, None
+        gradient.scatter_add_(1, labels, shares * (ctx.smoothing - 1))
+        return gradient.mul_(scale).to(ctx.dtype), None, None, None
 
 
 def smoothed_cross_entropy(
-    logits: Tensor, labels: Tensor, smoothing: float
+    logits: Tensor, labels: Tensor, smoothing: float, shares: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The summed fp32 loss of logits [N, classes] with label smoothing, and without."""
-    return _SmoothedCrossEntropy.apply(logits, labels, smoothing)  # type: ignore[no-any-return]
+    """The summed fp32 loss of logits [N, classes] with label smoothing, and without.
+
+    The labels are [N], or [N, K] with their `shares`.
+    """
+    if shares is None:
+        labels, shares = labels[:, None], torch.ones(len(labels), 1, device=logits.device)
+    return _SmoothedCrossEntropy.apply(logits, labels, shares, smoothing)  # type: ignore[no-any-return]

@@ -135,13 +135,22 @@ class Jobs:
             del job.flags[place : place + 2]
         return job
 
+    def _spare_slots(self) -> str:
+        own = self.recipe.ctc
+        return f"--spare-slots {own.spare_slots}" * bool(own.updates)
+
+    def _going_on(self, name: str, own: Student, lender: str, flags: str = "") -> Job:
+        glancing = "--glancing-ratio 0.3" * self.recipe.fertility.glancing
+        flags = f"{self._fertility_flags()} {glancing} {self._spare_slots()} {flags} {own.flags}"
+        return self._student(name, "fertility", own, flags, start_from=self.model_file(lender))
+
+    def ctc(self) -> Job:
+        return self._going_on("ctc", self.recipe.ctc, "fertility")
+
     def shallow(self) -> Job:
         own = self.recipe.shallow
-        flags = f"{self._fertility_flags()} --decoder-layers {own.decoder_layers}"
-        flags += " --glancing-ratio 0.3" * self.recipe.fertility.glancing + f" {own.flags}"
-        return self._student(
-            "shallow", "fertility", own, flags, start_from=self.model_file("fertility")
-        )
+        layers = f"--decoder-layers {own.decoder_layers}"
+        return self._going_on("shallow", own, self.recipe.one_pass, layers)
 
     def levenshtein(self) -> Job:
         own, draft = self.recipe.levenshtein, self.recipe.corpus.draft
@@ -150,6 +159,6 @@ class Jobs:
         if own.checkpoint is not None:
             files = {"finetune_from_model": own.checkpoint}
         elif own.start == "fertility":
-            flags = f"--fertility-start --rollin-own 0 {flags}"
-            files = {"start_from": self.model_file("fertility")}
+            flags = f"--fertility-start --rollin-own 0 {self._spare_slots()} {flags}"
+            files = {"start_from": self.model_file(self.recipe.one_pass)}
         return self._student(name, "levenshtein", own, flags, **files)

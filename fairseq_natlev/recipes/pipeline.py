@@ -173,10 +173,13 @@ class Pipeline:
             if recipe.fertility.finetune_updates and jobs.teacher_is_a_checkpoint:
                 yield self._student("finetune", jobs.finetuned(), ["fertility"], average=1)
                 fertility_models.append("finetuned")
+        if recipe.ctc.updates:
+            yield self._student("ctc", jobs.ctc(), ["fertility"])
         if recipe.shallow.updates:
-            yield self._student("shallow", jobs.shallow(), ["fertility"], shortlist=True, int8=True)
+            after = [recipe.one_pass]
+            yield self._student("shallow", jobs.shallow(), after, shortlist=True, int8=True)
         if recipe.levenshtein.updates:
-            after = ["fertility"] * (recipe.levenshtein.start == "fertility")
+            after = [recipe.one_pass] * (recipe.levenshtein.start == "fertility")
             yield self._student("levenshtein", jobs.levenshtein(), after)
 
         if jobs.teacher_path:
@@ -193,6 +196,8 @@ class Pipeline:
             yield from self._tune_and_test(
                 "fertility", fertility_models, after, self._grid(), recipe.fertility
             )
+        if recipe.ctc.updates:
+            yield from self._tune_and_test("ctc", ["ctc"], ["ctc"], self._grid(), recipe.ctc)
         if recipe.fertility.updates and recipe.levenshtein.updates:
             yield from self._drafted()
         if recipe.shallow.updates:
@@ -276,14 +281,14 @@ class Pipeline:
         def tune() -> None:
             editor, drafter = (
                 self.models / "levenshtein",
-                self.models / self.scoring.chosen("fertility"),
+                self.models / self.scoring.chosen(self.recipe.one_pass),
             )
             export(
                 Folder(editor), [editor / "model.pt"], model, overwrite=True, draft_model=drafter
             )
             self.scoring.choose(row, [model], grid, {})
 
-        after = ["levenshtein", "tune-fertility"]
+        after = ["levenshtein", f"tune-{self.recipe.one_pass}"]
         yield Stage("tune-drafted", tune, grid, after, self.scoring.output / f"{row}.choices")
         yield self._test(
             "drafted", row, lambda: self.scoring.test_model(row, model), ["tune-drafted"]

@@ -35,6 +35,7 @@ class Training:
     warmup: int = 4000
     average: int = 5
     workers: int = 0
+    bfloat16: bool = False
     flags: str = ""
 
 
@@ -76,6 +77,11 @@ class Fertility(Student):
 
 
 @dataclass
+class Ctc(Student):
+    spare_slots: float = 0.4
+
+
+@dataclass
 class Levenshtein(Student):
     start: Literal["teacher", "fertility"] = "teacher"
     checkpoint: Path | None = None
@@ -106,6 +112,7 @@ class Recipe:
     teacher: Teacher = field(default_factory=Teacher)
     students: Students = field(default_factory=Students)
     fertility: Fertility = field(default_factory=Fertility)
+    ctc: Ctc = field(default_factory=Ctc)
     levenshtein: Levenshtein = field(default_factory=Levenshtein)
     shallow: Shallow = field(default_factory=Shallow)
     tuning: Tuning = field(default_factory=Tuning)
@@ -119,6 +126,11 @@ class Recipe:
     @property
     def trains_a_teacher(self) -> bool:
         return not (self.teacher.path or self.teacher.translations or self.edits)
+
+    @property
+    def one_pass(self) -> str:
+        """The stage whose model later ones start from."""
+        return "ctc" if self.ctc.updates else "fertility"
 
     def check(self) -> None:
         corpus, teacher = self.corpus, self.teacher
@@ -138,8 +150,10 @@ class Recipe:
             "set corpus.sentencepiece_size or corpus.bpe_merges": not (
                 given or corpus.sentencepiece_size or corpus.bpe_merges
             ),
-            "shallow.updates needs fertility.updates": self.shallow.updates
-            and not self.fertility.updates,
+            "ctc.updates and shallow.updates need fertility.updates": (
+                (self.ctc.updates or self.shallow.updates) and not self.fertility.updates
+            ),
+            "ctc.spare_slots must be above 0": not self.ctc.spare_slots,
             'levenshtein.start = "fertility" needs fertility.updates': (
                 self.levenshtein.updates
                 and self.levenshtein.start == "fertility"

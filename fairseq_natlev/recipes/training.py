@@ -43,6 +43,11 @@ def batching(tokens_per_update: int, max_tokens: int, workers: int) -> tuple[int
     return math.ceil(tokens_per_update / (workers * batches)), batches
 
 
+def _has_bfloat16() -> bool:
+    """Without the CPU's own instructions it is far slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 @dataclass
 class Job:
     name: str
@@ -78,7 +83,10 @@ class Job:
         if total:
             sizes = batching(total, self.training.max_tokens, workers)
             settings["max_tokens"], settings["update_freq"] = sizes
-        settings |= {"fp16": True} if gpus else {}
+        if gpus:
+            settings["fp16"] = True
+        elif self.training.bfloat16 and self.name != "teacher" and _has_bfloat16():
+            settings["bf16_autocast"] = True
         return [str(self.data), *_COMMON.split(), *as_flags(settings | self.files), *self.flags]
 
     def check(self) -> None:

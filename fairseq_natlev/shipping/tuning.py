@@ -85,7 +85,10 @@ def usual_grid(translator: Translator, has_drafts: bool) -> Grid:
         Tables(translator.folder.path).has("ngrams"),
     )
     grid: Grid = {"search": [False, True]} if can_search else {}
-    if info.kind == "fertility":
+    blank_penalties = [2, 3, 4, 5, 6] if info.spare_slots else []
+    if info.kind == "fertility" and blank_penalties:
+        grid["eos_penalty"] = blank_penalties
+    elif info.kind == "fertility":
         grid["collapse_repeats"] = [False, True]
         if not info.uniform_copy:
             grid["eos_penalty"] = [0, 0.5, 1, 1.5, 2, 3, 4]
@@ -93,7 +96,7 @@ def usual_grid(translator: Translator, has_drafts: bool) -> Grid:
         is_drafted = has_drafts or translator.drafter is not None
         starts_itself = info.max_fertility is not None and not is_drafted
         if starts_itself:
-            grid["first_pass_penalty"] = [0, 1, 2, 3]
+            grid["first_pass_penalty"] = blank_penalties or [0, 1, 2, 3]
         if is_drafted or starts_itself or translator.memory is not None:
             grid["keep_bias"] = [0, 0.5, 1, 2, 4]
         grid["eos_penalty"] = [0, 0.5, 1, 1.5, 2, 3]

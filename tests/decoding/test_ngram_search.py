@@ -37,7 +37,7 @@ def ids(text):
 
 
 @pytest.fixture(scope="module")
-def search(tmp_path_factory, raw_models):
+def tables(tmp_path_factory, raw_models):
     text, tables = (
         Folder(raw_models["fertility"]).pipelines[1],
         Tables(tmp_path_factory.mktemp("m")),
@@ -50,7 +50,11 @@ def search(tmp_path_factory, raw_models):
         zip(("letters", "starts"), ngrams.spelling_table(text, SYMBOLS), strict=True),
     ):
         tables.write(f"{side}_{name}", array)
+    return tables
 
+
+@pytest.fixture
+def search(tables):
     def run(slots, source="▁le", **options):
         """A slot is `best`, or `best|second` with the second 0.5 behind. With `!` it stays."""
         choices = [[*ids(slot.strip("!").replace("|", " ")), 3][:2] for slot in slots.split()]
@@ -83,6 +87,22 @@ def test_a_run_is_no_longer_than_two_or_the_sources(search):
     plain = {"search_weight": 0, "unknown_word_penalty": 0}
     assert search("本 " * 8, **plain) == "本 本"
     assert search("本 " * 8, source="▁le 書 書 書", **plain) == "本 本 本"
+
+
+def test_with_blanks_a_text_scores_all_the_ways_to_write_it(tables):
+    searcher = NgramSearch(tables, DecodingOptions(search_weight=0, unknown_word_penalty=0))
+
+    def text(*slots):
+        tokens = np.array([ids(" ".join(slot)) for slot in slots], np.int32)
+        scores = np.log([[*slot.values()] for slot in slots], dtype=np.float32)
+        chosen = searcher([[4]], [len(slots)], tokens, scores, has_blanks=True)
+        return " ".join(SYMBOLS[own[n]] for own, n in zip(tokens, chosen, strict=True) if n >= 0)
+
+    unsure, zero = {"<unk>": 0.6, "▁le": 0.4}, {"0": 0.99, "<unk>": 0.01}
+    blank = {"<unk>": 0.99, "0": 0.01}
+    assert text(unsure, zero) == "0"
+    assert text(unsure, unsure, zero) == "▁le 0"  # 0.64, though blanks are the likeliest path
+    assert text(zero, zero, blank, zero) == "0 0"
 
 
 def test_names_compounds_and_unspaced_scripts_stay_possible(search):

@@ -171,3 +171,24 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     result = dropout(torch.ones(333, 301), 0.3)
     assert (result == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert result.mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("rows", [0, 5, 64, 150])
+def test_a_projection_under_bfloat16_has_the_values_and_gradients_of_float32(rows):
+    torch.manual_seed(0)
+    layer, states = Projection(16, 9), torch.randn(rows, 16, requires_grad=True)
+    weights, found = torch.randn(rows, 9), []
+    for enabled in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled):
+            result = layer(states).float()
+        found.append([result, *torch.autograd.grad(result, [states, *layer.parameters()], weights)])
+    for exact, rounded in zip(*found, strict=True):
+        assert (exact - rounded).norm() <= 0.01 * exact.norm()
+
+
+def test_attention_under_bfloat16_ignores_its_padding():
+    stacks = network(sees="others", positional_attention=True)
+    for batch in ((SOURCES, TARGETS), (SOURCES[:1], TARGETS[:1])):
+        with torch.autocast("cpu", torch.bfloat16):
+            rounded = decode(stacks, *batch)
+        assert torch.allclose(rounded.float(), decode(stacks, *batch), atol=0.05)

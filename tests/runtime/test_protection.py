@@ -150,3 +150,10 @@ def test_placing_a_term_in_a_long_draft_reads_it_a_few_times(exported, reference
 )
 def test_a_name_gets_its_rare_letters_back(source, written, mended):
     assert with_names_as_typed(written, source, known="áéèë") == mended
+
+
+@pytest.mark.parametrize(("protect", "name"), [(True, "Álvarez"), (False, "Ülvarez")])
+def test_protection_mends_a_miscopied_name(raw_models, monkeypatch, protect, name):
+    translator = Translator.load(raw_models["fertility"], protect=protect)
+    monkeypatch.setattr(translator._codec, "decode", lambda *_: "Herr Ülvarez schläft.")
+    assert translator.translate(["Mr Álvarez sleeps."]) == [f"Herr {name} schläft."]

@@ -1,0 +1,63 @@
+"""Training a fertility pass with CTC (Graves et al. 2006; Libovický and Helcl 2018).
+
+The pass gets its own expected fertilities and some spare slots, as it will in decoding. Any way
+of spreading the target over them counts, with blanks and repeats in the rest.
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..batching import Sentences
+from ..generators.plans import mean_fertilities, plan_copies, rounded_plans
+from ..modules import Layout, to_device
+from ..symbols import BLANK, FIRST_WORD
+from .base import SoftPrediction
+
+
+def _writable(targets: Sentences) -> list[list[int]]:
+    return [[token for token in target if token != BLANK] for target in targets]
+
+
+def spare_copies(
+    logits: Tensor, sources: Sentences, targets: Sentences, spare: float, limit: int
+) -> list[list[int]]:
+    """As in decoding, but with room for the target, and not the dozens an untrained head asks."""
+    wanted, copies = mean_fertilities(logits.detach().float().cpu().numpy()) + spare, []
+    for slots, source, target in zip(wanted, sources, _writable(targets), strict=True):
+        slots = slots[: len(source)]
+        needed = max(1, len(target) + sum(a == b for a, b in itertools.pairwise(target)))
+        total = np.clip(slots.sum(), needed, (2 + spare) * max(needed, len(source)))
+        plan = rounded_plans(slots * (min(total, limit) / slots.sum()))
+        copies.append(plan_copies(plan.tolist(), len(source), False))
+    return copies
+
+
+class Alignments:
+    """All the ways to spread each target over its slots."""
+
+    def __init__(self, targets: Sentences, layout: Layout) -> None:
+        targets, self.layout = _writable(targets), layout
+        self.lengths = [len(target) for target in targets]
+        # CTC sees only each sentence's own classes: the blank, then its target's tokens.
+        tokens = np.full((len(targets), 2 + max(self.lengths)), BLANK)
+        for row, target in zip(tokens, targets, strict=True):
+            row[1 : 1 + len(target)] = target
+        first_places = (tokens[:, 1:, None] == tokens[:, None, :]).argmax(2)
+        self.columns = to_device(first_places, layout.device)
+        self.classes = to_device(tokens.repeat(layout.lengths, 0) - FIRST_WORD, layout.device)
+
+    def prediction(self, logits: Tensor) -> SoftPrediction:
+        """Each slot's labels by their posterior, whose cross-entropy has CTC's gradient."""
+        own = logits.detach().gather(1, self.classes).float().requires_grad_()
+        with torch.enable_grad(), torch.autocast(logits.device.type, enabled=False):
+            scores = self.layout.pad(own.log_softmax(1), -1).transpose(0, 1)
+            sizes: Any = (list(self.layout.lengths), self.lengths)
+            loss = F.ctc_loss(scores, self.columns, *sizes, reduction="sum", zero_infinity=True)
+            (gradient,) = torch.autograd.grad(loss, own)
+        shares = (own.detach().softmax(1) - gradient).clamp_(min=0)
+        return SoftPrediction(logits, self.classes, shares)
