@@ -51,7 +51,7 @@ def library() -> Any:
     except OSError as error:
         raise NatlevError(f"{LIBRARY} cannot be loaded ({error}); {REBUILD}") from None
     sizes = (ctypes.c_int64, _INT32, _INT32)
-    batch, limits = (_INT32, *[_POINTER] * 3), (_FLOAT, _FLOAT)
+    batch, limits = (_INT32, _POINTER, _POINTER, _POINTER), (_FLOAT, _FLOAT)
     loaded.natlev_best.argtypes = (_POINTER, *sizes, *limits, *[_POINTER] * 4)
     lead = (_POINTER, _POINTER, _INT32, *batch)
     loaded.natlev_best_listed.argtypes = (*lead, _POINTER, _INT32, *limits, _POINTER, _POINTER)

@@ -96,7 +96,7 @@ def test_raw_text_and_given_translations_to_tuned_models_and_a_page(corpus, tmp_
     stored = json.loads((work / "models/shallow/natlev.json").read_text())["decoding"]
     assert stored.items() >= {"eos_penalty": 2, "int8": True, "shortlist": True}.items()
     network = json.loads((work / "models/shallow/natlev.json").read_text())["network"]["info"]
-    assert (network["spare_slots"], network["layers"]["token"]) == (0.4, [0, 1])
+    assert (network["spare_slots"], network["layers"]["token"]) == (0.3, [0, 1])
     found = natlev(
         "translate", work / "models/shallow", "--input", tmp_path / "text/valid.en"
     ).lines

@@ -150,9 +150,8 @@ class OnnxBackend(Backend):
         return self.positioned(self.look_up("target", _flat(sequences)), sequences)
 
     def _copy_feeds(self, encoding: _Encoding, rows: Sequence[int], copies: Sentences) -> Feeds:
-        starts = encoding.starts
-        places = [starts[row] + p for row, entry in zip(rows, copies, strict=True) for p in entry]
-        return self.positioned(encoding.copyable.take(places, 0), copies)
+        starts = np.array([encoding.starts[row] for row in rows]).repeat([*map(len, copies)])
+        return self.positioned(encoding.copyable.take(starts + _flat(copies), 0), copies)
 
     def copy_pass(self, encoding: _Encoding, rows: Sequence[int], copies: Sentences) -> Floats:
         feeds = self._copy_feeds(encoding, rows, copies)

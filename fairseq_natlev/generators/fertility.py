@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,9 +123,13 @@ class FertilityGenerator(Generator[Any]):
             firsts = (expected_plans(logits) if averages else logits.argmax(-1)).tolist()
         for row, request in enumerate(requests):
             source, limit = request.source, max(1, self._length_limit(request))
-            own_logits, seen = logits[row, : len(source)], set()
-            for plan in itertools.chain([firsts[row]], self._samples(source, own_logits)):
-                copies = plan_copies(plan, len(source), uniform) or [least_sure_of_zero(own_logits)]
+            plans: Iterable[list[int]] = (firsts[row],)
+            if options.fertility_decoding == "npd":
+                plans = itertools.chain(plans, self._samples(source, logits[row, : len(source)]))
+            seen = set()
+            for plan in plans:
+                copies = plan_copies(plan, len(source), uniform)
+                copies = copies or [least_sure_of_zero(logits[row, : len(source)])]
                 if (allowed := tuple(copies[:limit])) not in seen:
                     seen.add(allowed)
                     yield _Candidate(row, source, allowed, len(copies) > limit)
@@ -133,8 +137,6 @@ class FertilityGenerator(Generator[Any]):
     def _samples(self, source: Sequence[int], logits: Floats) -> Iterator[list[int]]:
         """They depend on the seed and the sentence alone. More samples begin with the fewer."""
         options = self.options
-        if options.fertility_decoding != "npd":
-            return
         random = np.random.default_rng([options.seed, *source])
         for done in range(1, options.npd_samples, _SAMPLES_PER_DRAW):
             shape = (min(_SAMPLES_PER_DRAW, options.npd_samples - done), len(logits))

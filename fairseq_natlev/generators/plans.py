@@ -24,7 +24,10 @@ def uniform_copies(source_length: int, target_length: int) -> list[int]:
 def plan_copies(plan: Sequence[int], source_length: int, uniform: bool) -> list[int]:
     if uniform:
         return uniform_copies(source_length, max(1, source_length + plan[0] - LENGTH_OFFSET))
-    return [position for position in range(source_length) for _ in range(plan[position])]
+    copies: list[int] = []
+    for position in range(source_length):
+        copies += [position] * plan[position]
+    return copies
 
 
 def least_sure_of_zero(logits: NDArray[np.float32]) -> int:

@@ -5,7 +5,6 @@ of spreading the target over them counts, with blanks and repeats in the rest.
 """
 
 import itertools
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +16,8 @@ from ..generators.plans import mean_fertilities, plan_copies, rounded_plans
 from ..modules import Layout, to_device
 from ..symbols import BLANK, FIRST_WORD
 from .base import SoftPrediction
+
+_BLANK_COLUMN = 0
 
 
 def _writable(targets: Sentences) -> list[list[int]]:
@@ -42,9 +43,10 @@ class Alignments:
 
     def __init__(self, targets: Sentences, layout: Layout) -> None:
         targets, self.layout = _writable(targets), layout
-        self.lengths = [len(target) for target in targets]
+        lengths = [len(target) for target in targets]
+        self.lengths = torch.tensor(layout.lengths), torch.tensor(lengths)
         # CTC sees only each sentence's own classes: the blank, then its target's tokens.
-        tokens = np.full((len(targets), 2 + max(self.lengths)), BLANK)
+        tokens = np.full((len(targets), 2 + max(lengths)), BLANK)
         for row, target in zip(tokens, targets, strict=True):
             row[1 : 1 + len(target)] = target
         first_places = (tokens[:, 1:, None] == tokens[:, None, :]).argmax(2)
@@ -56,8 +58,9 @@ class Alignments:
         own = logits.detach().gather(1, self.classes).float().requires_grad_()
         with torch.enable_grad(), torch.autocast(logits.device.type, enabled=False):
             scores = self.layout.pad(own.log_softmax(1), -1).transpose(0, 1)
-            sizes: Any = (list(self.layout.lengths), self.lengths)
-            loss = F.ctc_loss(scores, self.columns, *sizes, reduction="sum", zero_infinity=True)
+            loss = F.ctc_loss(
+                scores, self.columns, *self.lengths, _BLANK_COLUMN, "sum", zero_infinity=True
+            )
             (gradient,) = torch.autograd.grad(loss, own)
         shares = (own.detach().softmax(1) - gradient).clamp_(min=0)
         return SoftPrediction(logits, self.classes, shares)

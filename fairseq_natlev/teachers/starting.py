@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from ..errors import NatlevError, flag
-from ..interop.stock import Weights, convert_side, stock_layers, with_placeholder_row
+from ..interop.stock import Weights, convert_side, with_placeholder_row
 from ..modules.config import NetworkSettings
 from ..modules.heads import CopyingNetwork, FertilityNetwork, LevenshteinNetwork
 from ..modules.network import Network
 
 SIDES = ("encoder", "decoder")
+_LAYER = re.compile(r"^(encoder|decoder)\.layers\.(\d+)")
 
 
 def start_from_transformer(
@@ -25,7 +26,8 @@ def start_from_transformer(
     """`stock` holds the weights under fairseq's names."""
     for side in SIDES[: 1 + with_decoder]:
         _require_same_stack(config, student.cfg, side, name, "--teacher-init")
-    weights = convert_side(stock, "encoder", stock_layers("encoder.layers", config.encoder_layers))
+    lent = _spread(student.cfg.encoder_layers, config.encoder_layers)
+    weights = convert_side(stock, "encoder", [f"encoder.layers.{index}" for index in lent])
     if with_decoder:
         layers = [f"decoder.layers.{index}" for index in _lent_layers(student, config)]
         weights |= convert_side(stock, "decoder", layers)
@@ -41,9 +43,13 @@ def start_from_model(student: Network, lender: Network, name: str) -> None:
     for side in SIDES:
         _require_same_stack(lender.cfg, student.cfg, side, name, "--start-from")
     order, theirs = _lent_layers(student, lender.cfg), lender.state_dict()
+    orders = {
+        "encoder": _spread(student.cfg.encoder_layers, lender.cfg.encoder_layers),
+        "decoder": order,
+    }
     weights = {}
     for key, own in student.state_dict().items():
-        lent = re.sub(r"(?<=^decoder\.layers\.)\d+", lambda index: str(order[int(index[0])]), key)
+        lent = _LAYER.sub(lambda part: f"{part[1]}.layers.{orders[part[1]][int(part[2])]}", key)
         if key.startswith("decoder.source_input"):
             by_layer = theirs[key].chunk(lender.decoder.shape.layers)
             weights[key] = torch.cat([by_layer[index] for index in order])
@@ -54,12 +60,14 @@ def start_from_model(student: Network, lender: Network, name: str) -> None:
     _copy_into(student, weights, name)
 
 
+def _spread(ours: int, theirs: int) -> list[int]:
+    """A shallower stack takes the lender's layers evenly, with the top one."""
+    return [round(n * (theirs - 1) / (ours - 1)) for n in range(ours)] if ours > 1 else [theirs - 1]
+
+
 def _lent_layers(student: Network, lender: NetworkSettings) -> list[int]:
-    """For each of the student's decoder layers. A shallower one takes them evenly from the top."""
-    ours, theirs = student.cfg.decoder_layers, lender.decoder_layers
-    spread = (
-        [round(n * (theirs - 1) / (ours - 1)) for n in range(ours)] if ours > 1 else [theirs - 1]
-    )
+    """For each of the student's decoder layers."""
+    spread = _spread(student.cfg.decoder_layers, lender.decoder_layers)
     order = (spread * 3)[: student.decoder.shape.layers]
     if isinstance(student, LevenshteinNetwork):
         # Separate layers start from the lender's layers of the same depth.
@@ -86,7 +94,7 @@ def _require_same_stack(
     sizes = ("embed_dim", "ffn_embed_dim", "layers", "attention_heads", "learned_pos")
     for option in (*(f"{side}_{size}" for size in sizes), "activation_fn"):
         theirs, ours = getattr(lender, option), getattr(student, option)
-        if theirs != ours and not (option == "decoder_layers" and ours < theirs):
+        if theirs != ours and not (option == f"{side}_layers" and ours < theirs):
             raise NatlevError(f"{by}: {flag(option)} is {ours}, but {theirs} in {name}")
     if lender.shape(side).pre_norm != student.shape(side).pre_norm:
         mend = f"--{side}-normalize-before" if lender.shape(side).pre_norm else "--post-norm"

@@ -1,7 +1,6 @@
 """Byte-pair encoding: checking, learning and applying merges."""
 
 import contextlib
-import functools
 import io
 import os
 import re
@@ -88,9 +87,8 @@ class Segmenter:
     def __init__(self, merges: Merges, backend: str | None = None) -> None:
         self.merges = merges
         self._apply = _BACKENDS[backend or default_backend()](merges)
-        self.split = functools.lru_cache(maxsize=1 << 16)(self._split)
 
-    def _split(self, word: str) -> tuple[str, ...]:
+    def split(self, word: str) -> tuple[str, ...]:
         """The subwords, unmarked."""
         if len(word) <= _MAX_WORD_CHARACTERS:
             parts = self._apply(word).split(CONTINUATION + " ")

@@ -1,5 +1,6 @@
 """Words, perhaps cut by Moses and then into BPE subwords."""
 
+import functools
 import html
 from collections.abc import Iterable, Sequence
 
@@ -14,6 +15,7 @@ TOKENIZERS = ("moses",)
 ESCAPE = "\u241b"
 _MOSES_ESCAPES = ("&apos;", "&quot;", "&amp;")
 _MOSES_HYPHEN = "@-@"
+_CACHED = 1 << 16
 
 
 class TextPipeline(Tokenizer):
@@ -31,6 +33,8 @@ class TextPipeline(Tokenizer):
             raise NatlevError(f"--tokenizer {tokenizer}: the choices are {TOKENIZERS}")
         self.segmenter, self.lowercase = segmenter, lowercase
         self.reads_raw_text = self.respaces = tokenizer is not None
+        self._word_tokens = functools.lru_cache(_CACHED)(self._cut)
+        self._token_text = functools.lru_cache(_CACHED)(self._unmarked)
         self._moses = None
         self._escapes = self._splits_hyphens = False
         if tokenizer == "moses":
@@ -48,14 +52,12 @@ class TextPipeline(Tokenizer):
         return [word.lower() for word in words] if self.lowercase else list(words)
 
     def segment(self, words: Iterable[str]) -> list[str]:
-        tokens = []
-        for word in words:
-            if self.segmenter is not None:
-                *parts, word = self.segmenter.split(word)
-                tokens += [part + CONTINUATION for part in parts]
-            ambiguous = word in CONTROL_SYMBOLS or word.endswith(ESCAPE) or self.continues(word)
-            tokens.append(word + ESCAPE if ambiguous else word)
-        return tokens
+        return [token for word in words for token in self._word_tokens(word)]
+
+    def _cut(self, word: str) -> tuple[str, ...]:
+        *parts, last = (word,) if self.segmenter is None else self.segmenter.split(word)
+        ambiguous = last in CONTROL_SYMBOLS or last.endswith(ESCAPE) or self.continues(last)
+        return *(part + CONTINUATION for part in parts), last + ESCAPE if ambiguous else last
 
     def continues(self, token: str) -> bool:
         """Whether the next token belongs to the same word."""
@@ -71,7 +73,7 @@ class TextPipeline(Tokenizer):
         return html.unescape(text) if self._escapes else text
 
     def join(self, tokens: Sequence[str]) -> str:
-        words = "".join(map(self._unmarked, tokens)).split()
+        words = "".join(map(self._token_text, tokens)).split()
         if self._moses is None:
             return " ".join(words)
         return str(self._moses[1].detokenize(words, unescape=self._escapes))

@@ -42,6 +42,8 @@ class Tokenizer:
         """The `typed` phrases, and the stretches kept from `draft`, come out as they were typed."""
         tokens = list(tokens)
         text = self.join(tokens)
+        if not (typed or draft):
+            return text
         kept = [found for phrase in typed for found in self._occurrences(phrase, tokens)]
         kept += self._kept_stretches(draft, tokens)
         if not kept:

@@ -66,8 +66,21 @@ def test_a_fertility_start_begins_with_the_fertility_models_text(
         for path in (tmp_path / "checkpoint_last.pt", checkpoint("fertility"))
     )
     assert all(torch.allclose(student[name][: len(w)], w, atol=1e-6) for name, w in lender.items())
-    train(data, "fertility", tmp_path / "shallow", 1, *flags[1:], "--decoder-layers", 1)
+    train(
+        data,
+        "fertility",
+        tmp_path / "shallow",
+        1,
+        *flags[1:],
+        "--decoder-layers",
+        1,
+        "--encoder-layers",
+        1,
+    )
     shallow = torch.load(tmp_path / "shallow/checkpoint_last.pt")["model"]
+    for side in ("encoder", "decoder"):
+        name = f"{side}.layers.%d.feed_forward.input.weight"
+        assert torch.allclose(shallow[name % 0], lender[name % 1], atol=1e-6)
     assert torch.allclose(
         shallow["decoder.source_input.weight"],
         lender["decoder.source_input.weight"][96:],
