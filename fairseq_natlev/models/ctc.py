@@ -5,6 +5,7 @@ of spreading the target over them counts, with blanks and repeats in the rest.
 """
 
 import itertools
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,7 +45,7 @@ class Alignments:
     def __init__(self, targets: Sentences, layout: Layout) -> None:
         targets, self.layout = _writable(targets), layout
         lengths = [len(target) for target in targets]
-        self.lengths = torch.tensor(layout.lengths), torch.tensor(lengths)
+        self.lengths: tuple[Any, Any] = list(layout.lengths), lengths  # lists stay on the host
         # CTC sees only each sentence's own classes: the blank, then its target's tokens.
         tokens = np.full((len(targets), 2 + max(lengths)), BLANK)
         for row, target in zip(tokens, targets, strict=True):
