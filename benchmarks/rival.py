@@ -12,7 +12,7 @@ from fairseq_natlev.interop.checkpoints import load_state
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.recipes.training import as_flags
 
-_FLAGS = """--user-dir fairseq_natlev --arch transformer --share-all-embeddings --dropout 0
+_FLAGS = """--user-dir fairseq_natlev --arch transformer --share-all-embeddings
     --criterion label_smoothed_cross_entropy --label-smoothing 0.1 --optimizer adam
     --adam-betas (0.9,0.98) --lr 0.003 --lr-scheduler polynomial_decay --warmup-updates 100
     --max-tokens 2000 --num-workers 0 --disable-validation --no-epoch-checkpoints
@@ -22,13 +22,16 @@ _FLAGS = """--user-dir fairseq_natlev --arch transformer --share-all-embeddings 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.rival", description=__doc__)
     parser.add_argument("data", help="a data folder")
-    parser.add_argument("teacher", help="a transformer at the _tiny size")
+    parser.add_argument("teacher", help="a transformer with shared embeddings")
     parser.add_argument("output", type=Path, help="gets checkpoint_last.pt")
     parser.add_argument("--decoder-layers", type=int, default=1)
+    parser.add_argument("--dropout", type=float, default=0, help="the students'")
     parser.add_argument("--updates", type=int, required=True)
     args = parser.parse_args()
 
-    state, dropped = load_state(args.teacher), SIZES["tiny"]["decoder_layers"] - args.decoder_layers
+    state = load_state(args.teacher)
+    sizes = {name: getattr(state["cfg"].model, name) for name in SIZES["tiny"]}
+    dropped = sizes["decoder_layers"] - args.decoder_layers
     weights = {}
     for name, weight in state["model"].items():  # the top layers stay
         name = re.sub(r"(?<=^decoder\.layers\.)\d+", lambda n: str(int(n[0]) - dropped), name)
@@ -36,7 +39,8 @@ def main() -> None:
             weights[name] = weight
     args.output.mkdir(parents=True, exist_ok=True)
     torch.save(state | {"model": weights}, args.output / "start.pt")
-    settings = SIZES["tiny"] | {
+    settings = {name: value for name, value in sizes.items() if value is not False} | {
+        "dropout": args.dropout,
         "decoder_layers": args.decoder_layers,
         "finetune_from_model": args.output / "start.pt",
         "save_dir": args.output,

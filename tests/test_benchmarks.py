@@ -2,13 +2,16 @@
 
 import json
 import shutil
+import sys
 
 import pytest
+import torch
 from commands import ROOT, SMALL, lines_of, spawn, write
 from sacrebleu import corpus_bleu
 
 from benchmarks import decoding, protection, replay, report, training
 from fairseq_natlev import Translator
+from fairseq_natlev.interop.checkpoints import load_state
 from fairseq_natlev.store.folder import Folder
 
 
@@ -28,6 +31,18 @@ def test_the_table_scores_the_systems_that_it_times(bench, exported, tmp_path):
     greedy, beam = "Teacher, CTranslate2 int8, greedy", "Teacher, CTranslate2 int8, beam 4"
     assert {greedy, beam, "One pass, int8"} <= rows.keys()
     assert report.table([*rows.values()]).count("\n") == 2 + len(rows)
+
+
+def test_the_rival_starts_from_the_teachers_top_layer(data, teacher, tmp_path):
+    spawn(
+        sys.executable, "-m", "benchmarks.rival", data, teacher, tmp_path, "--updates=1", cwd=ROOT
+    )
+    theirs, ours = (
+        load_state(path)["model"] for path in (teacher, tmp_path / "checkpoint_last.pt")
+    )
+    assert "decoder.layers.1.fc1.weight" not in ours
+    lent, kept = theirs["decoder.layers.1.fc1.weight"], ours["decoder.layers.0.fc1.weight"]
+    assert torch.allclose(kept, lent, atol=1e-3)
 
 
 def test_a_replay_runs_the_large_model_and_gives_the_small_ones_text(bench, tmp_path):
