@@ -7,19 +7,24 @@
 
 namespace {
 
-// The highest logit of each of kLanes interleaved groups, and the logsumexp of them all.
+constexpr int kVectors = 2, kGroups = kVectors * kLanes;
+
+// The highest logit of each of kGroups interleaved groups, and the logsumexp of them all.
 FOR_EACH_CPU float summarise(const float* logits, int classes, float* highest) {
-  const int whole = classes / kLanes * kLanes;
-  Floats top = Floats{} - INFINITY, sums{}, x;
-  for (int start = 0; start < whole; start += kLanes) {
-    std::memcpy(&x, logits + start, sizeof x);
-    top = x > top ? x : top;
+  const int grouped = classes / kGroups * kGroups, whole = classes / kLanes * kLanes;
+  Floats top[kVectors], sums{}, x;
+  for (Floats& part : top) part = Floats{} - INFINITY;
+  for (int start = 0; start < grouped; start += kGroups) {
+    for (int part = 0; part < kVectors; ++part) {
+      std::memcpy(&x, logits + start + part * kLanes, sizeof x);
+      top[part] = x > top[part] ? x : top[part];
+    }
   }
-  std::memcpy(highest, &top, sizeof top);
-  for (int i = whole; i < classes; ++i) {
-    highest[i - whole] = std::max(highest[i - whole], logits[i]);
+  std::memcpy(highest, top, sizeof top);
+  for (int i = grouped; i < classes; ++i) {
+    highest[i - grouped] = std::max(highest[i - grouped], logits[i]);
   }
-  const float peak = *std::max_element(highest, highest + kLanes);
+  const float peak = *std::max_element(highest, highest + kGroups);
   for (int start = 0; start < whole; start += kLanes) {
     std::memcpy(&x, logits + start, sizeof x);
     x -= peak;
@@ -59,21 +64,21 @@ void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t cou
                  int32_t* best, float* scores) {
   for (int64_t row = 0; row < rows; ++row, logits += classes, best += count, scores += count) {
     const uint8_t ban = bans ? bans[row] : 0;
-    float highest[kLanes];
+    float highest[kGroups];
     const float normaliser = summarise(logits, classes, highest);
     std::fill_n(best, count, 0);
     std::fill_n(scores, count, -INFINITY);
     if (!ban || !(joints[0] & ban)) offer(0, logits[0] - first_penalty, count, best, scores);
     const auto least = [&] { return std::max(scores[count - 1], scores[0] - margin); };
     // Best group first, so that most groups need no second look.
-    for (int turn = 0; turn < kLanes; ++turn) {
-      const int lane = std::max_element(highest, highest + kLanes) - highest;
-      if (!(highest[lane] > -INFINITY) || highest[lane] < least()) break;
+    for (int turn = 0; turn < kGroups; ++turn) {
+      const int group = std::max_element(highest, highest + kGroups) - highest;
+      if (!(highest[group] > -INFINITY) || highest[group] < least()) break;
       // Unless the group's highest may be ruled out, it bounds the others before they are read.
-      const bool is_sure = !ban && (lane || !first_penalty);
-      float bound = std::max(least(), is_sure ? highest[lane] - margin : -INFINITY);
-      highest[lane] = -INFINITY;
-      for (int i = lane ? lane : kLanes; i < classes; i += kLanes) {
+      const bool is_sure = !ban && (group || !first_penalty);
+      float bound = std::max(least(), is_sure ? highest[group] - margin : -INFINITY);
+      highest[group] = -INFINITY;
+      for (int i = group ? group : kGroups; i < classes; i += kGroups) {
         if (logits[i] >= bound && !(ban && (joints[i] & ban))) {
           offer(i, logits[i], count, best, scores);
           bound = std::max(bound, least());
