@@ -68,7 +68,9 @@ float advance(const NatlevTable& ngrams, Context& context, int32_t token) {
 }
 
 // The table is far larger than a cache, so a slot asks for all its entries before it reads one.
-void prefetch(const NatlevTable& ngrams, const Context& context, int32_t token) {
+// GCC removes a call that only prefetches, unless it is inlined first.
+[[gnu::always_inline]] inline void prefetch(const NatlevTable& ngrams, const Context& context,
+                                            int32_t token) {
   uint64_t hash = extend(0, token);
   for (int order = 0; order < context.length; ++order) {
     __builtin_prefetch(home(ngrams, hash = extend(hash, context.tokens[order])));
