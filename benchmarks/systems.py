@@ -112,7 +112,7 @@ def in_ctranslate2(
         translator = load_ctranslate2(teacher, folder, device, precision, vocabulary_map=path)
 
     # Like ours, on a CPU it is fastest with batches that stay in the cache.
-    batching = {"batch_type": "tokens", "max_batch_size": 400 * (device.type == "cpu")}
+    batching = {"batch_type": "tokens", "max_batch_size": 800 * (device.type == "cpu")}
 
     def decode(sources: list[list[str]]) -> list[list[str]]:
         names = ("min_decoding_length", "max_decoding_length")

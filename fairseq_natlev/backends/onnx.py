@@ -84,7 +84,7 @@ class _Graph:
 class OnnxBackend(Backend):
     """`manifest` is what `write_graphs` returned for this folder."""
 
-    tokens_at_once = 400  # a larger batch leaves the cache, and is slower
+    tokens_at_once = 800  # a larger batch leaves the cache, and is slower
 
     def __init__(
         self, folder: Path, manifest: Mapping[str, Any], int8: bool, threads: int | None = None

@@ -21,7 +21,7 @@ from .ngrams import MOST_TOKENS, ngram_table, spelling_table, word_table
 _BLOCK = 2000
 _ALIGNED_TOKENS = 5_000_000
 # A shortlist holds the most frequent tokens, and the likeliest translations of each source token.
-_FREQUENT, _TRANSLATIONS = 200, 32
+_FREQUENT, _LEAST_TRANSLATIONS, _CLASSES_FOR_A_TRANSLATION = 100, 16, 500
 _SPAN_TOKENS, _LEAST_SPAN_COUNT, _MOST_SPANS = 500_000, 30, 50
 
 
@@ -95,8 +95,9 @@ def write_shortlist(data: Folder, model: Folder) -> None:
     # The rest of a row is the source token itself, if the target has it: names are copied.
     ids = model.vocabularies[1].ids
     itself = [ids.get(symbol, FIRST_WORD) - FIRST_WORD for symbol in model.vocabularies[0].symbols]
-    table = np.array(itself, np.int32)[:, None].repeat(_TRANSLATIONS + 1, 1)
-    best = ranks < _TRANSLATIONS
+    translations = max(_LEAST_TRANSLATIONS, classes // _CLASSES_FOR_A_TRANSLATION)
+    table = np.array(itself, np.int32)[:, None].repeat(translations + 1, 1)
+    best = ranks < translations
     table[owners[best], ranks[best]] = pairs[best] % classes
     seen = np.bincount(
         np.concatenate([t.tokens for _, t in blocks]) - FIRST_WORD, minlength=classes
