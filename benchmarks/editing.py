@@ -1,4 +1,4 @@
-"""What a memory, a glossary and good drafts do to translations. See docs/results.md."""
+"""What a memory, a glossary, terms and good drafts do to translations. See docs/results.md."""
 
 import argparse
 import itertools
@@ -180,7 +180,7 @@ def lookup(data: Path, pairs: int, queries: int = 50) -> dict[str, Any]:
 
 
 def drafts(data: Path, model: Path) -> dict[str, Any]:
-    """The per cent of lines that a Multi30k editor garbles at --keep-bias 1."""
+    """The per cent of lines that a Multi30k editor changes, and that it garbles, at --keep-bias 1."""
     translator, rows = Translator.load(model, keep_bias=1), {}
     known = word_set(read_texts([data / "multi30k/tok/train.de"])[0], raw=False)
     for name, files in (
@@ -190,16 +190,33 @@ def drafts(data: Path, model: Path) -> dict[str, Any]:
         sources, given = (
             [line.lower() for line in side] for side in read_texts([data / f for f in files])
         )
-        rows[name] = Judge(sources, given, "de", False, known).garbled(
-            translator.translate(sources, given)
-        )
+        edited = translator.translate(sources, given)
+        changed = sum(old != new for old, new in zip(given, edited, strict=True))
+        rows[name] = {
+            "changed": round(100 * changed / len(given), 1),
+            "garbled": Judge(sources, given, "de", False, known).garbled(edited),
+        }
+    return rows
+
+
+def terms(data: Path, model: Path) -> dict[str, float]:
+    """BLEU on Europarl when each reference's longest words are its terms."""
+    sources, references = read_texts([data / f"europarl/test.{side}.gz" for side in ("en", "fr")])
+    translator, rows = Translator.load(model), {}
+    lines = [[word.strip(".,;:?!") for word in line.split()] for line in references]
+    for count in range(3):
+        longest = [
+            sorted(set(words), key=lambda word: (-len(word), word))[:count] for words in lines
+        ]
+        chosen = [sorted(own, key=words.index) for own, words in zip(longest, lines, strict=True)]
+        rows[f"{count} terms"] = _bleu(translator.translate(sources, terms=chosen), references)
     return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.editing", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that NATLEV_DATA names")
-    parser.add_argument("part", choices=["memory", "glossary", "lookup", "drafts"])
+    parser.add_argument("part", choices=["memory", "glossary", "lookup", "drafts", "terms"])
     parser.add_argument("models", type=Path, nargs="*")
     parser.add_argument("--rival", type=Path, help="for memory: a transformer checkpoint")
     parser.add_argument("--pairs", type=int, default=1_000_000, help="for lookup")
@@ -209,6 +226,7 @@ def main() -> None:
         "glossary": lambda: glossary(args.data, args.models),
         "lookup": lambda: lookup(args.data, args.pairs),
         "drafts": lambda: {str(model.name): drafts(args.data, model) for model in args.models},
+        "terms": lambda: {str(model.name): terms(args.data, model) for model in args.models},
     }
     print(json.dumps(parts[args.part](), indent=1))
 

@@ -52,6 +52,8 @@ class Request:
     """Whether a word of the draft is kept or deleted whole."""
     locked: Container[int] = ()
     """The places in the draft whose words are never deleted."""
+    is_own_draft: bool = False
+    """Whether a first pass or a drafter wrote it, and not the user."""
 
 
 class TokenStep(NamedTuple):

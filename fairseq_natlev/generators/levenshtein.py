@@ -18,7 +18,7 @@ from .base import TOKENS_PER_PASS, Generator, Hypothesis, Request, best_distinct
 from .canvas import Canvas, Fill
 from .fertility import FertilityGenerator
 from .joints import Joints
-from .terms import starting_point
+from .terms import Span, starting_point
 
 # Tokens that are read to place one term, which keeps a long draft's cost linear.
 _TOKENS_PER_TERM = 3000
@@ -96,7 +96,9 @@ class LevenshteinGenerator(Generator[Any]):
                 request = requests[row]
                 if not (request.draft or request.prefix):
                     draft = found.tokens[: self.target_limit - sum(map(len, request.terms))]
-                    requests[row] = replace(request, draft=draft, whole_words=False)
+                    requests[row] = replace(
+                        request, draft=draft, whole_words=False, is_own_draft=True
+                    )
         return requests
 
     def _start(self, request: Request, row: int, encoding: Encoding, trace: bool) -> list[Canvas]:
@@ -130,24 +132,25 @@ class LevenshteinGenerator(Generator[Any]):
         unknown: int,
         tokens: list[int],
         term: list[int],
-        places: list[int],
-    ) -> int:
-        """The place where the deletion head would most like to keep everything."""
+        spans: list[Span],
+    ) -> Span:
+        """The span, perhaps empty, in whose place the deletion head best likes the term."""
         tokens, term = known(tokens, unknown), known(term, unknown)
         affordable = max(2, _TOKENS_PER_TERM // len(tokens))
-        if len(places) > affordable:
-            gaps = self.backend.edit_pass(encoding, [row], [tokens], "placeholder")[1]
-            is_complete = log_softmax(gaps)[:, 0]
-            places = sorted(places, key=lambda place: is_complete[place - 1])[:affordable]
-        sequences = [tokens[:place] + term + tokens[place:] for place in places]
+        if len(spans) > affordable:
+            heads = self.backend.edit_pass(encoding, [row], [tokens], "placeholder")
+            is_kept, is_complete = (log_softmax(logits)[:, 0] for logits in heads)
+            trust = [is_kept[a] if a < b else is_complete[a - 1] for a, b in spans]
+            spans = [spans[index] for index in np.argsort(trust, kind="stable")[:affordable]]
+        sequences = [tokens[:start] + term + tokens[stop:] for start, stop in spans]
         scores: list[float] = []
         size = max(1, TOKENS_PER_PASS // len(sequences[0]))
         for start in range(0, len(sequences), size):
             part = sequences[start : start + size]
             logits = self.backend.edit_pass(encoding, [row] * len(part), part, "deletion")[0]
-            keep = log_softmax(logits)[:, 0].reshape(len(part), -1)
-            scores += keep[:, 1:-1].sum(1).tolist()
-        return places[scores.index(max(scores))]
+            keep = np.split(log_softmax(logits)[:, 0], np.cumsum([*map(len, part[:-1])], dtype=int))
+            scores += [float(own[1:-1].sum()) for own in keep]
+        return spans[scores.index(max(scores))]
 
     def _edit_pass(
         self, canvases: list[Canvas], encoding: Encoding, head: str

@@ -1,5 +1,6 @@
 """The sequence that refinement starts from: a prefix, a draft and terms, with their marks."""
 
+import itertools
 from collections.abc import Callable
 
 from ..symbols import BOS, EOS
@@ -7,8 +8,9 @@ from .base import Request
 from .canvas import DRAFT_GAP, ENDS_WORD, JOINED, LOCKED, SEALED, STARTS_WORD
 from .joints import word_starts
 
-Choose = Callable[[list[int], list[int], list[int]], int]
-"""From a sequence, a term and the places where it may go, to the best of those places."""
+Span = tuple[int, int]
+Choose = Callable[[list[int], list[int], list[Span]], Span]
+"""From a sequence, a term and the spans that it may replace, perhaps empty ones, to the best."""
 
 
 def starting_point(
@@ -17,6 +19,7 @@ def starting_point(
     """Tokens with <s> and </s>, and their marks.
 
     Terms that the draft holds stay where they are. The others go between words, in their order.
+    A model's own draft has some other word for each, so there they take a word's place.
     """
     if not (request.draft or request.terms or request.prefix):
         return [BOS, EOS], None
@@ -42,10 +45,12 @@ def starting_point(
         else:
             end = next((found[i] + shift for i in sorted(found) if i > index), len(tokens) - 1)
             places = [place for place in range(cursor, end + 1) if is_start[place]] or [end]
-            start = choose(tokens, term, places) if len(places) > 1 else places[0]
-            tokens[start:start], is_start[start:start] = term, [True] * len(term)
-            marks[start : start + 1] = [0] * len(term) + [marks[start] & ~DRAFT_GAP]
-            shift += len(term)
+            words = [word for word in itertools.pairwise(places) if not marks[word[0]] & LOCKED]
+            spans = words if request.is_own_draft and words else [(p, p) for p in places]
+            start, stop = choose(tokens, term, spans) if len(spans) > 1 else spans[0]
+            tokens[start:stop], is_start[start:stop] = term, [True] * len(term)
+            marks[start : stop + 1] = [0] * len(term) + [marks[stop] & ~DRAFT_GAP]
+            shift += len(term) - (stop - start)
         cursor = start + len(term)
         if not soft:
             marks[start] |= LOCKED | STARTS_WORD

@@ -25,6 +25,7 @@ class Segment:
     is_shouted: bool = False
     """Whether it was in capitals, which the model reads as an ordinary sentence."""
     whole_words: bool = True
+    is_own_draft: bool = False
     results: list[Translation] = field(default_factory=list)
     """Best first."""
 

@@ -168,10 +168,7 @@ class Translator:
         segments = [segment for line in lines for segment in line.segments]
         if self.drafter is not None:
             self._draft(self.drafter, [s for s in segments if not s.draft.text], batch_size)
-        items = [
-            self._codec.encode(s.source.text, s.draft.text, s.terms, s.whole_words)
-            for s in segments
-        ]
+        items = list(map(self._encode, segments))
         lengths = [max(len(item.request.source), len(item.request.draft)) + 1 for item in items]
         batches = by_length(lengths, self.generator.backend.tokens_at_once, batch_size)
         for rows in progress("translating", batches, unit="batches") if show_progress else batches:
@@ -242,6 +239,13 @@ class Translator:
         for segment, result in zip(segments, drafted, strict=True):
             segment.draft, segment.typed_draft = Masked(result.text), result.text
             segment.whole_words = not self.generator.options.edit_subwords
+            segment.is_own_draft = True
+
+    def _encode(self, segment: Segment) -> Encoded:
+        texts = segment.source.text, segment.draft.text, segment.terms
+        item = self._codec.encode(*texts, segment.whole_words)
+        item.request.is_own_draft = segment.is_own_draft
+        return item
 
     def _result(self, segment: Segment, item: Encoded, found: Hypothesis) -> Translation:
         codec = self._codec

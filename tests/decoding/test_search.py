@@ -180,6 +180,37 @@ def test_terms_appear_whole_and_in_order(editor, sources, number, terms, draft):
         rest = " " + rest.split(f" {term} ", 1)[1]
 
 
+@pytest.fixture(scope="module")
+def unchanging(exported):
+    """An editor that leaves what its drafter wrote as it is."""
+    return Translator.load(
+        exported("levenshtein"), draft_model=exported("fertility"), keep_bias=99, eos_penalty=-99
+    )
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 39), st.lists(st.sampled_from(TERMS), max_size=4))
+def test_terms_appear_whole_and_in_order_in_a_drafters_text(unchanging, sources, number, terms):
+    rest = f" {unchanging.translate([sources[number]], terms=[terms])[0]} "
+    for term in terms:
+        assert f" {term} " in rest
+        rest = " " + rest.split(f" {term} ", 1)[1]
+
+
+def test_a_term_takes_a_drafters_word_but_none_of_the_users(unchanging, editor, sources):
+    drafts, terms = unchanging.translate(sources), [["Zürich"]] * 40
+    alone = editor.with_options(unchanging.generator.options)
+    pairs = zip(
+        unchanging.translate(sources, terms=terms),
+        alone.translate(sources, drafts, terms),
+        strict=True,
+    )
+    for draft, (replaced, added) in zip(drafts, pairs, strict=True):
+        changed = zip(draft.split(), replaced.split(), strict=True)
+        assert [new for old, new in changed if new != old] == ["Zürich"]
+        assert [word for word in added.split() if word != "Zürich"] == draft.split()
+
+
 def test_a_term_in_the_draft_is_protected_not_repeated(editor, sources, references):
     drafts = [f"{line[:-2]} Zürich ." for line in references]
     assert any("Zürich" not in line for line in editor.translate(sources, drafts))

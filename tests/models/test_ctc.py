@@ -101,3 +101,7 @@ def test_levt_takes_the_pass_over(spare_model, data, sources, tmp_path):
     assert unedited.translate(sources) == Translator.load(spare_model, eos_penalty=2).translate(
         sources
     )
+    with_term = unedited.translate(sources, terms=[["Zürich"]] * len(sources))
+    for plain, line in zip(unedited.translate(sources), with_term, strict=True):
+        assert "Zürich" in line.split()
+        assert len(line.split()) == len(plain.split())
