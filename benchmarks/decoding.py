@@ -2,12 +2,13 @@
 
 import functools
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
 from fairseq_natlev.scores import Judge, word_set
@@ -37,6 +38,7 @@ _LAYOUTS = {
     "multi30k": ("stock/teacher.pt", "multi30k/tok/{}.en", "multi30k/tok/{}.de"),
 }
 CORPORA = tuple(_LAYOUTS)
+_LENGTH_PENALTIES = (1, 1.5, 2, 3)
 
 
 @dataclass
@@ -46,12 +48,15 @@ class Corpus:
     references: list[str]
     training_targets: Path
     work: Path
+    valid: Sequence[list[str]]
 
     @classmethod
     def open(cls, data: Path, name: str, work: Path) -> "Corpus":
         teacher, *sides = _LAYOUTS[name]
-        texts = read_texts([data / side.format("test") for side in sides])
-        return cls(data / teacher, texts[0], texts[1], data / sides[1].format("train"), work)
+        test, valid = (
+            read_texts([data / side.format(split) for side in sides]) for split in ("test", "valid")
+        )
+        return cls(data / teacher, test[0], test[1], data / sides[1].format("train"), work, valid)
 
     @functools.cached_property
     def folder(self) -> Folder:
@@ -72,21 +77,42 @@ def spread(lines: Sequence[str], count: int) -> list[str]:
     return [ordered[(2 * n + 1) * len(ordered) // (2 * count)] for n in range(count)]
 
 
+def best_length_penalty(
+    with_penalty: Callable[[float], System], valid: Sequence[list[str]]
+) -> float:
+    """Our models are tuned on valid, so a rival's beam search is too."""
+
+    def bleu(penalty: float) -> float:
+        return float(corpus_bleu(with_penalty(penalty)(valid[0], 32), [valid[1]], force=True).score)
+
+    return max(_LENGTH_PENALTIES, key=bleu)
+
+
+def _rival(corpus: Corpus, path: Path, shortlist: Tables | None) -> dict[str, System]:
+    model = Teacher.load(path, corpus.folder)
+
+    def load(precision: str, beam: int, penalty: float = 1) -> System:
+        settings = precision, beam, CPU, shortlist
+        return systems.in_ctranslate2(model, corpus.folder, *settings, length_penalty=penalty)
+
+    found, penalty = {}, best_length_penalty(functools.partial(load, "float32", 4), corpus.valid)
+    for precision in ("int8", "float32"):
+        found[f"{precision}, greedy"] = load(precision, 1)
+        found[f"{precision}, beam 4"] = load(precision, 4)
+    if penalty != 1:
+        found[f"float32, beam 4, length penalty {penalty}"] = load("float32", 4, penalty)
+    return found
+
+
 def all_systems(corpus: Corpus) -> dict[str, System]:
-    folder = corpus.folder
-    rivals: dict[str, tuple[Teacher, Tables | None]] = {
-        "Teacher": (Teacher.load(corpus.teacher, folder), None)
-    }
+    rivals = {"Teacher": _rival(corpus, corpus.teacher, None)}
     if (path := corpus.work / "rival/checkpoint_last.pt").exists():
-        tables = Tables(corpus.work / MODELS["Fast recipe"])
-        rivals["One-layer student"] = Teacher.load(path, folder), tables
+        shortlist = Tables(corpus.work / MODELS["Fast recipe"])
+        rivals["One-layer student"] = _rival(corpus, path, shortlist)
     found = {
-        f"{rival}, CTranslate2 {precision}, {name}": systems.in_ctranslate2(
-            model, folder, precision, beam, CPU, shortlist
-        )
-        for rival, (model, shortlist) in rivals.items()
-        for precision in ("int8", "float32")
-        for name, beam in (("greedy", 1), ("beam 4", 4))
+        f"{rival}, CTranslate2 {name}": system
+        for rival, own in rivals.items()
+        for name, system in own.items()
     }
     for row, place in MODELS.items():
         if (corpus.work / place).exists():

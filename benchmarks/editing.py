@@ -180,7 +180,7 @@ def lookup(data: Path, pairs: int, queries: int = 50) -> dict[str, Any]:
 
 
 def drafts(data: Path, model: Path) -> dict[str, Any]:
-    """The per cent of lines that a Multi30k editor changes, and that it garbles, at --keep-bias 1."""
+    """The per cent of lines that a Multi30k editor changes, and garbles, at --keep-bias 1."""
     translator, rows = Translator.load(model, keep_bias=1), {}
     known = word_set(read_texts([data / "multi30k/tok/train.de"])[0], raw=False)
     for name, files in (

@@ -103,6 +103,7 @@ def in_ctranslate2(
     device: torch.device,
     shortlist: Tables | None = None,
     length: Length | None = None,
+    length_penalty: float = 1,
 ) -> System:
     """`shortlist` becomes its vocabulary map."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -118,7 +119,12 @@ def in_ctranslate2(
         names = ("min_decoding_length", "max_decoding_length")
         forced = dict.fromkeys(names, length(sources)) if length else {}
         found = translator.translate_batch(
-            sources, beam_size=beam, use_vmap=bool(path), **batching, **forced
+            sources,
+            beam_size=beam,
+            length_penalty=length_penalty,
+            use_vmap=bool(path),
+            **batching,
+            **forced,
         )
         return [result.hypotheses[0] for result in found]
 

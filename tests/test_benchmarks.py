@@ -20,7 +20,8 @@ def bench(exported, teacher, corpus, sources, references, tmp_path):
     pytest.importorskip("ctranslate2")
     for kind, row in (("fertility", "One pass"), ("levenshtein", "LevT")):
         shutil.copytree(exported(kind), tmp_path / decoding.MODELS[row])
-    return decoding.Corpus(teacher, sources, references, corpus / "train.de", tmp_path)
+    valid = [sources[:5], references[:5]]
+    return decoding.Corpus(teacher, sources, references, corpus / "train.de", tmp_path, valid)
 
 
 def test_the_table_scores_the_systems_that_it_times(bench, exported, tmp_path):
@@ -31,6 +32,13 @@ def test_the_table_scores_the_systems_that_it_times(bench, exported, tmp_path):
     greedy, beam = "Teacher, CTranslate2 int8, greedy", "Teacher, CTranslate2 int8, beam 4"
     assert {greedy, beam, "One pass, int8"} <= rows.keys()
     assert report.table([*rows.values()]).count("\n") == 2 + len(rows)
+
+
+def test_a_rival_gets_the_length_penalty_that_is_best_on_valid(references):
+    def with_penalty(penalty):
+        return lambda lines, _: lines if penalty == 2 else [line[:-2] for line in lines]
+
+    assert decoding.best_length_penalty(with_penalty, [references, references]) == 2
 
 
 def test_the_rival_starts_from_the_teachers_top_layer(data, teacher, tmp_path):
