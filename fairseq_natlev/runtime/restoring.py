@@ -63,6 +63,9 @@ def _attempts(spans: list[Span], place: Range, output: Output) -> bool:
 
 def _replace_attempts(missing: list[Span], attempts: list[Range], output: Output) -> None:
     """The pairs with the most attention first. Spans that find an attempt leave `missing`."""
+    if len(missing) == len(attempts) == 1:  # no choice, so no pass for the attention
+        output.replace(attempts[0], missing.pop().text)
+        return
     atoms = [output.atoms_in(place) for place in attempts]
     pairs = []
     for number, span in enumerate(missing):
