@@ -40,6 +40,21 @@ assert omegaconf.base.Metadata.__hash__ is None
     python(code, cwd=tmp_path)
 
 
+def test_a_process_exits_cleanly_while_fairseq_reads_ahead():
+    code = """
+import torch
+from fairseq.data.iterators import BufferedIterator, CountingIterator
+
+def batches():
+    yield 0
+    while True:
+        yield [torch.ones(300, 300).mm(torch.ones(300, 300)).sum() for _ in range(300)]
+
+next(BufferedIterator(10, CountingIterator(batches(), total=99)))
+"""
+    assert python(USER_DIR.format(before="") + code, "fairseq_natlev", check=False).code == 0
+
+
 @pytest.mark.parametrize(
     "case", ["elsewhere", "checkout", "imported before", "symlink", "namesake"]
 )

@@ -1,6 +1,7 @@
 """Repairs to fairseq 0.12.2 that can wait until the plugin loads."""
 
 import argparse
+import atexit
 import collections
 import copy
 import functools
@@ -8,6 +9,7 @@ import os
 import re
 import shutil
 import socket
+import threading
 import typing
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -17,6 +19,7 @@ import numpy as np
 import omegaconf
 import torch
 from fairseq import file_io, models, utils
+from fairseq.data import iterators
 from fairseq.dataclass import utils as dataclass_utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.logging import meters
@@ -41,6 +44,7 @@ def repair_fairseq() -> None:
     _apply_sizes_under_hydra()
     _log_alike_after_running_out_of_memory()
     batch_parameter_updates()
+    atexit.register(_stop_reading_ahead)
 
 
 def _allow_checkpoint_classes() -> None:
@@ -198,3 +202,14 @@ def _log_alike_after_running_out_of_memory() -> None:
         return total(trainer, logs, *args, **kwargs)
 
     Trainer._fast_stat_sync_sum = with_an_empty_log
+
+
+def _stop_reading_ahead() -> None:
+    """A thread that is still inside torch when Python exits aborts the process."""
+    for thread in threading.enumerate():
+        if isinstance(thread, iterators.BackgroundConsumer):
+            thread._max_len = 0
+            thread._queue.maxsize += 2  # for its last batch and its end mark
+            if not thread._queue.empty():
+                thread._queue.get()  # wakes it, if it waits for room
+            thread.join(timeout=5)
