@@ -15,6 +15,7 @@ from fairseq.iterative_refinement_generator import IterativeRefinementGenerator
 from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_natlev import Translator
+from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.batching import Sentences, by_length
 from fairseq_natlev.interop.checkpoints import load_state
 from fairseq_natlev.modules.config import SIZES
@@ -113,7 +114,8 @@ def in_ctranslate2(
         translator = load_ctranslate2(teacher, folder, device, precision, vocabulary_map=path)
 
     # Like ours, on a CPU it is fastest with batches that stay in the cache.
-    batching = {"batch_type": "tokens", "max_batch_size": 800 * (device.type == "cpu")}
+    tokens = OnnxBackend.tokens_at_once if device.type == "cpu" else 0
+    batching = {"batch_type": "tokens", "max_batch_size": tokens}
 
     def decode(sources: list[list[str]]) -> list[list[str]]:
         names = ("min_decoding_length", "max_decoding_length")

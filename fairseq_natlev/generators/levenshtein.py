@@ -147,9 +147,8 @@ class LevenshteinGenerator(Generator[Any]):
         size = max(1, TOKENS_PER_PASS // len(sequences[0]))
         for start in range(0, len(sequences), size):
             part = sequences[start : start + size]
-            logits = self.backend.edit_pass(encoding, [row] * len(part), part, "deletion")[0]
-            keep = np.split(log_softmax(logits)[:, 0], np.cumsum([*map(len, part[:-1])], dtype=int))
-            scores += [float(own[1:-1].sum()) for own in keep]
+            read = self._read(encoding, [row] * len(part), part, "deletion")
+            scores += [float(log_softmax(logits)[1:-1, 0].sum()) for logits, _ in read]
         return spans[scores.index(max(scores))]
 
     def _edit_pass(
@@ -159,7 +158,11 @@ class LevenshteinGenerator(Generator[Any]):
         if not canvases:
             return []
         sequences = [canvas.as_read() for canvas in canvases]
-        rows = [canvas.row for canvas in canvases]
+        return self._read(encoding, [canvas.row for canvas in canvases], sequences, head)
+
+    def _read(
+        self, encoding: Encoding, rows: list[int], sequences: list[list[int]], head: str
+    ) -> list[tuple[Floats, Floats]]:
         deletion, gaps = self.backend.edit_pass(encoding, rows, sequences, head)
         spans = itertools.pairwise(itertools.accumulate(map(len, sequences), initial=0))
         return [(deletion[start:end], gaps[start : end - 1]) for start, end in spans]

@@ -167,6 +167,13 @@ TERMS = [
 ]
 
 
+def assert_whole_and_in_order(terms, line):
+    rest = f" {line} "
+    for term in terms:
+        assert f" {term} " in rest
+        rest = " " + rest.split(f" {term} ", 1)[1]
+
+
 @settings(max_examples=60)
 @given(
     st.integers(0, 39),
@@ -174,10 +181,8 @@ TERMS = [
     st.lists(st.sampled_from(TERMS), max_size=6),
 )
 def test_terms_appear_whole_and_in_order(editor, sources, number, terms, draft):
-    rest = f" {editor.translate([sources[number]], [' '.join(draft)], [terms])[0]} "
-    for term in terms:
-        assert f" {term} " in rest
-        rest = " " + rest.split(f" {term} ", 1)[1]
+    (line,) = editor.translate([sources[number]], [" ".join(draft)], [terms])
+    assert_whole_and_in_order(terms, line)
 
 
 @pytest.fixture(scope="module")
@@ -191,10 +196,8 @@ def unchanging(exported):
 @settings(max_examples=40)
 @given(st.integers(0, 39), st.lists(st.sampled_from(TERMS), max_size=4))
 def test_terms_appear_whole_and_in_order_in_a_drafters_text(unchanging, sources, number, terms):
-    rest = f" {unchanging.translate([sources[number]], terms=[terms])[0]} "
-    for term in terms:
-        assert f" {term} " in rest
-        rest = " " + rest.split(f" {term} ", 1)[1]
+    (line,) = unchanging.translate([sources[number]], terms=[terms])
+    assert_whole_and_in_order(terms, line)
 
 
 def test_a_term_takes_a_drafters_word_but_none_of_the_users(unchanging, editor, sources):
