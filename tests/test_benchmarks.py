@@ -1,15 +1,16 @@
 """The benchmarks and ablations run, and count what they say. Nothing here is timed."""
 
+import gzip
 import json
 import shutil
 import sys
 
 import pytest
 import torch
-from commands import ROOT, SMALL, lines_of, spawn, write
+from commands import ROOT, SMALL, lines_of, spawn, text_of, write
 from sacrebleu import corpus_bleu
 
-from benchmarks import decoding, protection, replay, report, training
+from benchmarks import decoding, editing, protection, replay, report, training
 from fairseq_natlev import Translator
 from fairseq_natlev.interop.checkpoints import load_state
 from fairseq_natlev.store.folder import Folder
@@ -76,6 +77,24 @@ def test_the_span_counts_tell_protection_from_none(raw_models):
             Translator.load(raw_models["fertility"], protect=protect), lines, lines, 5
         )
         assert found["intact_per_cent"]["URL"] == found["intact_per_cent"]["pair of tags"] == share
+
+
+def test_the_term_rows_give_the_model_its_references_longest_words(raw_models, tmp_path):
+    model = raw_models["levenshtein"]
+    lines = lines_of(model.with_name("raw.en"))
+    own = Translator.load(model).translate(lines)
+    references = [line.rsplit(" ", 1)[0] + " Donaudampfschiffkapitän." for line in own]
+    (tmp_path / "europarl").mkdir()
+    for side, text in (("en", lines), ("fr", references)):
+        (tmp_path / f"europarl/test.{side}.gz").write_bytes(gzip.compress(text_of(text).encode()))
+    given = Translator.load(model).translate(
+        lines, terms=[["Donaudampfschiffkapitän"]] * len(lines)
+    )
+    rows = editing.terms(tmp_path, model)
+    assert given != own
+    for row, found in (("0 terms", own), ("1 terms", given)):
+        assert rows[row] == round(corpus_bleu(found, [references]).score, 2)
+    assert rows["0 terms"] != rows["1 terms"]
 
 
 def test_an_ablation_changes_the_one_thing_that_it_names(corpus, data, teacher, tmp_path):
