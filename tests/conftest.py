@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", ORT_DISABLE_TELEMETRY="1")
 
 import commands
 

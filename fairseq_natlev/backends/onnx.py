@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from .. import native
@@ -20,6 +19,11 @@ from ..batching import Packing, Prefixes, Sentences, Visibility
 from ..symbols import BOS, EOS, FIRST_WORD
 from .base import Backend, Choices, Floats, ModelInfo, Restrictions, Shortlist
 from .scoring import TeacherReading
+
+# ONNX Runtime stores a device id and reports to its makers, unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
 
 FOLDER = "onnx"
 Feeds = dict[str, NDArray[Any]]
