@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import assert_refused, generate, lines_of, natlev, run
+from commands import assert_refused, contents, generate, lines_of, natlev, run
 
 from fairseq_natlev.store.formats import VERSIONS
 
@@ -60,3 +60,21 @@ def test_upgrading_keeps_the_text(kind, tmp_path):
     found = natlev("translate", model, "--backend", "onnx", "--input", sample / "input.en").lines
     assert found == lines_of(sample / f"{kind}.expected.de")
     assert "up to date" in natlev("upgrade", model).err
+
+
+@pytest.fixture
+def finished_run(tmp_path):
+    """A recipe, its corpus and its finished work folder, as release 0.2 left them."""
+    shutil.unpack_archive(FROZEN / "v2/run.tar.xz", tmp_path)
+    return ("run", "recipe.toml", "--corpus", "corpus", "--workdir", "work")
+
+
+def test_a_finished_work_folder_is_not_trained_again(finished_run, tmp_path):
+    kept = [tmp_path / "work" / name for name in ("checkpoints", "distilled", "models", "output")]
+    before = list(map(contents, kept))
+    for _ in range(2):
+        log = natlev(*finished_run, cwd=tmp_path).out
+        assert log.count("done before") == log.count("== ") == 18
+    assert list(map(contents, kept)) == before
+    found = natlev("translate", "work/models/ctc", "--input", "corpus/test.en", cwd=tmp_path).lines
+    assert found == lines_of(tmp_path / "work/output/ctc.txt")

@@ -19,3 +19,11 @@ def test_released_models_give_their_released_text(real_data, row):
     text = ("--input", "../multi30k/tok/test.en")
     found = natlev("translate", *arguments.split(), *text, cwd=folder).lines
     assert sum(a == b for a, b in zip(found, lines_of(folder / output), strict=True)) >= 995
+
+
+@pytest.mark.parametrize("name", ["one-pass", "fast"])
+def test_version_2_models_give_their_released_text(real_data, name):
+    folder = real_data / "released"
+    found = natlev("translate", folder / name, "--input", real_data / "europarl/test.en.gz").lines
+    expected = lines_of(folder / f"{name}.test.fr")
+    assert sum(a == b for a, b in zip(found, expected, strict=True)) >= 995
