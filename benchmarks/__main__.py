@@ -11,14 +11,14 @@ from pathlib import Path
 
 import torch
 
-from fairseq_natlev.shipping.export import export
-from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.export.model import ExportSettings, export
+from fairseq_natlev.formats.data_folder import DataFolder
 
 from . import decoding, distillation, oracle, replay, report, serving, training
 from .decoding import CPU, Corpus, Rows
 from .timing import hardware
 
-PARTS = "decoding base overheads commands stock training oracle distillation hub".split()
+PARTS = "decoding base overheads commands stock training oracle distillation".split()
 
 
 def _arguments() -> argparse.Namespace:
@@ -42,7 +42,7 @@ def _parts(args: argparse.Namespace, scratch: Path) -> dict[str, Callable[[], Ro
 
     def stock() -> Rows:
         checkpoint = args.data / "stock/levenshtein.pt"
-        export(Folder(corpus.work / "data"), [checkpoint], scratch / "stock")
+        export(DataFolder(corpus.work / "data"), [checkpoint], scratch / "stock", ExportSettings())
         return decoding.stock_duel(corpus, checkpoint, scratch / "stock", args.repeats)
 
     return {
@@ -51,15 +51,11 @@ def _parts(args: argparse.Namespace, scratch: Path) -> dict[str, Callable[[], Ro
         "overheads": lambda: serving.overheads(corpus, args.repeats),
         "commands": lambda: serving.commands(corpus, scratch),
         "training": lambda: training.measure(
-            Folder(corpus.work / "data"), "tiny", CPU, args.repeats
+            DataFolder(corpus.work / "data"), "tiny", CPU, args.repeats
         ),
         "oracle": lambda: oracle.measure(CPU),
         "distillation": lambda: distillation.measure(corpus, args.repeats),
-    } | (
-        {"stock": stock}
-        if args.corpus == "multi30k"
-        else {"hub": lambda: distillation.measure_hub(corpus, args.repeats)}
-    )
+    } | ({"stock": stock} if args.corpus == "multi30k" else {})
 
 
 def main() -> None:

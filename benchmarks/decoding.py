@@ -11,10 +11,10 @@ import torch
 from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
-from fairseq_natlev.scores import Judge, word_set
-from fairseq_natlev.store.folder import Folder
-from fairseq_natlev.store.tables import Tables
-from fairseq_natlev.teachers.checkpoint import Teacher
+from fairseq_natlev.formats.model_folder import ModelFolder
+from fairseq_natlev.formats.tables import Tables
+from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.text.metrics import Metrics, word_set
 from fairseq_natlev.text.reader import read_texts
 
 from . import systems
@@ -59,14 +59,14 @@ class Corpus:
         return cls(data / teacher, test[0], test[1], data / sides[1].format("train"), work, valid)
 
     @functools.cached_property
-    def folder(self) -> Folder:
-        return Folder(self.work / MODELS["One pass"])
+    def folder(self) -> ModelFolder:
+        return ModelFolder(self.work / MODELS["One pass"])
 
     @functools.cached_property
-    def judge(self) -> Judge:
+    def metrics(self) -> Metrics:
         raw = self.folder.pipelines[1].reads_raw_text
         known = word_set(read_texts([self.training_targets])[0], raw)
-        return Judge(self.sources, self.references, self.folder.target_lang, raw, known)
+        return Metrics(self.sources, self.references, self.folder.target_lang, raw, known.__contains__)
 
     def load(self, row: str, **options: Any) -> Translator:
         return Translator.load(self.work / MODELS[row], device="cpu", threads=1, **options)
@@ -80,7 +80,7 @@ def spread(lines: Sequence[str], count: int) -> list[str]:
 def best_length_penalty(
     with_penalty: Callable[[float], System], valid: Sequence[list[str]]
 ) -> float:
-    """Our models are tuned on valid, so a rival's beam search is too."""
+    """Our models are tuned on valid, so a baseline's beam search is too."""
 
     def bleu(penalty: float) -> float:
         return float(corpus_bleu(with_penalty(penalty)(valid[0], 32), [valid[1]], force=True).score)
@@ -88,8 +88,8 @@ def best_length_penalty(
     return max(_LENGTH_PENALTIES, key=bleu)
 
 
-def _rival(corpus: Corpus, path: Path, shortlist: Tables | None) -> dict[str, System]:
-    model = Teacher.load(path, corpus.folder)
+def _baseline(corpus: Corpus, path: Path, shortlist: Tables | None) -> dict[str, System]:
+    model = TransformerScorer.load(path, corpus.folder)
 
     def load(precision: str, beam: int, penalty: float = 1) -> System:
         settings = precision, beam, CPU, shortlist
@@ -105,13 +105,13 @@ def _rival(corpus: Corpus, path: Path, shortlist: Tables | None) -> dict[str, Sy
 
 
 def all_systems(corpus: Corpus) -> dict[str, System]:
-    rivals = {"Teacher": _rival(corpus, corpus.teacher, None)}
-    if (path := corpus.work / "rival/checkpoint_last.pt").exists():
-        shortlist = Tables(corpus.work / MODELS["Fast recipe"])
-        rivals["One-layer student"] = _rival(corpus, path, shortlist)
+    baselines = {"Teacher": _baseline(corpus, corpus.teacher, None)}
+    if (path := corpus.work / "baseline/checkpoint_last.pt").exists():
+        shortlist = ModelFolder(corpus.work / MODELS["Fast recipe"]).tables
+        baselines["One-layer student"] = _baseline(corpus, path, shortlist)
     found = {
-        f"{rival}, CTranslate2 {name}": system
-        for rival, own in rivals.items()
+        f"{baseline}, CTranslate2 {name}": system
+        for baseline, own in baselines.items()
         for name, system in own.items()
     }
     for row, place in MODELS.items():
@@ -162,7 +162,7 @@ def measure(corpus: Corpus, repeats: int) -> Rows:
     rows = timed_rows(found, corpus.sources, repeats)
     for row in rows:
         lines = found[row["system"]](corpus.sources, 32)
-        row |= corpus.judge(lines) | {"first_lines": lines[:10]}
+        row |= corpus.metrics(lines) | {"first_lines": lines[:10]}
     return rows
 
 

@@ -18,12 +18,12 @@ from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
 from fairseq_natlev.corpus.align import train_aligner
-from fairseq_natlev.runtime.bitexts import Entry
-from fairseq_natlev.runtime.glossary import Glossary
-from fairseq_natlev.runtime.memory import Memory, draft_from
-from fairseq_natlev.scores import Judge, word_set, words_of
-from fairseq_natlev.store.binarized import Block
-from fairseq_natlev.teachers.checkpoint import Teacher
+from fairseq_natlev.formats.binarized import Block
+from fairseq_natlev.localization.bitexts import Entry
+from fairseq_natlev.localization.glossary import Glossary
+from fairseq_natlev.localization.memory import Memory, draft_from
+from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.text.metrics import Metrics, word_set, words_of
 from fairseq_natlev.text.reader import read_texts
 from fairseq_natlev.text.spans import find_spans
 
@@ -42,7 +42,7 @@ def _format_strings(line: str) -> list[str]:
     return sorted(span[0] for span in find_spans(line) if span.lastgroup == "format")
 
 
-def memory(data: Path, model: Path, rival: Path | None) -> dict[str, Any]:
+def memory(data: Path, model: Path, baseline: Path | None) -> dict[str, Any]:
     train, test = (
         read_texts([data / f"messages/{s}.en", data / f"messages/{s}.fr"])
         for s in ("train", "test")
@@ -58,9 +58,9 @@ def memory(data: Path, model: Path, rival: Path | None) -> dict[str, Any]:
         "LevT without the memory": plain.translate(sources),
         "LevT with it": Translator.load(model, memory=index).translate(sources),
     }
-    if rival is not None:
+    if baseline is not None:
         beam = systems.in_ctranslate2(
-            Teacher.load(rival, plain.folder), plain.folder, "float32", 4, CPU
+            TransformerScorer.load(baseline, plain.folder), plain.folder, "float32", 4, CPU
         )
         outputs["autoregressive, beam 4"] = beam(sources, 32)
     rows: dict[str, Any] = {name: {} for name in ("lines", *outputs)}
@@ -194,7 +194,7 @@ def drafts(data: Path, model: Path) -> dict[str, Any]:
         changed = sum(old != new for old, new in zip(given, edited, strict=True))
         rows[name] = {
             "changed": round(100 * changed / len(given), 1),
-            "garbled": Judge(sources, given, "de", False, known).garbled(edited),
+            "garbled": Metrics(sources, given, "de", False, known.__contains__).garbled(edited),
         }
     return rows
 
@@ -218,11 +218,11 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that NATLEV_DATA names")
     parser.add_argument("part", choices=["memory", "glossary", "lookup", "drafts", "terms"])
     parser.add_argument("models", type=Path, nargs="*")
-    parser.add_argument("--rival", type=Path, help="for memory: a transformer checkpoint")
+    parser.add_argument("--baseline", type=Path, help="for memory: a transformer checkpoint")
     parser.add_argument("--pairs", type=int, default=1_000_000, help="for lookup")
     args = parser.parse_args()
     parts = {
-        "memory": lambda: memory(args.data, args.models[0], args.rival),
+        "memory": lambda: memory(args.data, args.models[0], args.baseline),
         "glossary": lambda: glossary(args.data, args.models),
         "lookup": lambda: lookup(args.data, args.pairs),
         "drafts": lambda: {str(model.name): drafts(args.data, model) for model in args.models},

@@ -26,9 +26,9 @@ from fairseq_natlev.corpus.prepare import PrepareSettings, prepare
 from fairseq_natlev.corpus.toy import write_toy_corpus
 from fairseq_natlev.edits import oracle_actions
 from fairseq_natlev.edits.oracle import cuda_fault
+from fairseq_natlev.export.model import ExportSettings, export
+from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.recipes.training import parse_event
-from fairseq_natlev.shipping.export import export
-from fairseq_natlev.store.folder import Folder
 from fairseq_natlev.symbols import BOS, EOS, PAD
 from fairseq_natlev.text.reader import read_texts
 
@@ -64,7 +64,7 @@ class Checks:
         write_toy_corpus(work / "text", 3000)
         splits = (f"{work}/text/{split}" for split in ("train", "valid"))
         prepare(PrepareSettings("en", "de", work / "data", *splits, bpe_merges=300))  # type: ignore[arg-type, misc]
-        self.data, self.sources = Folder(work / "data"), read_texts([work / "text/test.en"])[0]
+        self.data, self.sources = DataFolder(work / "data"), read_texts([work / "text/test.en"])[0]
         align(self.data, threads=1)
 
     def all(self) -> dict[str, Callable[[], str]]:
@@ -150,9 +150,8 @@ class Checks:
     def _model(self, kind: str) -> Path:
         path = self.work / f"{kind}-model"
         if not path.exists():
-            export(
-                self.data, [self.work / kind / "checkpoint_last.pt"], path, options={"search": True}
-            )
+            settings = ExportSettings({"search": True}, tune=False)
+            export(self.data, [self.work / kind / "checkpoint_last.pt"], path, settings)
         return path
 
     def decoding(self) -> str:
@@ -189,8 +188,8 @@ class Checks:
         models = {kind: self._model(kind) for kind in KINDS[::-1]}
         size, counts = ("base", decoding.SENTENCES) if self.on_gpu else ("tiny", {1: 2})
         rows = replay.measure(models, self.sources, self.work, 3, self.device, size, counts)
-        has_rival = any("CTranslate2" in row["system"] for row in rows)
-        remark = "" if has_rival else "\nCTranslate2 is left out; stderr says why."
+        has_baseline = any("CTranslate2" in row["system"] for row in rows)
+        remark = "" if has_baseline else "\nCTranslate2 is left out; stderr says why."
         return f"At the {size} size:\n\n{report.table(rows)}{remark}"
 
 

@@ -16,33 +16,37 @@ import torch
 from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.backends.base import Backend
 from fairseq_natlev.backends.cuda_graphs import torch_backend
-from fairseq_natlev.backends.graphs import write_graphs
 from fairseq_natlev.backends.int8 import is_worth_quantizing
 from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.backends.weights import load_network
+from fairseq_natlev.export.graphs import write_graphs
+from fairseq_natlev.formats.folder import Folder
+from fairseq_natlev.formats.manifests import TextManifest
+from fairseq_natlev.formats.model_files import ModelFiles, file_checksum
+from fairseq_natlev.formats.model_folder import GRAPHS, MODEL_FILE, ModelFolder
+from fairseq_natlev.formats.vocabulary import Vocabulary
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.modules.network import Vocabularies
-from fairseq_natlev.progress import note
-from fairseq_natlev.store.folder import MODEL_FILE, Folder
-from fairseq_natlev.store.vocabulary import Vocabulary
-from fairseq_natlev.teachers.checkpoint import Teacher
+from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.utils.progress import note
 
 from . import systems
 from .decoding import CPU, SENTENCES, Rows, spread, timed_rows
 
 WORDS = 32_000
-_ANSWERS = ("plan_logits", "edit_pass", "summarise")
+_ANSWERS = ("plan_logits", "edit_pass", "top_k")
 
 
-def large_twin(model: Folder, scratch: Path, size: str, device: torch.device = CPU) -> Backend:
-    small = load_network(model.path / MODEL_FILE, model)
+def large_twin(model: ModelFolder, scratch: Path, size: str, device: torch.device = CPU) -> Backend:
+    small = load_network(model, MODEL_FILE)
     settings = replace(small.cfg, **SIZES[size], post_norm=size != "tiny")
     large = type(small)(settings, Vocabularies(WORDS, WORDS, joint=True)).eval()
     if device.type == "cuda":
         return torch_backend(large.to(device, torch.float16))
     layers = [large.word_output, *filter(is_worth_quantizing, large.modules())]
-    manifest = write_graphs(large, dict.fromkeys(layers, (-8.0, 8.0)), scratch)
-    return OnnxBackend(scratch, manifest, int8=True, threads=1)
+    graphs = write_graphs(large, dict.fromkeys(layers, (-8.0, 8.0)), scratch / GRAPHS)
+    checksums = {f"{GRAPHS}/{path.name}": file_checksum(path) for path in (scratch / GRAPHS).iterdir()}
+    return OnnxBackend(ModelFiles(scratch, checksums), GRAPHS, graphs, (WORDS, WORDS), True, 1)
 
 
 def replayed(translator: Translator, large: Backend) -> systems.System:
@@ -84,29 +88,34 @@ def _replaying(method: Any, tape: list[Any]) -> Any:
     return replay
 
 
-def _large_teacher(small: Folder, scratch: Path, size: str) -> tuple[Teacher, Folder]:
+def _large_teacher(small: Folder, scratch: Path, size: str) -> tuple[TransformerScorer, Folder]:
     counts = small.vocabularies[0].counts
     fillers = [f"filler{n}" for n in range(WORDS - len(small.vocabularies[0]))]
     scratch.mkdir()
-    folder = Folder(scratch, *small.languages)
-    folder.record = small.text_settings.write(scratch)
+    folder = Folder(scratch, TextManifest(**small.copy_text_settings(scratch)))
     for language in folder.languages:
         Vocabulary(counts | dict.fromkeys(fillers, 0)).write(folder.dictionary_path(language))
-    return Teacher(systems.untrained_stock("transformer", size, folder), "teacher"), folder
+    return TransformerScorer(
+        systems.untrained_stock("transformer", size, folder), "teacher"
+    ), folder
 
 
-def _rivals(
-    teacher: Teacher, folder: Folder, device: torch.device, length: systems.Length, probe: str
+def _baselines(
+    teacher: TransformerScorer,
+    folder: Folder,
+    device: torch.device,
+    length: systems.Length,
+    probe: str,
 ) -> dict[str, systems.System]:
     found, precision = {}, "float16" if device.type == "cuda" else "int8"
     for name, beam in (("greedy", 1), ("beam 4", 4)):
         try:
-            rival = systems.in_ctranslate2(teacher, folder, precision, beam, device, length=length)
-            rival([probe], 1)
-        except (NatlevError, RuntimeError) as error:
+            baseline = systems.in_ctranslate2(teacher, folder, precision, beam, device, length=length)
+            baseline([probe], 1)
+        except (NatlevError, RuntimeError, ValueError) as error:
             note(f"CTranslate2 is left out: {error}")
             break
-        found[f"Teacher, CTranslate2 {precision}, {name}"] = rival
+        found[f"Teacher, CTranslate2 {precision}, {name}"] = baseline
     if device.type == "cuda":
         teacher.to(device, torch.float16)
         found["Teacher, fairseq, beam 4"] = systems.teacher_in_fairseq(teacher, folder, 4, length)
@@ -133,7 +142,7 @@ def measure(
         )
         large = large_twin(translator.folder, scratch / str(number), size, device)
         found[row] = replayed(translator, large)
-    small = Folder(next(iter(models.values())))
+    small = ModelFolder(next(iter(models.values())))
     source, target = small.pipelines
     for batch_size, count in counts.items():
         lines = spread(sources, count)
@@ -147,5 +156,5 @@ def measure(
 
     with torch.no_grad():
         teacher, folder = _large_teacher(small, scratch / "teacher", size)
-    found |= _rivals(teacher, folder, device, length, probe=lines[0])
+    found |= _baselines(teacher, folder, device, length, probe=lines[0])
     return timed_rows(found, sources, repeats, counts)

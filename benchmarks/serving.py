@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from fairseq_natlev import Translator
-from fairseq_natlev.runtime.bitexts import Entry
-from fairseq_natlev.runtime.glossary import Glossary
+from fairseq_natlev.localization.bitexts import Entry
+from fairseq_natlev.localization.glossary import Glossary
 from fairseq_natlev.text.spans import find_spans
 
 from . import systems
@@ -34,7 +34,7 @@ def overheads(corpus: Corpus, repeats: int) -> Rows:
 
     found = {
         "everything": load(),
-        "the search": load(search=False, collapse_repeats=True),
+        "the search": load(search=False),
         "protection and splitting": load(**plain),
         "with glossary": load(glossary=glossary),
     }

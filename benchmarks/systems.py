@@ -1,6 +1,5 @@
 """Every system under test as a function from lines of text to lines of text."""
 
-import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,17 +12,18 @@ from fairseq import models as fairseq_models
 from fairseq.data import Dictionary, data_utils
 from fairseq.iterative_refinement_generator import IterativeRefinementGenerator
 from fairseq.sequence_generator import SequenceGenerator
+from fairseq_natlev.teachers.ctranslate2 import converted_checkpoint
 
 from fairseq_natlev import Translator
 from fairseq_natlev.backends.onnx import OnnxBackend
-from fairseq_natlev.batching import Sentences, by_length
-from fairseq_natlev.interop.checkpoints import load_state
+from fairseq_natlev.formats.folder import Folder
+from fairseq_natlev.formats.tables import Tables
+from fairseq_natlev.models.checkpoints import load_state
 from fairseq_natlev.modules.config import SIZES
-from fairseq_natlev.store.folder import Folder
-from fairseq_natlev.store.tables import Tables
 from fairseq_natlev.symbols import BOS, EOS, FIRST_WORD, PAD
-from fairseq_natlev.teachers.checkpoint import Teacher
-from fairseq_natlev.teachers.engines import load_ctranslate2
+from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.utils.batching import Sentences, by_length
+from fairseq_natlev.utils.optional import needed_for
 
 System = Callable[[Sequence[str], int], list[str]]
 """Takes the lines and the batch size."""
@@ -72,7 +72,9 @@ def _in_fairseq(
     return _through_tokens(folder, decode)
 
 
-def teacher_in_fairseq(teacher: Teacher, folder: Folder, beam: int, length: Length) -> System:
+def teacher_in_fairseq(
+    teacher: TransformerScorer, folder: Folder, beam: int, length: Length
+) -> System:
     generator = SequenceGenerator([teacher.model], dictionary_of(folder), beam)
     return _in_fairseq(folder, teacher.model, generator, [], length)
 
@@ -97,7 +99,7 @@ def stock_levenshtein(path: Path, folder: Folder) -> System:
 
 
 def in_ctranslate2(
-    teacher: Teacher,
+    teacher: TransformerScorer,
     folder: Folder,
     precision: str,
     beam: int,
@@ -107,11 +109,14 @@ def in_ctranslate2(
     length_penalty: float = 1,
 ) -> System:
     """`shortlist` becomes its vocabulary map."""
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "vmap") if shortlist is not None else None
-        if path and shortlist is not None:
-            path.write_text(_vocabulary_map(shortlist, folder), "utf-8")
-        translator = load_ctranslate2(teacher, folder, device, precision, vocabulary_map=path)
+    with needed_for("this baseline"):
+        import ctranslate2
+    with converted_checkpoint(teacher.model, folder, teacher.name) as path:
+        if shortlist is not None:
+            (path / "vmap.txt").write_text(_vocabulary_map(shortlist, folder), "utf-8")
+        translator = ctranslate2.Translator(
+            str(path), device.type, device_index=device.index or 0, compute_type=precision, intra_threads=1
+        )
 
     # Like ours, on a CPU it is fastest with batches that stay in the cache.
     tokens = OnnxBackend.tokens_at_once if device.type == "cpu" else 0
@@ -124,7 +129,7 @@ def in_ctranslate2(
             sources,
             beam_size=beam,
             length_penalty=length_penalty,
-            use_vmap=bool(path),
+            use_vmap=shortlist is not None,
             **batching,
             **forced,
         )
@@ -135,6 +140,6 @@ def in_ctranslate2(
 
 def _vocabulary_map(tables: Tables, folder: Folder) -> str:
     sources, words = folder.vocabularies[0].symbols, folder.vocabularies[1].symbols[FIRST_WORD:]
-    rows = [("", np.flatnonzero(tables.read("frequent")))]
-    rows += zip(sources[FIRST_WORD:], tables.read("shortlist")[FIRST_WORD:], strict=True)
+    rows = [("", np.flatnonzero(tables["frequent"]))]
+    rows += zip(sources[FIRST_WORD:], tables["shortlist"][FIRST_WORD:], strict=True)
     return "".join(f"{key}\t{' '.join({words[c] for c in classes})}\n" for key, classes in rows)

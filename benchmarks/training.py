@@ -16,10 +16,11 @@ from fairseq_natlev.criterions.config import LevenshteinCriterionConfig
 from fairseq_natlev.edits import oracle_actions
 from fairseq_natlev.edits.randomness import SentenceRandom
 from fairseq_natlev.edits.rollin import drop_random_share
+from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models import LevenshteinModel
-from fairseq_natlev.models.base import Vocabularies
-from fairseq_natlev.models.config import SIZES, LevenshteinConfig
-from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.modules.network import Vocabularies
+from fairseq_natlev.models.config import LevenshteinConfig
+from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.symbols import BOS, EOS, PAD
 
 from .systems import as_batch, dictionary_of, untrained_stock
@@ -42,7 +43,7 @@ def give_stock_our_oracle() -> None:
     levenshtein_transformer._get_del_targets = lambda *pair: oracle_actions(*pair).delete.long()
 
 
-def _median_batch(folder: Folder, max_tokens: int) -> tuple[list[list[int]], list[list[int]]]:
+def _median_batch(folder: DataFolder, max_tokens: int) -> tuple[list[list[int]], list[list[int]]]:
     """The middle one of the batches that fairseq's sorting by length makes."""
     sides = (side.block(0, 30_000).sentences() for side in folder.read("train"))
     pairs = sorted(zip(*sides, strict=True), key=lambda pair: tuple(map(len, pair)))
@@ -79,7 +80,7 @@ def _peak_megabytes(job: Job, model: Any, device: torch.device) -> float:
 
 
 def measure(
-    folder: Folder, size: str, device: torch.device, repeats: int, max_tokens: int = 2000
+    folder: DataFolder, size: str, device: torch.device, repeats: int, max_tokens: int = 2000
 ) -> list[dict[str, Any]]:
     """With random weights. Their own states are as long as they may be, which costs us more."""
     give_stock_our_oracle()

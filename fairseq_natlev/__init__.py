@@ -9,21 +9,24 @@ from .errors import NatlevError
 
 if TYPE_CHECKING:
     from .results import Match, Step, Translation
-    from .runtime.translator import Translator
+    from .translator.translator import Translator
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Match", "NatlevError", "Step", "Translation", "Translator", "register"]
 
 _LAZY = {
     "Match": ".results",
     "Step": ".results",
     "Translation": ".results",
-    "Translator": ".runtime.translator",
+    "Translator": ".translator.translator",
 }
 _REGISTERED = [
-    f".{package}.{kind}"
-    for package in ("models", "criterions", "tasks")
-    for kind in ("fertility", "levenshtein")
+    ".criterions.relative_adam",
+    *(
+        f".{package}.{kind}"
+        for package in ("models", "criterions", "tasks")
+        for kind in ("fertility", "levenshtein")
+    ),
 ]
 _has_begun = False
 
@@ -39,8 +42,11 @@ def register() -> None:
         return
     _has_begun = True
     try:
-        importlib.import_module(".interop.repairs", __name__).repair_fairseq()
-        importlib.import_module(".interop.guards", __name__).guard_fairseq()
+        from .patches.guards import guard_fairseq
+        from .patches.repairs import repair_fairseq
+
+        repair_fairseq()
+        guard_fairseq()
         for module in _REGISTERED:
             importlib.import_module(module, __name__)
     except BaseException:

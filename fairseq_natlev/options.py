@@ -1,129 +1,252 @@
-"""Decoding options, the same for fairseq's commands, `natlev translate` and `Translator`."""
+"""Decoding options, the same for fairseq's commands, `natlev translate` and `Translator`.
 
+An option is declared here alone. Its flags, checks, stored form and tuning follow from that.
+"""
+
+import argparse
 import math
-from collections.abc import Mapping
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .errors import NatlevError, flag
 
-FERTILITY_DECODINGS = ("argmax", "average", "npd")
-MAX_NPD_SAMPLES = 10_000
-MAX_CANDIDATES = 64
+if TYPE_CHECKING:
+    from .formats.manifests import ModelInfo
 
 
-def _option(
-    default: Any,
-    help: str,
-    only: str | None = None,
-    fairseq: str | None = None,
-    exported: bool = False,
-) -> Any:
-    """`only` names the one model that it applies to, `fairseq` its field in fairseq's config.
+class Use(NamedTuple):
+    """A model, and what it is given to work with."""
 
-    `exported` ones need an exported model's text or tables, so fairseq's commands lack them.
-    """
-    metadata = {"help": help, "only": only, "fairseq": fairseq, "exported": exported}
-    return field(default=default, metadata=metadata)
+    model: "ModelInfo"
+    options: "DecodingOptions"
+    has_ngrams: bool = False
+    has_drafts: bool = False
+    has_drafter: bool = False
+    has_memory: bool = False
+
+    @property
+    def makes_a_fertility_pass(self) -> bool:
+        return self.model.has_fertility_pass and not self.options.from_nothing
+
+    @property
+    def is_drafted(self) -> bool:
+        return self.has_drafts or self.has_drafter
+
+
+class Need(NamedTuple):
+    """Without it, an option would have no effect."""
+
+    is_met: Callable[[Use], object]
+    description: str
+
+
+_NOTHING = Need(lambda use: True, "")
+_LEVT = Need(lambda use: use.model.kind == "levenshtein", "a Levenshtein model")
+_FERTILITY = Need(lambda use: use.model.kind == "fertility", "a fertility model")
+_FIRST_PASS = Need(lambda use: use.model.has_fertility_pass, "a model with --fertility-start")
+_NPD = Need(lambda use: use.options.fertility_decoding == "npd", "--fertility-decoding npd")
+_NGRAMS = Need(
+    lambda use: use.has_ngrams,
+    "n-grams: export the model from its data folder, or with --target-text",
+)
+_SEARCH = Need(lambda use: use.options.search, "--search")
+_FERTILITIES = Need(lambda use: not use.model.uniform_copy, "a model without --uniform-copy")
+_UNKNOWNS = Need(
+    lambda use: use.model.kind == "levenshtein" or not use.model.spare_slots,
+    "a model that can write <unk>, which one with --spare-slots cannot",
+)
+_BLANK_PENALTIES = (0, 1, 2, 3, 4, 5, 6)
+
+
+def _eos_penalties(use: Use) -> Sequence[float]:
+    if use.model.kind == "levenshtein":
+        return 0, 0.5, 1, 1.5, 2, 3
+    return _BLANK_PENALTIES if use.model.spare_slots else (0, 0.5, 1, 1.5, 2, 3, 4)
+
+
+class Declaration(NamedTuple):
+    help: str
+    allowed: tuple[Any, ...] = ()
+    """A number's lowest and highest value, or the choices for a word."""
+    needs: tuple[Need, ...] = ()
+    """Checked for stored options too."""
+    fairseq: str | None = None
+    """Its field in fairseq's generation configuration, if it has one."""
+    needs_text: bool = False
+    """fairseq's commands pass us tokens, so they lack such an option."""
+    acts_with: Need = _NOTHING
+    """Checked only where a caller gives the option, since a model may store it for other uses."""
+    tuning: Sequence[Any] | Callable[[Use], Sequence[Any]] = ()
+    """The values that tuning tries."""
+    tuned_if: Callable[[Use], object] = lambda use: True
+
+
+def _option(default: Any, help: str, *arguments: Any, **keywords: Any) -> Any:
+    return field(default=default, metadata={"": Declaration(help, *arguments, **keywords)})
 
 
 @dataclass(frozen=True)
 class DecodingOptions:
-    max_iter: int = _option(10, "refinements after the first pass", None, "iter_decode_max_iter")
+    """docs/flags.md describes each. A value outside its range raises NatlevError."""
+
+    max_iter: int = _option(
+        10, "refinements after the first pass", (0, math.inf), fairseq="iter_decode_max_iter"
+    )
     force_max_iter: bool = _option(
-        False, "never stop before the last iteration", None, "iter_decode_force_max_iter"
+        False, "never stop before the last iteration", fairseq="iter_decode_force_max_iter"
     )
     eos_penalty: float = _option(
         0.0,
         "subtracted from the logit of inserting nothing, or of fertility 0; lengthens the output",
-        fairseq="iter_decode_eos_penalty",
+        (-1e4, 1e4),
+        (_FERTILITIES,),
+        "iter_decode_eos_penalty",
+        tuning=_eos_penalties,
     )
     candidates: int = _option(
-        1, "refine this many first guesses", "levenshtein", "iter_decode_with_beam"
+        1, "refine this many first guesses", (1, 64), (_LEVT,), "iter_decode_with_beam"
     )
-    nbest: int = _option(1, "ranked candidates to return", fairseq="nbest")
-    max_len_a: float = _option(0.0, "the length limit is a * source + b", fairseq="max_len_a")
-    max_len_b: int = _option(200, "the length limit is a * source + b", fairseq="max_len_b")
-    unkpen: float = _option(0.0, "subtracted from the logit of <unk>", fairseq="unkpen")
-    temperature: float = _option(1.0, "of NPD's samples", "fertility", "temperature")
+    nbest: int = _option(1, "ranked candidates to return", (1, math.inf), fairseq="nbest")
+    max_len_a: float = _option(0.0, "the length limit is a * source + b", (0, 1e6), (), "max_len_a")
+    max_len_b: int = _option(
+        200, "the length limit is a * source + b", (0, math.inf), fairseq="max_len_b"
+    )
+    unkpen: float = _option(
+        0.0, "subtracted from the logit of <unk>", (-1e4, math.inf), (_UNKNOWNS,), "unkpen"
+    )
+    temperature: float = _option(
+        1.0, "of NPD's samples", (1e-6, 1e6), (_FERTILITY, _NPD), "temperature"
+    )
     keep_bias: float = _option(
-        0.0, "above 0 edits more cautiously, below 0 more boldly", "levenshtein"
+        0.0,
+        "above 0 edits more cautiously, below 0 more boldly",
+        (-1e4, 1e4),
+        (_LEVT,),
+        tuning=(0, 0.5, 1, 2, 4),
+        tuned_if=lambda use: use.is_drafted or use.has_memory or use.makes_a_fertility_pass,
     )
     first_length_scale: float = _option(
-        1.0, "multiplies the length of the first guess from nothing", "levenshtein"
+        1.0,
+        "multiplies the length of the first guess from nothing",
+        (0.1, 10),
+        (_LEVT,),
+        acts_with=Need(lambda use: not use.makes_a_fertility_pass, "--from-nothing"),
+        tuning=(1, 1.1, 1.2, 1.3),
+        tuned_if=lambda use: not use.is_drafted,
     )
-    soft_terms: bool = _option(False, "start from the terms, but allow edits", "levenshtein")
-    fertility_decoding: str = _option("argmax", "how to choose fertilities", "fertility")
-    npd_samples: int = _option(10, "NPD's candidates, the argmax included", "fertility")
-    collapse_repeats: bool = _option(False, "merge equal neighbouring tokens", "fertility")
+    soft_terms: bool = _option(False, "start from the terms, but allow edits", needs=(_LEVT,))
+    fertility_decoding: str = _option(
+        "argmax", "how to choose fertilities", ("argmax", "average", "npd"), (_FERTILITY,)
+    )
+    npd_samples: int = _option(
+        10, "NPD's candidates, the argmax included", (1, 10_000), (_FERTILITY, _NPD)
+    )
+    collapse_repeats: bool = _option(
+        False,
+        "merge equal neighbouring tokens",
+        needs=(_FERTILITY,),
+        tuning=(False, True),
+        tuned_if=lambda use: not (use.options.search or use.model.spare_slots),
+    )
     int8: bool = _option(False, "8-bit projections on a CPU: faster, and not quite the same text")
-    seed: int = _option(1, "of NPD's samples")
+    seed: int = _option(
+        1,
+        "of NPD's samples",
+        (0, math.inf),
+        acts_with=Need(lambda use: _NPD.is_met(use) or use.has_drafter, _NPD.description),
+    )
     from_nothing: bool = _option(
-        False, "start from the empty sequence even if the model has a first pass", "levenshtein"
+        False,
+        "start from the empty sequence even if the model has a first pass",
+        needs=(_LEVT,),
+        acts_with=_FIRST_PASS,
     )
     first_pass_penalty: float = _option(
-        1.0, "the eos penalty of a --fertility-start model's first pass", "levenshtein"
+        1.0,
+        "the eos penalty of a --fertility-start model's first pass",
+        (-1e4, 1e4),
+        (_LEVT, _FIRST_PASS),
+        tuning=lambda use: _BLANK_PENALTIES if use.model.spare_slots else (0, 1, 2, 3),
+        tuned_if=lambda use: use.makes_a_fertility_pass and not use.is_drafted,
     )
     search: bool = _option(
-        False, "choose subwords together, with the model's n-grams and word list", exported=True
+        False,
+        "choose subwords together, with the model's n-grams and word list",
+        needs=(_NGRAMS,),
+        tuning=(False, True),
     )
-    search_weight: float = _option(0.3, "of the n-grams in the search", exported=True)
+    search_weight: float = _option(
+        0.3,
+        "of the n-grams in the search",
+        (0, 10),
+        tuning=(0.1, 0.2, 0.3, 0.45, 0.6),
+        acts_with=_SEARCH,
+    )
     unknown_word_penalty: float = _option(
-        5.0, "in the search, for a word in neither the word list nor the source", exported=True
+        5.0,
+        "in the search, for a word in neither the word list nor the source",
+        (0, 1e4),
+        tuning=(3, 5, 8),
+        acts_with=_SEARCH,
+    )
+    length_bonus: float = _option(
+        0.0,
+        "in the search, for each subword that is written; lengthens the output",
+        (-100, 100),
+        acts_with=_SEARCH,
+        tuning=(0, 0.5, 1, 1.5, 2, 3),
+        tuned_if=lambda use: use.makes_a_fertility_pass and use.model.spare_slots,
     )
     shortlist: bool = _option(
-        False, "in a fertility pass, score only the source's likely translations", exported=True
+        False,
+        "in a fertility pass, score only the source's likely translations",
+        needs=(_FIRST_PASS,),
     )
     edit_subwords: bool = _option(
-        False, "let edits cut the words of a draft model's drafts", "levenshtein", exported=True
+        False,
+        "let edits cut the words of a draft model's drafts",
+        needs=(_LEVT,),
+        needs_text=True,
+        tuning=(False, True),
+        acts_with=Need(lambda use: use.has_drafter, "a draft model"),
     )
     protect: bool = _option(
-        False, "keep numbers, addresses, tags, format strings and emoji as typed", exported=True
+        False, "keep numbers, addresses, tags, format strings and emoji as typed", needs_text=True
     )
-    split_sentences: bool = _option(False, "translate a line's sentences apart", exported=True)
+    split_sentences: bool = _option(False, "translate a line's sentences apart", needs_text=True)
     memory_threshold: float = _option(
-        0.5, "the least score of a match that becomes the draft", "levenshtein", exported=True
+        0.5,
+        "the least score of a match that becomes the draft",
+        (0, 1),
+        (_LEVT,),
+        needs_text=True,
+        tuning=(0.2, 0.3, 0.4, 0.5, 0.6, 0.7),
+        acts_with=Need(lambda use: use.has_memory, "--memory"),
     )
 
     def __post_init__(self) -> None:
-        ranges = {
-            "max_iter": (0, math.inf),
-            "candidates": (1, MAX_CANDIDATES),
-            "nbest": (1, math.inf),
-            "max_len_a": (0, 1e6),
-            "max_len_b": (0, math.inf),
-            "temperature": (1e-6, 1e6),
-            "npd_samples": (1, MAX_NPD_SAMPLES),
-            "eos_penalty": (-1e4, 1e4),
-            "keep_bias": (-1e4, 1e4),
-            "first_length_scale": (0.1, 10),
-            "unkpen": (-1e4, math.inf),
-            "seed": (0, math.inf),
-            "first_pass_penalty": (-1e4, 1e4),
-            "search_weight": (0, 10),
-            "unknown_word_penalty": (0, 1e4),
-            "memory_threshold": (0, 1),
-        }
-        for name, (low, high) in ranges.items():
-            if not low <= getattr(self, name) <= high:
-                allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-                raise NatlevError(f"{spelling(name)} must be {allowed}, not {getattr(self, name)}")
-        if self.fertility_decoding not in FERTILITY_DECODINGS:
-            raise NatlevError(f"--fertility-decoding must be one of {FERTILITY_DECODINGS}")
+        for name, option in OPTIONS.items():
+            value = getattr(self, name)
+            if isinstance(getattr(DecodingOptions, name), str):
+                if value not in option.allowed:
+                    raise NatlevError(f"{flag(name)} must be one of {', '.join(option.allowed)}")
+            elif option.allowed:
+                low, high = option.allowed
+                if not isinstance(value, numbers.Real) or not low <= value <= high:
+                    span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+                    raise NatlevError(f"{spelling(name)} must be {span}, not {value}")
 
-    def check_for(self, kind: str) -> None:
-        """Refuse what would have no effect on a model of this kind."""
-        changed = [
-            option for option in fields(self) if getattr(self, option.name) != option.default
-        ]
-        sampling = self.fertility_decoding == "npd"
-        for option in changed:
-            if option.metadata["only"] not in (None, kind):
-                raise NatlevError(f"{spelling(option.name)} does not apply to a {kind} model")
-            if option.name in ("npd_samples", "temperature") and not sampling:
-                raise NatlevError(f"{spelling(option.name)} needs --fertility-decoding npd")
-        if self.nbest > (self.npd_samples if sampling else self.candidates):
-            more = spelling("candidates") if kind == "levenshtein" else "--npd-samples with npd"
+    def check_for(self, model: "ModelInfo", has_ngrams: bool) -> None:
+        """Raises NatlevError for an option that would have no effect on this model."""
+        for name in self.changed():
+            for need in OPTIONS[name].needs:
+                if not need.is_met(Use(model, self, has_ngrams)):
+                    raise NatlevError(f"{spelling(name)} needs {need.description}")
+        if self.nbest > (self.npd_samples if self.fertility_decoding == "npd" else self.candidates):
+            is_editor = model.kind == "levenshtein"
+            more = spelling("candidates") if is_editor else "--npd-samples with npd"
             raise NatlevError(f"--nbest {self.nbest} needs as many candidates: raise {more}")
 
     def changed(self) -> dict[str, Any]:
@@ -131,30 +254,75 @@ class DecodingOptions:
         values = ((option, getattr(self, option.name)) for option in fields(self))
         return {option.name: value for option, value in values if value != option.default}
 
+    def as_flags(self) -> str:
+        changed = self.changed().items()
+        return " ".join(flag(n) if value is True else f"{flag(n)} {value}" for n, value in changed)
+
     def length_limit(self, source_words: int, model_limit: int) -> int:
         return min(int(self.max_len_a * source_words + self.max_len_b), model_limit)
 
+    @property
+    def ranks_candidates(self) -> bool:
+        return self.candidates > 1 or self.fertility_decoding == "npd"
 
-# Our name for each field of fairseq's generation configuration that is one of these options.
-FROM_FAIRSEQ = {
-    option.metadata["fairseq"]: option.name
-    for option in fields(DecodingOptions)
-    if option.metadata["fairseq"]
-}
-ONLY = {option.name: option.metadata["only"] for option in fields(DecodingOptions)}
-HELP = {option.name: option.metadata["help"] for option in fields(DecodingOptions)}
+
+OPTIONS: dict[str, Declaration] = {f.name: f.metadata[""] for f in fields(DecodingOptions)}
+FOR_A_DRAFTER = {name for name, option in OPTIONS.items() if _FERTILITY in option.needs}
+
+
+def check_given(names: Iterable[str], use: Use) -> None:
+    """Raises NatlevError if one of the options that a caller gave has no effect in this use."""
+    for name in use.options.changed().keys() & names:
+        if not OPTIONS[name].acts_with.is_met(use):
+            raise NatlevError(f"{spelling(name)} needs {OPTIONS[name].acts_with.description}")
+
+
+def tuning_values(name: str, use: Use) -> Sequence[Any]:
+    """The values that are worth trying for an option in this use. There may be none."""
+    option = OPTIONS[name]
+    needs = (*option.needs, option.acts_with)
+    if not (option.tuned_if(use) and all(need.is_met(use) for need in needs)):
+        return ()
+    return option.tuning(use) if callable(option.tuning) else option.tuning
 
 
 def spelling(name: str) -> str:
     """An option's flag, with fairseq's where that differs."""
-    others = [flag(theirs) for theirs, ours in FROM_FAIRSEQ.items() if ours == name != theirs]
-    return flag(name) + "".join(f" ({other})" for other in others)
+    theirs = OPTIONS[name].fairseq or name
+    return flag(name) if theirs == name else f"{flag(name)} ({flag(theirs)})"
 
 
 def overriding(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DecodingOptions:
-    """A model's stored options under the caller's. Leaving NPD leaves its settings too."""
-    for name in given.keys() - HELP.keys():
-        raise NatlevError(f"unknown option {name}; the options are {', '.join(HELP)}")
+    """A model's stored options, overridden by the caller's."""
+    for name in (stored.keys() | given.keys()) - OPTIONS.keys():
+        raise NatlevError(f"unknown option {name}; the options are {', '.join(OPTIONS)}")
     if given.get("fertility_decoding", "npd") != "npd":
-        stored = {k: v for k, v in stored.items() if k not in ("npd_samples", "temperature")}
+        # NPD's stored settings would be refused beside another way of decoding.
+        stored = {name: value for name, value in stored.items() if _NPD not in OPTIONS[name].needs}
     return DecodingOptions(**{**stored, **given})
+
+
+def add_decoding_flags(parser: argparse.ArgumentParser, description: str) -> None:
+    """An option whose flag is not given is None."""
+    group = parser.add_argument_group("decoding", description)
+    for name, option in OPTIONS.items():
+        default = getattr(DecodingOptions, name)
+        details: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "help": option.help}
+        if not isinstance(default, bool):
+            details = {"type": type(default), "help": f"{option.help} (default: {default})"}
+            details |= {"choices": option.allowed} if isinstance(default, str) else {"metavar": "N"}
+        flags = dict.fromkeys(map(flag, [name, option.fairseq or name]))
+        group.add_argument(*flags, dest=name, **details)
+
+
+def parse_decoding_flags(flags: Sequence[str]) -> dict[str, Any]:
+    """The options that the flags give. Raises NatlevError for any other flag."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    add_decoding_flags(parser, "")
+    try:
+        parsed, unknown = parser.parse_known_args(flags)
+    except argparse.ArgumentError as error:
+        raise NatlevError(str(error)) from None
+    if unknown:
+        raise NatlevError(f"{unknown[0]} is no decoding flag")
+    return {name: value for name, value in vars(parsed).items() if value is not None}

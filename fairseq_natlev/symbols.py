@@ -8,14 +8,16 @@ FIRST_WORD = UNK
 BLANK = UNK
 # With uniform copy, class c means a target that is c - LENGTH_OFFSET tokens longer than its source.
 LENGTH_OFFSET = 128
+# A token's copies are told apart up to this many.
+COPY_RANKS = 8
 
-# How a token meets its neighbours, as flags.
-STICKS_LEFT = 1  # it can go on with a word
-STICKS_RIGHT = 2  # a word can go on after it
+# A token's word boundaries, as flags.
+JOINS_LEFT = 1  # it can go on with a word
+JOINS_RIGHT = 2  # a word can go on after it
 ATTACHES = 4  # no space comes before it, whatever does
 DIGIT = 8  # one digit of a number, so a repeat of it is no mistake
 
 
-def glued(left: int, right: int) -> bool:
+def in_one_word(left: int, right: int) -> bool:
     """Whether two neighbours with these flags are parts of one word."""
-    return bool(left & STICKS_RIGHT and right & STICKS_LEFT)
+    return bool(left & JOINS_RIGHT and right & JOINS_LEFT)

@@ -103,7 +103,7 @@ def checkpoint(built, data):
 @pytest.fixture(scope="session")
 def exported(built, data, checkpoint):
     def export(kind):
-        command = ("export", data, "--path", checkpoint(kind), "--destdir")
+        command = ("export", data, "--path", checkpoint(kind), "--no-tune", "--destdir")
         return built(f"{kind}-model", lambda folder: commands.natlev(*command, folder))
 
     return export

@@ -12,8 +12,8 @@ from sacrebleu import corpus_bleu
 
 from benchmarks import decoding, editing, protection, replay, report, training
 from fairseq_natlev import Translator
-from fairseq_natlev.interop.checkpoints import load_state
-from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.models.checkpoints import load_state
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_a_rival_gets_the_length_penalty_that_is_best_on_valid(references):
 
 def test_the_rival_starts_from_the_teachers_top_layer(data, teacher, tmp_path):
     spawn(
-        sys.executable, "-m", "benchmarks.rival", data, teacher, tmp_path, "--updates=1", cwd=ROOT
+        sys.executable, "-m", "benchmarks.baseline", data, teacher, tmp_path, "--updates=1", cwd=ROOT
     )
     theirs, ours = (
         load_state(path)["model"] for path in (teacher, tmp_path / "checkpoint_last.pt")
@@ -65,7 +65,7 @@ def test_a_replay_runs_the_large_model_and_gives_the_small_ones_text(bench, tmp_
 
 
 def test_the_training_step_has_a_row_for_the_default_roll_in(data):
-    rows = training.measure(Folder(data), "tiny", decoding.CPU, repeats=1, max_tokens=40)
+    rows = training.measure(DataFolder(data), "tiny", decoding.CPU, repeats=1, max_tokens=40)
     assert [row["system"] for row in rows][::2] == ["Stock", "Ours, default roll-in"]
     assert all(row["peak_mb"] > 0 for row in rows)
 

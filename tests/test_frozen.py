@@ -7,10 +7,10 @@ import pytest
 import torch
 from commands import assert_refused, contents, generate, lines_of, natlev, run
 
-from fairseq_natlev.store.formats import VERSIONS
+from fairseq_natlev.formats.manifests import VERSIONS
 
 FROZEN = Path(__file__).with_name("frozen")
-SAMPLES = sorted(path for path in FROZEN.iterdir() if path.is_dir())
+SAMPLES = [FROZEN / "v1", FROZEN / "v2"]
 samples = pytest.mark.parametrize("sample", SAMPLES, ids=[path.name for path in SAMPLES])
 
 
@@ -70,7 +70,7 @@ def finished_run(tmp_path):
 
 
 def test_a_finished_work_folder_is_not_trained_again(finished_run, tmp_path):
-    kept = [tmp_path / "work" / name for name in ("checkpoints", "distilled", "models", "output")]
+    kept = [tmp_path / "work" / name for name in ("checkpoints", "distilled", "models")]
     before = list(map(contents, kept))
     for _ in range(2):
         log = natlev(*finished_run, cwd=tmp_path).out

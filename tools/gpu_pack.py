@@ -16,7 +16,7 @@ LIMIT_MIB = 40
 # Without their own dependencies: these are all that the check imports. CTranslate2 alone would pass
 # the limit, so the check uses it only where the node has it.
 _PACKAGES = """antlr4-python3-runtime backports.zstd bitarray colorama fairseq flatbuffers
-    hydra-core lxml ml_dtypes mock omegaconf onnx onnxruntime packaging portalocker protobuf PyYAML
+    hydra-core lxml ml_dtypes mock msgspec omegaconf onnx onnxruntime packaging portalocker protobuf PyYAML
     RapidFuzz regex sacrebleu sentencepiece subword-nmt tabulate tqdm xopen xxhash"""
 _UNUSED = """bin fairseq/examples onnx/backend/test onnx/test onnxruntime/transformers
     onnxruntime/quantization onnxruntime/tools onnxruntime/capi/libonnxruntime.so*

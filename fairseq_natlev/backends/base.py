@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import native
-from ..batching import Sentences
+from ..formats.manifests import ModelInfo
+from ..utils import native
+from ..utils.batching import Sentences
 
 Floats = NDArray[np.float32]
 Encoding = Any
@@ -18,29 +18,11 @@ States = Any
 """A pass's output for N positions, in the back end's own form."""
 
 
-@dataclass(frozen=True)
-class ModelInfo:
-    kind: str
-    target_size: int
-    """Also the placeholder's id."""
-    source_limit: int
-    target_limit: int
-    source_bos: bool
-    uniform_copy: bool
-    max_fertility: int | None
-    """None if the model has no fertility pass."""
-    max_insertions: int | None
-    layers: dict[str, tuple[int, int]]
-    """For each head, the range of decoder layers that it reads."""
-    spare_slots: float = 0.0
-    """Above 0, the fertility pass was trained with CTC."""
-
-
 class Restrictions(NamedTuple):
     unknown_penalty: float = 0.0
     bans: NDArray[np.uint8] | None = None
-    """[N]: a row gets no class whose joint has one of these bits."""
-    joints: NDArray[np.uint8] | None = None
+    """[N]: a row gets no class whose boundary has one of these bits."""
+    boundaries: NDArray[np.uint8] | None = None
     """[classes]."""
     margin: float = math.inf
     """Classes that are further behind the best need not be found."""
@@ -93,7 +75,7 @@ class Backend:
         raise NotImplementedError
 
     def plan_logits(self, encoding: Encoding) -> Floats:
-        """[B, P, classes]."""
+        """[B, S, classes]: each source token's fertility, or with uniform copy the length."""
         raise NotImplementedError
 
     def copy_pass(self, encoding: Encoding, rows: Sequence[int], copies: Sentences) -> States:
@@ -117,17 +99,17 @@ class Backend:
     def word_logits(
         self, states: States, block: slice, classes: NDArray[np.int64] | None = None
     ) -> Any:
-        """For `summarise`: of all the classes, or of the given ones."""
+        """For `top_k`: of all the classes, or of the given ones."""
         raise NotImplementedError
 
     def mixture(self, logits: Sequence[Any]) -> Any:
         """Logits of the mean of several distributions."""
         return mixture(logits)
 
-    def summarise(self, logits: Any, count: int, restrictions: Restrictions) -> Choices:
+    def top_k(self, logits: Any, count: int, restrictions: Restrictions) -> Choices:
         best = Choices.empty(len(logits), count)
-        penalty, bans, joints, margin = restrictions
-        arrays = map(native.address, (bans, joints, *best))
+        penalty, bans, boundaries, margin = restrictions
+        arrays = map(native.address, (bans, boundaries, *best))
         library = native.library()
         library.natlev_best(native.address(logits), *logits.shape, count, penalty, margin, *arrays)
         return best
@@ -141,18 +123,18 @@ class Backend:
         count: int,
         restrictions: Restrictions,
     ) -> Choices:
-        """Like `summarise`, where each sentence's positions score only its source's shortlist."""
+        """Like `top_k`, where each sentence's positions score only its source's shortlist."""
         parts, start = [], 0
         for length, source in zip(lengths, sources, strict=True):
             classes = shortlist.classes(source)
             logits = self.word_logits(states, slice(start, start + length), classes)
-            best = self.summarise(logits, count, restrictions)
+            best = self.top_k(logits, count, restrictions)
             parts.append(Choices(classes.astype(np.int32).take(best.classes), best.scores))
             start += length
         return Choices.joined(parts)
 
 
-class Reading(Protocol):
+class ScoredSources(Protocol):
     def token_scores(self, rows: Sequence[int], outputs: Sentences) -> list[list[float]]:
         """The log-probability of each output's tokens and of its </s>."""
 
@@ -164,7 +146,7 @@ class Scorer(Protocol):
     def limits(self) -> tuple[int, int]:
         """The most source and target tokens, without </s>."""
 
-    def read(self, sources: Sentences) -> Reading: ...
+    def read(self, sources: Sentences) -> ScoredSources: ...
 
 
 def log_softmax(logits: Floats) -> Floats:

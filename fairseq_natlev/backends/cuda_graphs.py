@@ -9,13 +9,15 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ..batching import Sentences, Visibility
-from ..modules import Layout, Memory
+from ..modules import Layout, SourceCache
+from ..modules.heads import Slots
 from ..modules.network import Encoded
-from ..symbols import BOS, EOS
+from ..utils.batching import AttentionMask, Sentences, locate_copies
 from .torch import TorchBackend
 
 _WIDTHS = (32, 64, 128, 256)
@@ -28,10 +30,10 @@ class _Bucket(Layout):
         super().__init__([width], length.device)
         self._length = length
 
-    def self_attention_mask(self, sees: Visibility) -> Tensor:
+    def self_attention_mask(self, mask_kind: AttentionMask) -> Tensor:
         columns = torch.arange(self.width, device=self.device)
         keys = (columns < self._length).view(1, 1, 1, -1)
-        if sees == "all":
+        if mask_kind == "all":
             return keys
         return keys & ((self._length == 1) | (columns[:, None] != columns))
 
@@ -96,7 +98,7 @@ class GraphedBackend(TorchBackend):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._replay = _Replays(model)
-        positions = min(len(model.encoder.embed.positions), len(model.decoder.embed.positions))
+        positions = min(self.info.source_limit, self.info.target_limit)
         self._widths = [width for width in _WIDTHS if width <= positions]
 
     def _bucketed(self, sequences: Sentences, source_length: int = 0) -> Tensor | None:
@@ -114,16 +116,14 @@ class GraphedBackend(TorchBackend):
 
     @torch.inference_mode()
     def encode(self, sources: Sentences) -> Encoded:
-        start = [BOS] if self.info.source_bos else []
-        framed = [[*start, *source, EOS] for source in sources]
+        framed = self.info.framed(sources)
         numbers = self._bucketed(framed)
         if numbers is None:
             return super().encode(sources)
-        tokens, states, projected = self._replay("encoder", self._encode, numbers)
+        tokens, states, copyable, projected = self._replay("encoder", self._encode, numbers)
         length = len(framed[0])
         layout, shape = Layout([length], states.device), self.model.decoder.shape
-        memory = Memory(projected[:length], layout, shape.layers, shape.heads)
-        copyable = states if getattr(self.model, "copies_encoder_states", True) else tokens
+        memory = SourceCache(projected[:length], layout, shape.layers, shape.heads)
         return _Padded(
             sources, tokens[:length], layout, states[:length], memory, copyable, projected
         )
@@ -133,7 +133,10 @@ class GraphedBackend(TorchBackend):
         numbers = self._for_decoder(encoding, copies)
         if numbers is None:
             return super().copy_pass(encoding, rows, copies)
-        (states,) = self._replay("copy", self._copy, numbers, encoding.projected, encoding.copyable)
+        located = torch.from_numpy(np.stack(locate_copies(copies, [0], self.info.source_start)))
+        located = F.pad(located, (0, len(numbers) - 2 - len(copies[0])))
+        inputs = numbers, located, encoding.projected, encoding.copyable
+        (states,) = self._replay("copy", self._copy, *inputs)
         return states[: len(copies[0])]
 
     def _read(
@@ -158,23 +161,25 @@ class GraphedBackend(TorchBackend):
     def _encode(self, numbers: Tensor) -> tuple[Tensor, ...]:
         tokens, layout = _sequence(numbers)
         states = self.model.encoder(tokens, layout)
-        return tokens, states, self.model.decoder.source_input(states)
+        copyable = self.model.copyable(tokens, states) if self.info.has_fertility_pass else states
+        return tokens, states, copyable, self.model.decoder.source_input(states)
 
-    def _copy(self, numbers: Tensor, projected: Tensor, copyable: Tensor) -> tuple[Tensor]:
-        places, layout = _sequence(numbers)
-        inputs = copyable.index_select(0, places + int(self.info.source_bos))
-        if not self.model.copies_encoder_states:
-            inputs = self.model.encoder.embed.look_up(inputs)
-        decoder, layers = self.model.decoder, range(*self.info.layers["token"])
-        states = decoder.embed.add_positions(inputs, layout)
-        return (decoder(states, layout, self._memory(numbers, projected), layers),)
+    def _copy(
+        self, numbers: Tensor, located: Tensor, projected: Tensor, copyable: Tensor
+    ) -> tuple[Tensor]:
+        anchors, tokens, ranks = located
+        inputs = self.model.slot_inputs(copyable, tokens, ranks)
+        slots = Slots(inputs, _sequence(numbers)[1], anchors)
+        return (self.model.decode(slots, self._memory(numbers, projected)),)
 
     def _read_tokens(self, layers: range, numbers: Tensor, projected: Tensor) -> tuple[Tensor]:
         return (self.model.read(*_sequence(numbers), self._memory(numbers, projected), layers),)
 
-    def _memory(self, numbers: Tensor, projected: Tensor) -> Memory:
+    def _memory(self, numbers: Tensor, projected: Tensor) -> SourceCache:
         shape = self.model.decoder.shape
-        return Memory(projected, _Bucket(numbers[0], len(projected)), shape.layers, shape.heads)
+        return SourceCache(
+            projected, _Bucket(numbers[0], len(projected)), shape.layers, shape.heads
+        )
 
 
 def _sequence(numbers: Tensor) -> tuple[Tensor, Layout]:

@@ -3,6 +3,7 @@
 import torch
 
 from ..errors import NatlevError
+from ..modules.network import Network
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -19,11 +20,12 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 def place(
-    network: torch.nn.Module, name: str | torch.device | None, fp16: bool, threads: int | None
-) -> torch.nn.Module:
+    network: Network, name: str | torch.device | None, fp16: bool, threads: int | None
+) -> Network:
     device = choose_device(name)
     if fp16 and device.type != "cuda":
         raise NatlevError("--fp16 needs a GPU")
     if threads is not None:
         torch.set_num_threads(threads)
-    return network.to(device, torch.float16 if fp16 else torch.float32)
+    half = torch.bfloat16 if network.cfg.t5_layers else torch.float16  # T5 overflows in float16
+    return network.to(device, half if fp16 else torch.float32)

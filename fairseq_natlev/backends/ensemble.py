@@ -1,14 +1,14 @@
 """Several models as one, whose distributions are the mean of theirs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ..batching import Sentences
 from ..errors import NatlevError, flag
+from ..utils.batching import Sentences
 from .base import Backend, Choices, Encoding, Floats, Restrictions, States, mixture
 
 
@@ -26,6 +26,8 @@ class Ensemble(Backend):
                 is_start = name == "max_fertility" and infos[0].kind == "levenshtein"
                 setting = flag("fertility_start" if is_start else name)
                 raise NatlevError(f"an ensemble's models must have the same {setting}")
+        if len({info.source_start for info in infos}) > 1 and any(info.prompt for info in infos):
+            raise NatlevError("an ensemble's models must have the same prompt")
         self.members, self.rows_at_once = members, members[0].rows_at_once
         self.tokens_at_once = members[0].tokens_at_once
         self.models = [model for member in members for model in member.models]
@@ -71,5 +73,5 @@ class Ensemble(Backend):
         logits = [member.word_logits(own, block, classes) for member, own in self._with(states)]
         return self.members[0].mixture(logits)
 
-    def summarise(self, logits: Any, count: int, restrictions: Restrictions) -> Choices:
-        return self.members[0].summarise(logits, count, restrictions)
+    def top_k(self, logits: Any, count: int, restrictions: Restrictions) -> Choices:
+        return self.members[0].top_k(logits, count, restrictions)

@@ -51,7 +51,7 @@ def with_int8(network: AnyNetwork) -> AnyNetwork:
     for owner in list(network.modules()):
         for name, child in owner.named_children():
             if isinstance(child, TableProjection):
-                setattr(owner, name, Int8Projection(network.output_table[child.rows], None))
+                setattr(owner, name, Int8Projection(*child.weights(network.output_table)))
             elif is_worth_quantizing(child) and name != "position_input":
                 assert isinstance(child, Projection)
                 setattr(owner, name, Int8Projection(child.weight, child.bias))

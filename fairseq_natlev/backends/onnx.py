@@ -1,36 +1,31 @@
 """The ONNX Runtime back end: an exported model on a CPU, with neither torch nor a pickle.
 
-`graphs.py` writes the graphs. Embeddings are looked up here, in the file of weights itself.
+`export/graphs.py` writes the graphs. Embeddings are looked up here, in the file of weights itself.
 """
 
 import ctypes
 import functools
-import itertools
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import native
-from ..batching import Packing, Prefixes, Sentences, Visibility
-from ..symbols import BOS, EOS, FIRST_WORD
-from .base import Backend, Choices, Floats, ModelInfo, Restrictions, Shortlist
-from .scoring import TeacherReading
+from ..errors import NatlevError
+from ..formats.manifests import DAMAGE_ADVICE, MANIFEST, Graphs
+from ..formats.model_files import ModelFiles
+from ..symbols import COPY_RANKS, FIRST_WORD
+from ..utils import native
+from ..utils.batching import AttentionMask, Packing, Prefixes, Sentences, flatten, locate_copies
+from .base import Backend, Choices, Floats, Restrictions, Shortlist
+from .onnx_sessions import Session, graph_file
+from .scoring import BatchScorer
 
-# ONNX Runtime stores a device id and reports to its makers, unless this is set before it loads.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-import onnxruntime
-
-FOLDER = "onnx"
 Feeds = dict[str, NDArray[Any]]
 
-
-def graph_file(name: str, precision: str) -> str:
-    return f"{name}.{precision}.onnx"
+# One distance for every key leaves the attention as it is.
+_UNALIGNED = np.zeros((1, 1, 1), np.int64)
 
 
 def decoder_name(layers: Sequence[int]) -> str:
@@ -42,29 +37,25 @@ class _Layout(NamedTuple):
     feeds: Feeds
 
 
-def _make_layout(lengths: tuple[int, ...], sees: Visibility) -> _Layout:
+def _make_layout(lengths: tuple[int, ...], mask_kind: AttentionMask) -> _Layout:
     packing = Packing(lengths)
     feeds: Feeds = {"owners": packing.owners, "slots": packing.slots, "columns": packing.columns}
-    for name, visibility in (("self_bias", sees), ("key_bias", "all")):
-        feeds[name] = np.where(packing.sees(visibility), np.float32(0), np.float32(-np.inf))
+    for name, kind in (("self_bias", mask_kind), ("key_bias", "all")):
+        feeds[name] = np.where(packing.attention_mask(kind), np.float32(0), np.float32(-np.inf))
     return _Layout(packing, feeds)
 
 
 _recent_layout = functools.lru_cache(maxsize=256)(_make_layout)
 
 
-def _layout(sequences: Sentences, sees: Visibility) -> _Layout:
+def _layout(sequences: Sentences, mask_kind: AttentionMask) -> _Layout:
     lengths = tuple(map(len, sequences))
     is_small = len(lengths) == 1 and lengths[0] <= 128
-    return (_recent_layout if is_small else _make_layout)(lengths, sees)
-
-
-def _flat(sequences: Sentences) -> NDArray[np.int64]:
-    return np.fromiter(itertools.chain.from_iterable(sequences), np.int64)
+    return (_recent_layout if is_small else _make_layout)(lengths, mask_kind)
 
 
 class _Encoding(NamedTuple):
-    starts: list[int]
+    starts: NDArray[np.int64]
     copyable: Floats
     """[S, D]: what a fertility pass copies."""
     plan_logits: Floats | None
@@ -72,46 +63,70 @@ class _Encoding(NamedTuple):
     """Each layer's keys and values, and the source's bias. A row for each sentence."""
 
 
-class _Graph:
-    def __init__(self, path: Path, threads: int) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 4
-        options.enable_mem_pattern = False  # it plans for shapes that repeat, and ours do not
-        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self.inputs = [entry.name for entry in self.session.get_inputs()]
-        self.outputs = [entry.name for entry in self.session.get_outputs()]
-
-    def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> list[Any]:
-        return self.session.run(self.outputs, {name: feeds[name] for name in self.inputs})
-
-
 class OnnxBackend(Backend):
-    """`manifest` is what `write_graphs` returned for this folder."""
+    """Runs the graphs in the folder `within` of a model whose dictionaries have these `sizes`."""
 
     tokens_at_once = 800  # a larger batch leaves the cache, and is slower
 
     def __init__(
-        self, folder: Path, manifest: Mapping[str, Any], int8: bool, threads: int | None = None
+        self,
+        files: ModelFiles,
+        within: str,
+        graphs: Graphs,
+        sizes: Sequence[int],
+        int8: bool,
+        threads: int | None = None,
     ) -> None:
-        self.folder, self.precision = folder, "int8" if int8 else "float32"
+        self.files, self.within, self.precision = files, within, "int8" if int8 else "float32"
         self.threads = threads or _default_threads()
-        layers = {head: tuple(used) for head, used in manifest["info"]["layers"].items()}
-        self.info = ModelInfo(**{**manifest["info"], "layers": layers})
-        self.sees, self.copies_states = manifest["sees"], manifest["copies_encoder_states"]
-        weights = np.asarray(np.memmap(folder / "float32.weights", np.uint8, "r"))
-        self.tables = {
-            name: np.ndarray(shape, np.float32, weights.data, offset)
-            for name, (offset, shape) in manifest["tables"].items()
-        }
-        self._graphs: dict[str, _Graph] = {}
-        for name in ("encoder", "words", *map(decoder_name, layers.values())):
+        self.info, self.mask_kind = graphs.info, graphs.mask_kind
+        self.copies_states = graphs.copies_encoder_states
+        weights = files[f"{within}/float32.weights"]
+        try:
+            self.tables = {
+                name: np.ndarray(shape, np.float32, weights, offset)
+                for name, (offset, shape) in graphs.tables.items()
+            }
+        except (TypeError, ValueError):
+            raise self._misfit() from None
+        if not self._fits(*sizes):
+            raise self._misfit()
+        self._classes = self.info.target_size - (0 if self.info.kind == "teacher" else FIRST_WORD)
+        self._graphs: dict[str, Session] = {}
+        for name in ("encoder", *map(decoder_name, self.info.layers.values())):
             self.graph(name)
 
-    def graph(self, name: str) -> _Graph:
-        """Each holds a copy of its weights, so the rarely needed ones load on first use."""
+    def _fits(self, source_size: int, target_size: int) -> bool:
+        """Whether each table has a row for every token and position that may be looked up."""
+        info = self.info
+        rows = {
+            "source": source_size,
+            "target": target_size + (info.kind == "levenshtein"),
+            "output": target_size,
+            "bias": target_size,
+            "ranks": COPY_RANKS,
+            "source_positions": info.source_start + info.source_limit + 1,
+            "target_positions": info.target_limit + 2,
+        }
+        return (
+            info.target_size == target_size
+            and max(info.prompt, default=0) < source_size
+            and {"source", "target"} <= self.tables.keys()
+            and all(
+                table.size and len(table) >= rows.get(name, 0)
+                for name, table in self.tables.items()
+            )
+        )
+
+    def _misfit(self) -> NatlevError:
+        cause = "its sizes do not fit the model's graphs"
+        return NatlevError(f"{self.files.folder / MANIFEST}: damaged: {cause}; {DAMAGE_ADVICE}")
+
+    def graph(self, name: str) -> Session:
+        """Each holds a copy of its weights, so those that a use may not need load when it does."""
         if name not in self._graphs:
-            path = self.folder / graph_file(name, self.precision)
-            self._graphs[name] = _Graph(path, self.threads)
+            file = f"{self.within}/{graph_file(name, self.precision)}"
+            self._graphs[name] = Session(self.files, file, self.threads)
         return self._graphs[name]
 
     def look_up(self, side: str, tokens: NDArray[np.int64]) -> Floats:
@@ -119,23 +134,26 @@ class OnnxBackend(Backend):
         return table.take(tokens, 0) * np.float32(table.shape[1] ** 0.5)
 
     def encode(self, sources: Sentences) -> _Encoding:
-        start = [BOS] if self.info.source_bos else []
-        framed = [[*start, *source, EOS] for source in sources]
+        framed = self.info.framed(sources)
         packing, feeds = _layout(framed, "all")
-        vectors = self.look_up("source", _flat(framed))
-        inputs = vectors + self.tables["source_positions"].take(packing.positions, 0)
+        vectors = self.look_up("source", flatten(framed))
+        inputs = self._with_positions("source", vectors, packing)
         encoder = self.graph("encoder")
         found = dict(zip(encoder.outputs, encoder({"inputs": inputs, **feeds}), strict=True))
-        states, plans = found.pop("states"), found.pop("plan_logits", None)
+        states, fertilities = found.pop("states"), found.pop("plan_logits", None)
         found["source_bias"] = feeds["key_bias"]
-        starts = (packing.starts + len(start)).tolist()
-        return _Encoding(starts, states if self.copies_states else vectors, plans, found)
+        copyable = found.pop("copyable", states if self.copies_states else vectors)
+        return _Encoding(packing.starts, copyable, fertilities, found)
+
+    def _with_positions(self, side: str, vectors: Floats, packing: Packing) -> Floats:
+        positions = self.tables.get(f"{side}_positions")
+        return vectors if positions is None else vectors + positions.take(packing.positions, 0)
 
     def plan_logits(self, encoding: _Encoding) -> Floats:
         assert encoding.plan_logits is not None
         if self.info.uniform_copy:
             return encoding.plan_logits.copy()
-        return encoding.plan_logits[:, int(self.info.source_bos) : -1].copy()
+        return encoding.plan_logits[:, self.info.source_start : -1].copy()
 
     def decode(
         self, name: str, encoding: _Encoding, rows: Sequence[int], feeds: Feeds
@@ -146,16 +164,21 @@ class OnnxBackend(Backend):
         return graph({"places": np.arange(len(feeds["inputs"])), **feeds, **memory})
 
     def positioned(self, vectors: Floats, sequences: Sentences) -> Feeds:
-        packing, feeds = _layout(sequences, self.sees)
-        vectors += self.tables["target_positions"].take(packing.positions, 0)
-        return {"inputs": vectors, **feeds}
+        packing, feeds = _layout(sequences, self.mask_kind)
+        return {"inputs": self._with_positions("target", vectors, packing), **feeds}
 
     def token_feeds(self, sequences: Sentences) -> Feeds:
-        return self.positioned(self.look_up("target", _flat(sequences)), sequences)
+        feeds = self.positioned(self.look_up("target", flatten(sequences)), sequences)
+        return feeds | {"source_distances": _UNALIGNED}
 
     def _copy_feeds(self, encoding: _Encoding, rows: Sequence[int], copies: Sentences) -> Feeds:
-        starts = np.array([encoding.starts[row] for row in rows]).repeat([*map(len, copies)])
-        return self.positioned(encoding.copyable.take(starts + _flat(copies), 0), copies)
+        located = locate_copies(copies, encoding.starts.take(rows), self.info.source_start)
+        inputs = encoding.copyable.take(located.tokens, 0)
+        if "ranks" in self.tables:
+            inputs += self.tables["ranks"].take(located.ranks.clip(max=COPY_RANKS - 1), 0)
+        feeds = self.positioned(inputs, copies)
+        keys = np.arange(encoding.memory["source_bias"].shape[-1])
+        return feeds | {"source_distances": keys - located.anchors.take(feeds["owners"])[..., None]}
 
     def copy_pass(self, encoding: _Encoding, rows: Sequence[int], copies: Sentences) -> Floats:
         feeds = self._copy_feeds(encoding, rows, copies)
@@ -186,6 +209,9 @@ class OnnxBackend(Backend):
         self, states: Floats, block: slice, classes: NDArray[np.int64] | None = None
     ) -> Floats:
         logits = self.graph("words")({"states": states[block]})[0]
+        # Native code takes the classes for token ids, and reads tables by them.
+        if logits.shape[1:] != (self._classes,):
+            raise self._misfit()
         return logits if classes is None else logits.take(classes, 1)
 
     def best_listed(
@@ -200,9 +226,13 @@ class OnnxBackend(Backend):
         if "output" not in self.tables:
             return super().best_listed(states, lengths, sources, shortlist, count, restrictions)
         best, table = Choices.empty(len(states), count), self.tables["output"][FIRST_WORD:]
+        bias = self.tables["bias"].ravel()[FIRST_WORD:] if "bias" in self.tables else None
+        if states.shape != (sum(lengths), table.shape[1]) or states.dtype != np.float32:
+            raise self._misfit()
         native.library().natlev_best_listed(
             ctypes.byref(shortlist.native),
             native.address(table),
+            native.address(bias),
             table.shape[1],
             *native.batch(lengths, sources),
             native.address(states),
@@ -221,11 +251,11 @@ class OnnxScorer:
         self.backend = backend
         self.limits = (backend.info.source_limit, backend.info.target_limit)
 
-    def read(self, sources: Sentences) -> TeacherReading:
-        return _Reading(self.backend, self.backend.encode(sources))
+    def read(self, sources: Sentences) -> BatchScorer:
+        return _OnnxBatchScorer(self.backend, self.backend.encode(sources))
 
 
-class _Reading(TeacherReading):
+class _OnnxBatchScorer(BatchScorer):
     def __init__(self, backend: OnnxBackend, encoding: _Encoding) -> None:
         self.backend, self.encoding = backend, encoding
 
@@ -238,7 +268,7 @@ class _Reading(TeacherReading):
 
     def log_probabilities(self, states: Floats, rows: list[int], labels: list[int]) -> list[float]:
         logits = self.backend.word_logits(states, slice(None))
-        best = self.backend.summarise(logits, 1, Restrictions())
+        best = self.backend.top_k(logits, 1, Restrictions())
         normalisers = np.take_along_axis(logits, best.classes, 1) - best.scores
         return (logits[rows, labels] - normalisers[rows, 0]).tolist()
 

@@ -5,14 +5,15 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ..batching import Prefixes, Sentences, share_prefixes
 from ..symbols import EOS
+from ..utils.batching import Prefixes, Sentences, share_prefixes
 
 
-class TeacherReading:
-    """A batch of sources that the teacher has encoded, ready to judge outputs for any of them."""
+class BatchScorer:
+    """A batch of sources that the teacher has encoded, ready to score outputs for any of them."""
 
     rows_at_once = 96
+    start_token = EOS
 
     def states(self, rows: Sequence[int], inputs: Sentences, shared: Prefixes) -> Any:
         """The decoder's states for the tokens that `shared` keeps."""
@@ -25,7 +26,7 @@ class TeacherReading:
     def token_scores(self, rows: Sequence[int], outputs: Sentences) -> list[list[float]]:
         """The log-probability of each output's tokens and of its </s>."""
         # Candidates for one source often begin alike, and that part is computed once.
-        inputs = [[EOS, *output] for output in outputs]
+        inputs = [[self.start_token, *output] for output in outputs]
         shared = share_prefixes(rows, inputs)
         states = self.states(rows, inputs, shared)
         labels = (token for output in outputs for token in (*output, EOS))

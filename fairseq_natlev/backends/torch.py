@@ -1,40 +1,26 @@
 """The torch back end: GPUs, fairseq's commands, and version 1 models."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..batching import Sentences
 from ..errors import NatlevError
 from ..modules import to_device
 from ..modules.network import Encoded, pack
 from ..modules.scoring import mixture, rows_at_once
 from ..symbols import FIRST_WORD
-from .base import Backend, Choices, Floats, ModelInfo, Restrictions
+from ..utils.batching import Sentences
+from .base import Backend, Choices, Floats, Restrictions
 from .int8 import with_int8
 
-
-def describe(model: Any) -> ModelInfo:
-    cfg, layers = model.cfg, {"token": (0, model.cfg.decoder_layers)}
-    if model.kind == "levenshtein":
-        for head, used in zip(("deletion", "placeholder"), cfg.head_layers(), strict=True):
-            layers[head] = (used.start, used.stop)
-    return ModelInfo(
-        kind=model.kind,
-        target_size=model.target_size,
-        source_limit=cfg.max_source_positions - 1,
-        target_limit=cfg.max_target_positions - 1,
-        source_bos=cfg.source_bos,
-        uniform_copy=getattr(cfg, "uniform_copy", False),
-        max_fertility=model.plan_head.out_features - 1 if hasattr(model, "plan_head") else None,
-        max_insertions=getattr(cfg, "max_insertions", None),
-        layers=layers,
-        spare_slots=getattr(cfg, "spare_slots", 0.0),
-    )
+# OpenMP's threads do not survive a fork, and a child that waited for them would hang.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def _on_host(tensor: Tensor) -> Floats:
@@ -46,7 +32,8 @@ class TorchBackend(Backend):
         if int8 and model.device.type != "cpu":
             raise NatlevError("--int8 needs a CPU; on a GPU use --fp16")
         self.model = with_int8(model) if int8 else model
-        self.models, self.info = [self.model], describe(model)
+        self._word_output = model.word_output
+        self.models, self.info = [self.model], model.info
         self.rows_at_once = rows_at_once(model.target_size, model.device)
 
     @torch.inference_mode()
@@ -59,7 +46,8 @@ class TorchBackend(Backend):
 
     @torch.inference_mode()
     def copy_pass(self, encoding: Encoded, rows: Sequence[int], copies: Sentences) -> Tensor:
-        return self.model.decode(encoding, rows, *self.model.decoder_input(encoding, rows, copies))
+        slots = self.model.slots(encoding, rows, copies)
+        return self.model.decode(slots, encoding.memory.select(rows))
 
     def _read(
         self,
@@ -96,8 +84,8 @@ class TorchBackend(Backend):
     def attention(self, encoding: Encoded, sequence: Sequence[int], are_copies: bool) -> Floats:
         layers: list[Tensor] = []
         if are_copies:
-            inputs = self.model.decoder_input(encoding, [0], [sequence])
-            self.model.decode(encoding, [0], *inputs, layers)
+            slots = self.model.slots(encoding, [0], [sequence])
+            self.model.decode(slots, encoding.memory.select([0]), layers)
         else:
             self._read(encoding, [0], [sequence], "token", None, layers)
         return _on_host(torch.cat(layers))
@@ -109,25 +97,25 @@ class TorchBackend(Backend):
         if classes is None:
             return self.model.word_logits(states[block])
         rows = to_device(classes + FIRST_WORD, states.device)
-        return states[block] @ self.model.output_table.index_select(0, rows).T
+        return F.linear(states[block], *self._word_output.weights(self.model.output_table, rows))
 
     def mixture(self, logits: Sequence[Tensor]) -> Tensor:
         return mixture(logits)
 
     @torch.inference_mode()
-    def summarise(self, logits: Tensor, count: int, restrictions: Restrictions) -> Choices:
+    def top_k(self, logits: Tensor, count: int, restrictions: Restrictions) -> Choices:
         if logits.is_cpu:
-            return super().summarise(_on_host(logits.contiguous()), count, restrictions)
-        return summarise_on_device(logits, count, restrictions)
+            return super().top_k(_on_host(logits.contiguous()), count, restrictions)
+        return top_k_on_device(logits, count, restrictions)
 
 
-def summarise_on_device(logits: Tensor, count: int, restrictions: Restrictions) -> Choices:
+def top_k_on_device(logits: Tensor, count: int, restrictions: Restrictions) -> Choices:
     scores = logits.log_softmax(1, dtype=torch.float32)
-    penalty, bans, joints, _ = restrictions
+    penalty, bans, boundaries, _ = restrictions
     if penalty:
         scores[:, 0] -= penalty
-    if bans is not None and joints is not None:
-        rows, classes = (to_device(flags, scores.device, "uint8") for flags in (bans, joints))
+    if bans is not None and boundaries is not None:
+        rows, classes = (to_device(flags, scores.device, "uint8") for flags in (bans, boundaries))
         scores.masked_fill_((rows[:, None] & classes) != 0, -torch.inf)
     best = scores.topk(count)
     found, classes = _on_host(torch.stack([best.values, best.indices.float()]))  # one trip

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ..batching import Prefixes, Sentences, share_prefixes
 from ..modules import SharedPrefixes, to_device
 from ..modules.network import Network, pack
 from ..modules.scoring import rows_at_once
-from ..symbols import EOS, FIRST_WORD
-from .scoring import TeacherReading
+from ..symbols import FIRST_WORD
+from ..utils.batching import Prefixes, Sentences, share_prefixes
+from .scoring import BatchScorer
 
 Decode = Callable[[Sequence[int], Sentences, SharedPrefixes], Tensor]
 """From source rows and decoder inputs to the states of the tokens that the layout keeps."""
 
 
-class Reading(TeacherReading):
+class TorchBatchScorer(BatchScorer):
     def __init__(
         self, decode: Decode, project: Callable[[Tensor], Tensor], words: int, device: torch.device
     ) -> None:
@@ -35,7 +35,7 @@ class Reading(TeacherReading):
     @torch.no_grad()
     def word_log_probabilities(self, rows: Sequence[int], outputs: Sentences) -> Tensor:
         """[T, words], at each output token and given only the tokens before it."""
-        inputs = [[EOS, *output[:-1]] for output in outputs]
+        inputs = [[self.start_token, *output[:-1]] for output in outputs]
         shared = share_prefixes(rows, inputs)
         owners = to_device(shared.owners, self._device)
         logits = self._project(self.states(rows, inputs, shared).index_select(0, owners))
@@ -45,10 +45,10 @@ class Reading(TeacherReading):
 class TorchScorer:
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.limits = (network.cfg.max_source_positions - 1, network.cfg.max_target_positions - 1)
+        self.limits = (network.info.source_limit, network.info.target_limit)
 
     @torch.no_grad()
-    def read(self, sources: Sentences) -> Reading:
+    def read(self, sources: Sentences) -> TorchBatchScorer:
         network, encoded = self.network, self.network.encode(sources)
 
         def decode(rows: Sequence[int], inputs: Sentences, layout: SharedPrefixes) -> Tensor:
@@ -56,4 +56,6 @@ class TorchScorer:
             states = network.decoder.embed(tokens, layout.whole).index_select(0, layout.kept)
             return network.decoder(states, layout, encoded.memory.select(rows))
 
-        return Reading(decode, network.word_logits, network.target_size, network.device)
+        scorer = TorchBatchScorer(decode, network.word_logits, network.target_size, network.device)
+        scorer.start_token = network.start_token
+        return scorer

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from ..errors import NatlevError
+from ..formats.folder import Folder
+from ..formats.manifests import check_dictionaries, checkpoint_stamp, is_our_checkpoint
+from ..formats.model_folder import ModelFolder
 from ..modules.heads import NETWORKS
 from ..modules.network import Network, Vocabularies
-from ..store.folder import Folder
-from ..store.formats import check_checkpoint_version, check_dictionaries, task_state
 
 
 def check_finite(weights: Mapping[str, Tensor], path: str | Path) -> None:
@@ -38,7 +39,7 @@ def save_network(
         "args": None,
         "cfg": {"model": asdict(settings) | {"_name": name}, "task": task},
         "model": network.state_dict(),
-        "task_state": task_state([vocabulary.symbols for vocabulary in folder.vocabularies]),
+        "task_state": checkpoint_stamp(folder.symbols),
         "optimizer_history": [
             {"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}, "num_updates": 0}
         ],
@@ -49,17 +50,17 @@ def save_network(
     path.write_bytes(content.getbuffer())
 
 
-def load_network(path: Path, folder: Folder) -> Any:
-    symbols = [vocabulary.symbols for vocabulary in folder.vocabularies]
-    with path.open("rb") as stream:
-        try:
-            state = torch.load(stream, map_location="cpu", weights_only=True)
-            settings = SimpleNamespace(**state["cfg"]["model"])
-            network_class, settings_class = NETWORKS[settings._name.removeprefix("natlev_")]
-        except Exception:  # a damaged file can fail anywhere in torch
-            raise NatlevError(f"{path}: is cut short, damaged or not a natlev model") from None
-    check_checkpoint_version(state, path)
-    check_dictionaries(state.get("task_state") or {}, symbols, str(path))
+def load_network(folder: ModelFolder, name: str) -> Any:
+    """`name` is the file's path within the model."""
+    symbols, path, content = folder.symbols, folder.path / name, io.BytesIO(folder.weights(name))
+    try:
+        state = torch.load(content, map_location="cpu", weights_only=True)
+        settings = SimpleNamespace(**state["cfg"]["model"])
+        network_class, settings_class = NETWORKS[settings._name.removeprefix("natlev_")]
+    except Exception:  # a damaged file can fail anywhere in torch
+        raise NatlevError(f"{path}: is cut short, damaged or not a natlev model") from None
+    if is_our_checkpoint(state, path):
+        check_dictionaries(state["task_state"], symbols, str(path))
     check_finite(state["model"], path)
     with torch.random.fork_rng([]):
         network = network_class(settings_class.rebuild(settings), Vocabularies.of(*symbols))

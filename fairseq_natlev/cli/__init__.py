@@ -10,6 +10,8 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import NatlevError
+from ..text.reader import LONE_SURROGATE
+from ..utils.optional import needed_for
 from . import align, distill, doctor, export, prepare, run, toy, translate, tune, upgrade
 
 _COMMANDS = (run, prepare, distill, align, export, upgrade, tune, translate, toy, doctor)
@@ -23,7 +25,7 @@ class _OneLineParser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _OneLineParser(prog="natlev", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     for module in _COMMANDS:
         name, summary = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -39,7 +41,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         stream=sys.stderr, level=logging.WARNING, format="natlev: %(message)s", force=True
     )
     try:
-        args.run(args)
+        for argument in filter(LONE_SURROGATE.search, [vars(args).get("prompt") or ""]):
+            raise NatlevError(f"--prompt {argument!a}: is not text in this terminal's encoding")
+        with needed_for(f"natlev {args.command}"):
+            args.run(args)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

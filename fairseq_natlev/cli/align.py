@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ..optional import require
+from ..utils.optional import compiled
 from .arguments import Arguments, Parser, add_data, add_shared, data
 
 
@@ -15,7 +15,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Arguments) -> None:
-    require("_natlev_cpu", "natlev align")
+    compiled("_natlev_cpu")
     from ..corpus.align import align
 
     threads = args.threads or os.cpu_count() or 1

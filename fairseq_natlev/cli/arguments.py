@@ -24,7 +24,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--bpe-codes": {**_FILE, "help": "fastBPE or subword-nmt codes"},
     "--destdir": {"type": Path, "required": True, "help": "the folder to write"},
     "--device": {"help": "cpu, cuda or cuda:N (default: a GPU if there is one)"},
-    "--encoding": {"help": "of files that are not UTF-8 and have no byte order mark"},
+    "--encoding": {"help": "of the text files (default: UTF-8, or that of a byte order mark)"},
     "--lowercase": {"action": "store_true", "help": "lower-case all text"},
     "--memory": {"metavar": "FILE", "help": "a translation memory: TMX, PO or TSV"},
     "--overwrite": {"action": "store_true", "help": "replace an earlier result"},
@@ -48,9 +48,9 @@ def add_data(parser: Parser) -> None:
 
 
 def data(args: Arguments) -> Any:
-    from ..store.folder import Folder
+    from ..formats.data_folder import DataFolder
 
-    return Folder(args.data, args.source_lang, args.target_lang)
+    return DataFolder(args.data, args.source_lang, args.target_lang)
 
 
 def given(args: Arguments, settings: Any) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """replace the training targets by a teacher's"""
 
 from pathlib import Path
+from typing import Any
 
-from ..optional import require
 from .arguments import Arguments, Parser, add_data, add_shared, count, data, given
 
 
@@ -21,8 +21,8 @@ def add_arguments(parser: Parser) -> None:
     add("--lenpen", type=float, help="length penalty (default: 1)")
     add(
         "--engine",
-        choices=["fairseq", "ctranslate2", "auto"],
-        help="for a checkpoint (default: fairseq)",
+        choices=["auto", "ctranslate2", "fairseq", "transformers"],
+        help="auto is CTranslate2 where it works, and else the teacher's own library",
     )
     precisions = ["float32", "float16", "bfloat16", "int8"]
     add("--precision", choices=precisions, help="default: float32 on a CPU, half on a GPU")
@@ -34,7 +34,9 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Arguments) -> None:
-    module = require(".corpus.distill", "natlev distill")
-    settings = {"path": None, **given(args, module.DistillSettings)}
-    search = module.Search(**given(args, module.Search))
-    module.distill(data(args), module.DistillSettings(search=search, **settings))
+    from ..corpus.distill import DistillSettings, distill
+    from ..teachers.base import TeacherOptions
+
+    settings: dict[str, Any] = {"path": None, **given(args, DistillSettings)}
+    options = TeacherOptions(**given(args, TeacherOptions))
+    distill(data(args), DistillSettings(options=options, **settings))

@@ -9,7 +9,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Arguments) -> None:
-    from ..doctor import doctor
+    from .diagnostics import doctor
 
     if not doctor():
         raise NatlevError("a check failed")

@@ -1,20 +1,17 @@
-"""make a self-contained model from checkpoints"""
+"""make a self-contained, tuned model from checkpoints"""
 
 from pathlib import Path
 
-from ..option_flags import add_decoding
-from ..optional import require
-from ..options import DecodingOptions
-from ..store.paths import split_paths
-from .arguments import Arguments, Parser, add_data, add_shared, data, given
-
-_KEYWORDS = "target_bpe_codes sentencepiece_model lowercase target_text draft_model teacher"
+from ..options import DecodingOptions, add_decoding_flags
+from ..utils.paths import split_paths
+from .arguments import Arguments, Parser, add_data, add_shared, given
 
 
 def add_arguments(parser: Parser) -> None:
     add_data(parser)
     add = parser.add_argument
     add("--path", required=True, help="a checkpoint, or a.pt:b.pt to average")
+    add("--no-tune", action="store_false", dest="tune", help="neither search nor tune")
     add("--draft-model", type=Path, metavar="MODEL", help="carry a model that writes the drafts")
     add("--teacher", type=Path, metavar="FILE", help="carry a transformer that ranks candidates")
     add("--target-text", type=Path, metavar="FILE", help="real text for the search's tables")
@@ -22,20 +19,18 @@ def add_arguments(parser: Parser) -> None:
     add_shared(text, "--bpe-codes", "--target-bpe-codes", "--sentencepiece-model")
     add_shared(text, "--tokenizer", "--lowercase")
     add_shared(parser, "--destdir", "--user-dir", "--overwrite")
-    add_decoding(parser, "stored in the model")
+    add_decoding_flags(parser, "stored in the model, and not tuned")
 
 
 def run(args: Arguments) -> None:
-    export = require(".shipping.export", "natlev export").export
+    from ..export.model import ExportSettings, export
+    from ..formats.destinations import sole_writer
+    from ..formats.model_folder import open_folder
+    from ..translator.loading import import_plugin
+
     if args.user_dir is not None:
-        require(".interop.plugin", "--user-dir").import_user_dir(args.user_dir)
-    export(
-        data(args),
-        split_paths(args.path),
-        args.destdir,
-        args.bpe_codes,
-        args.tokenizer,
-        args.overwrite,
-        options=given(args, DecodingOptions),
-        **{name: getattr(args, name) for name in _KEYWORDS.split()},
-    )
+        import_plugin(args.user_dir)
+    settings = ExportSettings(given(args, DecodingOptions), **given(args, ExportSettings))
+    with sole_writer(args.destdir):  # DATA may be the destination
+        data = open_folder(args.data, args.source_lang, args.target_lang)
+        export(data, split_paths(args.path), args.destdir, settings)

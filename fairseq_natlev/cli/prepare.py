@@ -17,9 +17,11 @@ def add_arguments(parser: Parser) -> None:
     one_of("--bpe-merges", type=count(), metavar="N", help="learn BPE (the default, with 10000)")
     add_shared(subwords, "--sentencepiece-model", "--bpe-codes")
     one_of("--bpe", choices=["none"], help="keep the tokens as they are")
-    one_of("--vocabulary-from", metavar="MODEL", help="a Marian model's subwords and dictionary")
+    one_of("--vocabulary-from", metavar="MODEL", help="those of a T5, a Marian model or an export")
     add("--srcdict", type=Path, metavar="FILE", help="reuse a dictionary, for both sides")
     add("--tgtdict", type=Path, metavar="FILE", help="if the target has one of its own")
+    add("--target-text", type=Path, metavar="FILE", help="real text for the search's tables")
+    add("--max-pairs", type=count(), metavar="N", help="read only so many training lines")
     add("--draft-lang", metavar="LANG", help="P.LANG holds drafts of the target")
     add("--memory-drafts", action="store_true", help="the nearest other pair is a pair's draft")
     add(

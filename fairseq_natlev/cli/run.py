@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from ..optional import require
 from .arguments import Arguments, Parser
 
 
@@ -20,10 +19,11 @@ def add_arguments(parser: Parser) -> None:
         default=[],
         metavar="KEY=VALUE",
         dest="changes",
-        help="such as student.updates=500",
+        help="such as fertility.updates=500",
     )
 
 
 def run(args: Arguments) -> None:
-    module = require(".recipes.running", "natlev run")
-    module.run_recipe(args.recipe, args.corpus, args.workdir, args.changes)
+    from ..recipes.running import run_recipe
+
+    run_recipe(args.recipe, args.corpus, args.workdir, args.changes)

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from ..option_flags import add_decoding
-from ..options import DecodingOptions
+from ..options import DecodingOptions, add_decoding_flags
 from .arguments import Arguments, Parser, add_shared, count, given
 
 _LOADING = "device fp16 teacher draft_model backend threads glossary memory encoding user_dir"
@@ -37,12 +36,12 @@ def add_arguments(parser: Parser) -> None:
     )
     add("--fp16", action="store_true", help="half precision, on a GPU")
     add_shared(parser, "--device", "--threads", "--encoding", "--user-dir", "--overwrite")
-    add_decoding(parser, "these override what the model stores")
+    add_decoding_flags(parser, "these override what the model stores")
 
 
 def run(args: Arguments) -> None:
-    from ..runtime.stream import StreamSettings, translate_stream
-    from ..runtime.translator import Translator
+    from ..translator.translator import Translator
+    from .stream import StreamSettings, translate_stream
 
     loading = {name: getattr(args, name) for name in _LOADING.split()}
     if (args.workers or 1) > 1:

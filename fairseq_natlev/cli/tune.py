@@ -4,16 +4,14 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..option_flags import add_decoding
-from ..optional import require
-from ..options import HELP, DecodingOptions
+from ..options import OPTIONS, DecodingOptions, add_decoding_flags
 from .arguments import Arguments, Parser, add_shared, given
 
 
 def _values(text: str) -> tuple[str, list[Any]]:
     name, _, values = text.replace("_", "-").partition("=")
     name = name.replace("-", "_")
-    if name not in HELP or isinstance(getattr(DecodingOptions, name), bool):
+    if name not in OPTIONS or isinstance(getattr(DecodingOptions, name), bool):
         raise argparse.ArgumentTypeError(f"expected a decoding option with numbers, not {text!r}")
     return name, [type(getattr(DecodingOptions, name))(value) for value in values.split(",")]
 
@@ -33,10 +31,21 @@ def add_arguments(parser: Parser) -> None:
         help="such as eos-penalty=0,1",
     )
     add_shared(parser, "--memory", "--device", "--threads", "--encoding", "--user-dir")
-    add_decoding(parser, "stored as given, and not searched")
+    add_decoding_flags(parser, "stored as given, and not searched")
 
 
 def run(args: Arguments) -> None:
-    module = require(".shipping.tuning", "natlev tune")
-    chosen = {"grid": dict(args.tries or ()), "options": given(args, DecodingOptions)}
-    module.tune(module.TuneSettings(**given(args, module.TuneSettings), **chosen))
+    from ..export.tuning import TuneSettings, tune
+    from ..formats.destinations import sole_writer
+    from ..formats.model_folder import ModelFolder
+
+    chosen: dict[str, Any] = {
+        "grid": dict(args.tries or ()),
+        "options": given(args, DecodingOptions),
+    }
+    with sole_writer(args.model):
+        if ModelFolder(args.model).manifest.needs_upgrade:
+            from ..export.model import upgrade
+
+            upgrade(args.model)
+        tune(TuneSettings(**given(args, TuneSettings), **chosen))

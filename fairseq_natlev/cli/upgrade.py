@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from ..optional import require
 from .arguments import Arguments, Parser, add_shared
 
 
@@ -13,4 +12,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Arguments) -> None:
-    require(".shipping.export", "natlev upgrade").upgrade(args.model, args.destdir, args.overwrite)
+    from ..export.model import upgrade
+
+    upgrade(args.model, args.destdir, args.overwrite)

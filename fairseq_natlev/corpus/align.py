@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import NatlevError
-from ..optional import compiled
-from ..progress import note, progress
-from ..store import fertilities
-from ..store.atomic import new_file, new_folder
-from ..store.binarized import Block
-from ..store.folder import Folder
-from ..store.formats import write_record
+from ..formats import fertilities
+from ..formats.binarized import Block
+from ..formats.data_folder import DataFolder
+from ..formats.destinations import inside, new_file, new_folder, write_manifest
+from ..formats.manifests import MANIFEST, FertilitiesManifest
 from ..text.reader import count_to_last_text, read_whole_lines
+from ..utils.optional import compiled
+from ..utils.progress import note, progress
 from .links import are_word_links, format_links, parse_links, spread_links
 
 # fast_align's five iterations: its last one only writes the links.
@@ -31,7 +30,7 @@ LinkedBlock = tuple[Block, Block, NDArray[np.int32]]
 
 
 def align(
-    data: Folder,
+    data: DataFolder,
     threads: int,
     links: Path | None = None,
     write_links: Path | None = None,
@@ -39,20 +38,17 @@ def align(
     overwrite: bool = False,
 ) -> None:
     """`links` and `write_links` are for the training set. Other splits always use our model."""
-    earlier = fertilities.current_record(data, "train")
+    earlier = fertilities.current_manifest(data, "train")
     splits = [split for split in data.splits() if data.has(split, data.target_lang)]
     with ExitStack() as stack:
         links_out = stack.enter_context(new_file(write_links, overwrite)) if write_links else None
-        folder = stack.enter_context(
-            new_folder(
-                fertilities.folder_of(data), overwrite=True, kind="fertilities", outdated=bool
-            )
-        )
+        path = inside(data.path, fertilities.FOLDER)
+        folder = stack.enter_context(new_folder(path, True, "fertilities", _is_ours))
         aligner, given = None, None
         if links is not None:
             given = _write(_given_links(data, links, encoding), folder, "train", links_out)
         # Our own result can be made again at any time; the user's links may be gone.
-        if earlier.get("given_links") not in (None, given) and not overwrite:
+        if earlier and earlier.given_links not in (None, given) and not overwrite:
             raise NatlevError(f"{data.path}: has fertilities from other links; pass --overwrite")
         for split in splits:
             if split != "train" or links is None:
@@ -60,17 +56,21 @@ def align(
                 linked = ((s, t, aligner.link(*s, *t)) for s, t in _blocks(data, split))
                 _write(linked, folder, split, links_out if split == "train" else None)
         digests = {split: fertilities.digests(data, split) for split in splits}
-        write_record(folder, "fertilities", {"splits": digests, "given_links": given})
+        write_manifest(folder, FertilitiesManifest(digests, given))
     note(f"wrote fertilities for {', '.join(splits)} to {fertilities.folder_of(data)}")
 
 
-def _blocks(data: Folder, split: str) -> Iterator[tuple[Block, Block]]:
+def _is_ours(name: str) -> bool:
+    return name == MANIFEST or name.endswith(fertilities.file_name(""))
+
+
+def _blocks(data: DataFolder, split: str) -> Iterator[tuple[Block, Block]]:
     source, target = data.read(split)
     return zip(source.blocks(_BLOCK_PAIRS), target.blocks(_BLOCK_PAIRS), strict=True)
 
 
-def _train(data: Folder, threads: int) -> Any:
-    splits = [split for split in data.splits() if re.fullmatch(r"train\d*", split)] or ["train"]
+def _train(data: DataFolder, threads: int) -> Any:
+    splits = data.training_splits()
     pairs = sum(len(data.read(split)[0]) for split in splits)
 
     def blocks() -> Iterator[tuple[Block, Block]]:
@@ -95,7 +95,7 @@ def train_aligner(
     return aligner
 
 
-def _given_links(data: Folder, path: Path, encoding: str | None) -> Iterator[LinkedBlock]:
+def _given_links(data: DataFolder, path: Path, encoding: str | None) -> Iterator[LinkedBlock]:
     advice = (
         "links must be for this folder's training tokens; or run `natlev align` without --links"
     )
@@ -126,7 +126,7 @@ def _given_links(data: Folder, path: Path, encoding: str | None) -> Iterator[Lin
         note(f"{path}: links words, not subwords; each is spread over its words' subwords")
 
 
-def _words(data: Folder, pair: Sequence[list[int]]) -> list[list[int]]:
+def _words(data: DataFolder, pair: Sequence[list[int]]) -> list[list[int]]:
     """For each side, how many tokens each of its words has."""
     sides = zip(data.joiners, data.vocabularies, pair, strict=True)
     return [

@@ -5,37 +5,52 @@ destination, so a run resumes from them, and shards share the job by writing dif
 Whichever process sees the last chunk arrive assembles the result.
 """
 
+import itertools
 import json
-import re
 import shutil
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ..backends.devices import choose_device
 from ..errors import NatlevError
-from ..progress import note, progress
-from ..scores import bleu_metric
-from ..store.atomic import check_destination, locked, new_file, workplace, writing
-from ..store.binarized import BinarizedWriter
-from ..store.folder import REFERENCES, Folder
-from ..store.splits import new_data_folder
+from ..formats.binarized import BinarizedWriter, files_of
+from ..formats.data_folder import REFERENCES, TARGET_TEXT, WORD_LIST, DataFolder
+from ..formats.destinations import (
+    check_destination,
+    inside,
+    locked,
+    own_file,
+    workplace,
+    write_manifest,
+    writing,
+)
+from ..formats.manifests import SplitFacts
+from ..formats.model_files import checksum_of
+from ..formats.splits import new_data_folder
 from ..symbols import UNK
-from ..teachers import translating
-from ..teachers.checkpoint import Teacher
-from ..teachers.ctranslate2 import CTranslate2Teacher
-from ..teachers.engines import make_engine
-from ..teachers.huggingface import HuggingFaceTeacher
-from ..teachers.search import Search
+from ..teachers.base import Dropped, Source, Teacher, TeacherOptions
+from ..teachers.checkpoint import CheckpointTeacher
+from ..teachers.given import GivenTranslations
+from ..teachers.huggingface import ConvertedTeacher, HuggingFaceTeacher
+from ..teachers.targets import check_language, targets, translate
+from ..text.hub import is_hub_model
+from ..text.metrics import bleu_metric
+from ..utils.progress import note, progress
+
+_LANGUAGE_PROBES = 32
 
 
 @dataclass
 class DistillSettings:
     path: Path | None
     destdir: Path
-    search: Search
+    options: TeacherOptions
     device: str | None = None
     num_shards: int = 1
     shard_id: int = 0
@@ -58,15 +73,22 @@ class _Chunk(NamedTuple):
     file: Path
 
 
-def distill(data: Folder, settings: DistillSettings) -> None:
+def distill(data: DataFolder, settings: DistillSettings) -> None:
+    """Writes `settings.destdir`, or this shard's part of it. Raises NatlevError for bad input."""
     if not 0 <= settings.shard_id < settings.num_shards:
         raise NatlevError(f"--shard-id must be from 0 to {settings.num_shards - 1}")
     if settings.destdir.resolve() == data.path.resolve():
         raise NatlevError("--destdir must not be the data folder: that would lose the references")
-    check_destination(settings.destdir, settings.overwrite)
+    check_destination(settings.destdir, settings.overwrite, "data")
     work = workplace(settings.destdir, "chunks")
     chunks = _chunks(data, work, settings.chunk_size)
     teacher = open_teacher(data, settings)
+    can_score = settings.translations is None and data.has("valid", data.target_lang)
+    if can_score and isinstance(teacher, ConvertedTeacher):
+        probes = translate(
+            teacher, [*itertools.islice(_sources(data, "valid"), _LANGUAGE_PROBES)], data
+        )
+        check_language(probes, data.references("valid"), str(settings.teacher))
     with writing(settings.destdir):
         _claim(work, data, settings)
         _translate(data, teacher, chunks[settings.shard_id :: settings.num_shards])
@@ -77,48 +99,45 @@ def distill(data: Folder, settings: DistillSettings) -> None:
         elif missing := sum(not chunk.file.exists() for chunk in chunks):
             note(f"shard {settings.shard_id} is done; the other shards have {missing} chunks left")
         else:
-            _assemble(data, chunks, _valid_bleu(data, teacher), settings)
+            _assemble(data, chunks, _valid_bleu(data, teacher) if can_score else None, settings)
             shutil.rmtree(work)
 
 
-def open_teacher(data: Folder, settings: DistillSettings) -> translating.Translating:
+def open_teacher(data: DataFolder, settings: DistillSettings) -> Teacher:
+    path, options = settings.teacher, settings.options
     if settings.translations is not None:
-        if settings.search != Search():
+        if options != TeacherOptions():
             raise NatlevError("--translations are ready, so the search's flags have no effect")
-        if "train1" in data.splits():
-            raise NatlevError("--translations cannot be used with the numbered parts of train")
-        return translating.GivenTranslations(settings.translations, data, settings.encoding)
-    path, device = settings.teacher, choose_device(settings.device)
-    search = settings.search.fitted_to(device)
-    if path.is_file() or path.suffix == ".pt":
-        if search.prompt or search.source_code or search.target_code:
-            raise NatlevError(f"{path}: a fairseq checkpoint takes no prompt or language codes")
-        teacher = Teacher.load(path, data)
-        return translating.SameDictionary(
-            make_engine(teacher, data, device, search), teacher.limits
-        )
-    if (path / "model.bin").exists():
-        return translating.OwnVocabulary(CTranslate2Teacher(path, data, device, search), data)
-    model = HuggingFaceTeacher(str(path), data.languages, device, search)
-    return translating.OwnVocabulary(model, data)
+        return GivenTranslations(path, data, settings.encoding)
+    device = choose_device(settings.device)
+    if is_hub_model(path):
+        return HuggingFaceTeacher(str(path), data, device, options)
+    return (ConvertedTeacher if path.is_dir() else CheckpointTeacher)(path, data, device, options)
 
 
-def _translate(data: Folder, teacher: translating.Translating, chunks: list[_Chunk]) -> None:
+def _sources(data: DataFolder, split: str) -> Iterator[Source]:
+    blocks = data.read(split, data.source_lang)[0].blocks(2000)
+    sentences = (ids for block in blocks for ids in block.sentences())
+    return map(Source, itertools.count(), data.sources(split), sentences)
+
+
+def _translate(data: DataFolder, teacher: Teacher, chunks: list[_Chunk]) -> None:
     waiting = [chunk for chunk in chunks if not chunk.file.exists()]
     if len(waiting) < len(chunks):
         note(f"resuming: {len(chunks) - len(waiting)} of {len(chunks)} chunks are done")
+    streams = {split: _sources(data, split) for split in data.training_splits()}
     with progress("distilling", total=sum(chunk.size for chunk in waiting)) as bar:
         for chunk in waiting:
-            sources = data.read(chunk.split, data.source_lang)[0].block(chunk.start, chunk.size)
-            outcomes = teacher.targets(sources.sentences(), chunk.start)
-            with new_file(chunk.file, overwrite=True) as stream:
-                json.dump(outcomes, stream)
+            rest = (source for source in streams[chunk.split] if source.number >= chunk.start)
+            found = targets(teacher, [*itertools.islice(rest, chunk.size)], data)
+            with own_file(chunk.file) as stream:
+                json.dump(found, stream)
             bar.update(chunk.size)
 
 
-def _chunks(data: Folder, work: Path, size: int) -> list[_Chunk]:
+def _chunks(data: DataFolder, work: Path, size: int) -> list[_Chunk]:
     chunks = []
-    for split in ["train", *(split for split in data.splits() if re.fullmatch(r"train\d+", split))]:
+    for split in data.training_splits():
         pairs = len(data.read(split, data.source_lang)[0])
         chunks += [
             _Chunk(split, start, min(size, pairs - start), work / f"{split}.{start}.json")
@@ -127,11 +146,11 @@ def _chunks(data: Folder, work: Path, size: int) -> list[_Chunk]:
     return chunks
 
 
-def _claim(work: Path, data: Folder, settings: DistillSettings) -> None:
+def _claim(work: Path, data: DataFolder, settings: DistillSettings) -> None:
     """Chunks from another teacher, corpus or search must never be mixed in."""
-    teacher = translating.checksum_of(settings.teacher)
+    teacher = checksum_of(settings.teacher)
     source = data.read("train", data.source_lang)[0].digest()
-    plan = json.dumps([teacher, source, settings.chunk_size, settings.search.identity()])
+    plan = json.dumps([teacher, source, settings.chunk_size, settings.options.identity()])
     work.parent.mkdir(parents=True, exist_ok=True)
     with locked(work.parent):
         if (work / "plan").exists() and (work / "plan").read_text() != plan:
@@ -141,18 +160,12 @@ def _claim(work: Path, data: Folder, settings: DistillSettings) -> None:
                     "repeat its command, or pass --overwrite to discard it"
                 )
             shutil.rmtree(work)
-        with new_file(work / "plan", overwrite=True) as text:
+        with own_file(work / "plan") as text:
             text.write(plan)
 
 
-def _valid_bleu(data: Folder, teacher: translating.Translating) -> dict[str, Any] | None:
-    if not (teacher.has_answers_for_valid and data.has("valid", data.target_lang)):
-        return None
-    hypotheses = [
-        "" if isinstance(output, str) else data.as_text(output)
-        for block in data.read("valid")[0].blocks(2000)
-        for output in teacher.translate(block.sentences(), 0)
-    ]
+def _valid_bleu(data: DataFolder, teacher: Teacher) -> dict[str, Any]:
+    hypotheses = translate(teacher, list(_sources(data, "valid")), data)
     text = data.joiners[1]
     metric = bleu_metric(data.target_lang, text.reads_raw_text, data.text_settings.lowercase)
     score = metric.corpus_score(hypotheses, [data.references("valid")]).score
@@ -162,31 +175,32 @@ def _valid_bleu(data: Folder, teacher: translating.Translating) -> dict[str, Any
 
 
 def _assemble(
-    data: Folder, chunks: list[_Chunk], bleu: dict[str, Any] | None, settings: DistillSettings
+    data: DataFolder, chunks: list[_Chunk], bleu: dict[str, Any] | None, settings: DistillSettings
 ) -> None:
-    draft_lang = data.record.get("draft_lang")
-    with new_data_folder(settings.destdir, settings.overwrite) as (folder, record):
-        splits = dict(data.record.get("splits", {}))
+    with new_data_folder(settings.destdir, settings.overwrite) as folder:
+        splits, copied = dict(data.manifest.splits), [*files_of(data.prefix("train", TARGET_TEXT))]
         for split in data.splits():
             if own_chunks := [chunk for chunk in chunks if chunk.split == split]:
-                splits[split] = _write_split(data, own_chunks, draft_lang, folder)
-                continue
-            stem = data.prefix(split, data.source_lang).stem
-            for file in data.path.iterdir():
-                if file.name.startswith(f"{stem}."):
-                    shutil.copyfile(file, folder / f"{split}.{data.pair}{file.name[len(stem) :]}")
-        search = {} if settings.translations else settings.search.identity()
+                splits[split] = _write_split(data, own_chunks, folder)
+            else:
+                stem = data.prefix(split, data.source_lang).stem
+                copied += [file for file in data.path.iterdir() if file.name.startswith(f"{stem}.")]
+        for file in filter(Path.is_file, copied):
+            split, _, rest = file.name.split(".", 2)
+            shutil.copyfile(file, folder / f"{split}.{data.pair}.{rest}")
+        if (data.path / WORD_LIST).is_file():
+            shutil.copyfile(inside(data.path, WORD_LIST), folder / WORD_LIST)
+        search = {} if settings.translations else settings.options.identity()
         made = {"teacher": settings.teacher.name, "valid_bleu": bleu, **search}
-        record |= data.record | data.copy_text_settings(folder)
-        record |= {"splits": splits, "distilled": made}
+        text = data.copy_text_settings(folder)
+        write_manifest(folder, replace(data.manifest, **text, splits=splits, distilled=made))
     note(f"wrote {settings.destdir}")
 
 
-def _write_split(
-    data: Folder, chunks: list[_Chunk], draft_lang: str | None, folder: Path
-) -> dict[str, Any]:
-    split, dropped = chunks[0].split, Counter(empty=0, looping=0)
-    carried = {language: language for language in filter(None, [data.source_lang, draft_lang])}
+def _write_split(data: DataFolder, chunks: list[_Chunk], folder: Path) -> SplitFacts:
+    split, dropped = chunks[0].split, Counter({Dropped.EMPTY.value: 0, Dropped.LOOPING.value: 0})
+    languages = filter(None, [data.source_lang, data.manifest.draft_lang])
+    carried = {language: language for language in languages}
     # An exported model's word list comes from what people wrote, not from the teacher's output.
     for language in (REFERENCES, data.target_lang):
         if data.has(split, language):
@@ -211,4 +225,4 @@ def _write_split(
     if writers[0].size == 0:
         raise NatlevError(f"the teacher gave no usable translation ({drops}); is it trained?")
     note(f"{split}: kept {writers[0].size} pairs with {unknown} unknown tokens; dropped {drops}")
-    return {"pairs": writers[0].size, "dropped": dropped}
+    return SplitFacts(writers[0].size, dict(dropped))

@@ -11,7 +11,7 @@ _LEAST_SCORE = 0.3
 
 class MemoryDrafts:
     def __init__(self, train: Sequence[Path], encodings: Sequence[str | None]) -> None:
-        from ..runtime import memory
+        from ..localization import memory
 
         pairs = ([clean(line or "") for line in row] for row in read_parallel(train, encodings))
         self._memory, self._fit = memory.Memory(filter(all, pairs)), memory.draft_from

@@ -3,18 +3,24 @@
 import re
 import tempfile
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import NatlevError, flag
-from ..progress import note
-from ..store.folder import MEMORY_LANG, REFERENCES
-from ..store.splits import new_data_folder
-from ..store.vocabulary import Vocabulary
-from ..text import marian, pieces
+from ..formats.binarized import BinarizedWriter
+from ..formats.data_folder import MEMORY_LANG, REFERENCES, TARGET_TEXT, WORD_LIST, DataFolder
+from ..formats.destinations import write_manifest
+from ..formats.manifests import DataManifest
+from ..formats.splits import new_data_folder
+from ..formats.vocabulary import Vocabulary
+from ..text import pieces
 from ..text.bpe import learn_merges
+from ..text.reader import clean, read_lines
 from ..text.settings import TextSettings
+from ..utils.progress import note
+from .borrowed import Borrowed, borrow
 from .memory_drafts import MemoryDrafts
 from .split import Split
 
@@ -47,6 +53,8 @@ class PrepareSettings:
     lowercase: bool = False
     memory_drafts: bool = False
     vocabulary_from: str | None = None
+    target_text: Path | None = None
+    max_pairs: int | None = None
 
     @property
     def languages(self) -> list[str]:
@@ -67,6 +75,12 @@ class PrepareSettings:
         return self.bpe_codes is None and self.bpe != "none" and not self.uses_pieces
 
     @property
+    def learns_from_pairs(self) -> bool:
+        has_dictionary = self.srcdict or self.vocabulary_from or self.sentencepiece_model
+        learns = self.learns_bpe or self.sentencepiece_size or self.memory_drafts
+        return bool(learns or not has_dictionary)
+
+    @property
     def encodings(self) -> list[str | None]:
         """For each language. `zh=gbk` names one for that side alone."""
         language, _, name = (self.encoding or "").rpartition("=")
@@ -75,14 +89,14 @@ class PrepareSettings:
         return [(name or None) if language in ("", own) else None for own in self.languages]
 
     def check(self) -> None:
-        if len({*self.languages, REFERENCES}) <= len(self.languages):
+        if len({*self.languages} - {REFERENCES, TARGET_TEXT}) < len(self.languages):
             raise NatlevError(f"-s, -t and --draft-lang must differ, also from {REFERENCES!r}")
         for language in self.languages:
             if not re.fullmatch(r"[\w-]+", language):
                 raise NatlevError(f"{language!r} is no language code: use letters, digits, _ or -")
-        learns = self.learns_bpe or self.sentencepiece_size or self.memory_drafts
-        has_dictionary = self.srcdict or self.vocabulary_from or self.sentencepiece_model
-        if not self.prefixes or (self.trainpref is None and (learns or not has_dictionary)):
+        if self.trainpref is None and (
+            not self.prefixes or self.learns_from_pairs or self.target_text
+        ):
             raise NatlevError("pass --trainpref, or another split with --srcdict and its BPE")
         if self.srcdict and self.learns_bpe and self.bpe_merges is None:
             raise NatlevError(
@@ -101,76 +115,95 @@ class PrepareSettings:
 
 
 def prepare(settings: PrepareSettings) -> None:
+    """Writes `settings.destdir`. Raises NatlevError for bad input, and then changes nothing."""
     settings.check()
-    paths = {
-        split: [find_text(prefix, language) for language in settings.languages]
-        for split, prefix in settings.prefixes.items()
-    }
-    text, vocabularies = _given(settings)
+    paths = {split: _files(settings, split) for split in settings.prefixes}
+    text, vocabularies, words = _given(settings, paths)
     symbols = [vocabulary.symbols for vocabulary in vocabularies] or [[], []]
     draft_lang = MEMORY_LANG if settings.memory_drafts else settings.draft_lang
     sides = [*settings.languages[:2], *filter(None, [draft_lang])]
-    with (
-        new_data_folder(settings.destdir, settings.overwrite) as (folder, record),
-        ExitStack() as stack,
-    ):
-        drafts = (
-            MemoryDrafts(paths["train"], settings.encodings) if settings.memory_drafts else None
-        )
+    with new_data_folder(settings.destdir, settings.overwrite) as path, ExitStack() as stack:
+        drafts = None
+        if settings.memory_drafts:
+            drafts = MemoryDrafts(paths["train"], settings.encodings)
         splits = {}
-        for name in paths:
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
-            splits[name] = Split(name, scratch, settings.max_length)
+        for name, files in paths.items():
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=path)))
+            splits[name] = Split(name, scratch, settings.max_length, settings.max_pairs)
             splits[name].tokenize(
-                paths[name], settings.encodings, text.tokenizers(sides, symbols), drafts
+                files, settings.encodings, text.tokenizers(sides, symbols), drafts
             )
         text = _with_learned_subwords(text, settings, splits)
         for split in splits.values():
             split.segment(text.tokenizers(sides, symbols))
         vocabularies = vocabularies or _count_vocabularies(text, splits.get("train"))
         for language, vocabulary in zip(sides, vocabularies, strict=False):
-            vocabulary.write(folder / f"dict.{language}.txt")
-        record |= text.write(folder) | {
-            "source_lang": settings.source_lang,
-            "target_lang": settings.target_lang,
-            "draft_lang": draft_lang,
-            "max_length": settings.max_length,
-        }
-        record["splits"] = {
-            name: split.binarize(folder, record, sides, vocabularies)
-            for name, split in splits.items()
-        }
+            vocabulary.write(path / f"dict.{language}.txt")
+        manifest = DataManifest(
+            source_lang=settings.source_lang,
+            target_lang=settings.target_lang,
+            draft_lang=draft_lang,
+            max_length=settings.max_length,
+            **text.write(path),
+        )
+        write_manifest(path, manifest)
+        folder = DataFolder(path)
+        manifest.splits = {name: split.binarize(folder, sides) for name, split in splits.items()}
+        write_manifest(path, manifest)
+        if settings.target_text is not None:
+            with BinarizedWriter(
+                folder.prefix("train", TARGET_TEXT), len(vocabularies[1])
+            ) as writer:
+                for line in _lines(settings.target_text, settings):
+                    writer.add(folder.as_ids(line))
+        if words:
+            (path / WORD_LIST).write_text("".join(f"{word}\n" for word in words), "utf-8")
     note(f"wrote {settings.destdir}: {len(vocabularies[1])} dictionary entries")
 
 
-def find_text(prefix: str, language: str) -> Path:
-    names = [Path(f"{prefix}.{language}{ending}") for ending in _ENDINGS]
-    for path in names:
-        if path.exists():
-            return path
-    raise NatlevError(f"{names[0]}: no such file, nor {names[1].name}")
+def find_text(prefix: str, language: str) -> Path | None:
+    names = (Path(f"{prefix}.{language}{ending}") for ending in _ENDINGS)
+    return next(filter(Path.exists, names), None)
 
 
-def _given(settings: PrepareSettings) -> tuple[TextSettings, list[Vocabulary]]:
+def find_texts(prefix: str, languages: Sequence[str], may_lack_target: bool) -> list[Path]:
+    """The file of each language, perhaps compressed. Raises NatlevError if one is missing."""
+    found = [find_text(prefix, language) for language in languages]
+    if may_lack_target and found[1:] == [None]:
+        found.pop()
+    for language, path in zip(languages, found, strict=False):
+        if path is None:
+            raise NatlevError(f"{prefix}.{language}: no such file, nor a compressed one")
+    return list(filter(None, found))
+
+
+def _files(settings: PrepareSettings, split: str) -> list[Path]:
+    may_lack_target = split == "train" and not settings.learns_from_pairs
+    return find_texts(settings.prefixes[split], settings.languages, may_lack_target)
+
+
+def _lines(path: Path, settings: PrepareSettings) -> Iterator[str]:
+    """The lines of a file in the target language that have text."""
+    return filter(None, (clean(line or "") for line in read_lines(path, settings.encodings[1])))
+
+
+def _given(settings: PrepareSettings, paths: dict[str, list[Path]]) -> Borrowed:
     """The subwords and the two dictionaries, as far as the user gave them."""
-    text = TextSettings(settings.tokenizer, settings.lowercase)
     if settings.vocabulary_from:
-        folder = marian.model_folder(settings.vocabulary_from)
-        source, target = (
-            pieces.read_model(folder / f"{side}.spm") for side in ("source", "target")
-        )
-        vocabulary = Vocabulary.from_counts(dict.fromkeys(marian.symbols_of(folder), 1))
-        return replace(text, pieces=source, target_pieces=target), [vocabulary] * 2
-    text = text.with_files(
+        targets = [settings.target_text, *(files[1] for files in paths.values() if files[1:])]
+        lines = (line for path in [*filter(None, targets)][:1] for line in _lines(path, settings))
+        borrowed = borrow(settings.vocabulary_from, lines)
+        lowercase = settings.lowercase or borrowed.text.lowercase
+        return borrowed._replace(text=replace(borrowed.text, lowercase=lowercase))
+    text = TextSettings(settings.tokenizer, settings.lowercase).with_files(
         settings.bpe_codes, settings.target_bpe_codes, settings.sentencepiece_model
     )
     if settings.srcdict is None:
-        return text, []
-    vocabularies = [
-        Vocabulary.read(p) for p in (settings.srcdict, settings.tgtdict or settings.srcdict)
-    ]
+        return Borrowed(text, [], [])
+    dictionaries = (settings.srcdict, settings.tgtdict or settings.srcdict)
+    vocabularies = list(map(Vocabulary.read, dictionaries))
     text.check_fits(vocabularies[0].symbols, settings.srcdict)
-    return text, vocabularies
+    return Borrowed(text, vocabularies, [])
 
 
 def _with_learned_subwords(

@@ -7,8 +7,8 @@ number), words that become two ("wakes" is "weckt ... auf") and words that becom
 import random
 from pathlib import Path
 
-from ..progress import note
-from ..store.atomic import new_folder
+from ..formats.destinations import new_folder
+from ..utils.progress import note
 
 # English singular and plural, German singular and plural, gender.
 _NOUNS = [
@@ -78,7 +78,11 @@ def write_toy_corpus(destdir: Path, pairs: int, overwrite: bool = False) -> None
         english, german = toy_pair(rng)
         corpus[english] = german
     rows = list(corpus.items())
-    with new_folder(destdir, overwrite, "text") as folder:
+    # Every toy corpus has the same first test line, which tells it from someone's own.
+    test = destdir / "test.en"
+    is_toy = test.is_file() and test.read_bytes().startswith(f"{rows[0][0]}\n".encode())
+    ours = [f"{split}.{side}" for split in ("train", "valid", "test") for side in ("en", "de")]
+    with new_folder(destdir, overwrite, "text", lambda name: is_toy and name in ours) as folder:
         for split, part in (("test", rows[:200]), ("valid", rows[200:400]), ("train", rows[400:])):
             for language, lines in zip(("en", "de"), zip(*part, strict=True), strict=True):
                 (folder / f"{split}.{language}").write_text("\n".join(lines) + "\n", "utf-8")

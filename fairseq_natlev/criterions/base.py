@@ -10,7 +10,7 @@ from fairseq.criterions import FairseqCriterion
 from torch import Tensor
 
 from ..models.base import Prediction, SoftPrediction
-from ..models.config import require_range
+from ..modules.config import require_range
 from ..modules.scoring import best_classes, smoothed_cross_entropy
 from .config import CriterionConfig
 
@@ -25,7 +25,6 @@ class NatlevCriterion(FairseqCriterion):
     counters: ClassVar[tuple[str, ...]]
     """Logged as sums."""
     sentence_means: ClassVar[tuple[str, ...]] = ()
-    uses_teacher: ClassVar[bool] = False
 
     def __init__(self, cfg: CriterionConfig, task: Any) -> None:
         super().__init__(task)

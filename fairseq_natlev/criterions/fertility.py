@@ -6,9 +6,9 @@ from fairseq.criterions import register_criterion
 from torch import Tensor
 
 from ..errors import NatlevError
-from ..models.base import unpad
-from ..models.config import require_range
 from ..models.fertility import FertilityOutput
+from ..modules.config import require_range
+from ..modules.network import unpad
 from .base import Log, NatlevCriterion
 from .config import FertilityCriterionConfig, FinetuneCriterionConfig
 
@@ -33,7 +33,6 @@ class FertilityCriterion(NatlevCriterion):
 @register_criterion("natlev_fertility_finetune", dataclass=FinetuneCriterionConfig)
 class FertilityFinetuneCriterion(FertilityCriterion):
     sentence_means = ("kd_loss", "bp_loss", "rl_loss", "sampled_reward", "baseline_reward")
-    uses_teacher = True
     cfg: FinetuneCriterionConfig
 
     def __init__(self, cfg: FinetuneCriterionConfig, task: Any) -> None:
@@ -44,8 +43,8 @@ class FertilityFinetuneCriterion(FertilityCriterion):
 
     def model_inputs(self, sample: dict[str, Any]) -> dict[str, Any]:
         sources = sample["net_input"]["src_tokens"]
-        reading = self.task.teacher.to(sources.device).read(unpad(sources))
-        return super().model_inputs(sample) | {"judge": reading.word_log_probabilities}
+        scored = self.task.teacher.to(sources.device).read(unpad(sources))
+        return super().model_inputs(sample) | {"teacher": scored.word_log_probabilities}
 
     def loss(self, output: FertilityOutput, log: Log) -> Tensor:
         cfg, rewards = self.cfg, output.rewards

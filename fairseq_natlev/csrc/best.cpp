@@ -10,7 +10,7 @@ namespace {
 constexpr int kVectors = 2, kGroups = kVectors * kLanes;
 
 // The highest logit of each of kGroups interleaved groups, and the logsumexp of them all.
-FOR_EACH_CPU float summarise(const float* logits, int classes, float* highest) {
+FOR_EACH_CPU float group_maxima(const float* logits, int classes, float* highest) {
   const int grouped = classes / kGroups * kGroups, whole = classes / kLanes * kLanes;
   Floats top[kVectors], sums{}, x;
   for (Floats& part : top) part = Floats{} - INFINITY;
@@ -60,15 +60,15 @@ void offer(int32_t candidate, float score, int count, int32_t* best, float* scor
 }  // namespace
 
 void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t count,
-                 float first_penalty, float margin, const uint8_t* bans, const uint8_t* joints,
+                 float first_penalty, float margin, const uint8_t* bans, const uint8_t* boundaries,
                  int32_t* best, float* scores) {
   for (int64_t row = 0; row < rows; ++row, logits += classes, best += count, scores += count) {
     const uint8_t ban = bans ? bans[row] : 0;
     float highest[kGroups];
-    const float normaliser = summarise(logits, classes, highest);
+    const float normaliser = group_maxima(logits, classes, highest);
     std::fill_n(best, count, 0);
     std::fill_n(scores, count, -INFINITY);
-    if (!ban || !(joints[0] & ban)) offer(0, logits[0] - first_penalty, count, best, scores);
+    if (!ban || !(boundaries[0] & ban)) offer(0, logits[0] - first_penalty, count, best, scores);
     const auto least = [&] { return std::max(scores[count - 1], scores[0] - margin); };
     // Best group first, so that most groups need no second look.
     for (int turn = 0; turn < kGroups; ++turn) {
@@ -79,7 +79,7 @@ void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t cou
       float bound = std::max(least(), is_sure ? highest[group] - margin : -INFINITY);
       highest[group] = -INFINITY;
       for (int i = group ? group : kGroups; i < classes; i += kGroups) {
-        if (logits[i] >= bound && !(ban && (joints[i] & ban))) {
+        if (logits[i] >= bound && !(ban && (boundaries[i] & ban))) {
           offer(i, logits[i], count, best, scores);
           bound = std::max(bound, least());
         }

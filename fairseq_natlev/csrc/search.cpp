@@ -20,7 +20,7 @@ constexpr float kOptionMargin = 5, kBeamMargin = 6;
 constexpr int kCompoundPart = 4;
 constexpr float kCompoundShare = 0.8f;
 
-// store/hashing.py must agree with this and with find().
+// formats/hashing.py must agree with this and with find().
 uint64_t extend(uint64_t hash, uint32_t symbol) {
   hash = (hash + symbol + 1) * 0x9E3779B97F4A7C15ull;
   return hash ^ (hash >> 32);
@@ -282,8 +282,8 @@ class Sentence {
     next.option = option;
     next.run = token == next.context.tokens[0] ? next.run + 1 : 1;
     if (has_blanks_) next.text = extend(next.text, token);
-    next.score +=
-        slot.behind(option) + search_.weight * advance(search_.ngrams, next.context, token);
+    next.score += slot.behind(option) + search_.length_bonus;
+    next.score += search_.weight * advance(search_.ngrams, next.context, token);
     if (!beam_.admits(next.score)) return;  // spelling can only cost
     next.score -= speller_.write(next.word, token);
     beam_.offer(next);
@@ -294,7 +294,7 @@ class Sentence {
     const int32_t previous = dropped.context.tokens[0];
     float best_drop = -kSkipCost;
     for (int option = 0; option < slot.options; ++option) {
-      if (slot.tokens[option] == previous && !(search_.joints[previous] & kDigit)) {
+      if (slot.tokens[option] == previous && !(search_.boundaries[previous] & kDigit)) {
         best_drop = std::max(best_drop, slot.behind(option) - kMergeCost);
         if (dropped.run >= most_repeats_ && !slot.is_required) continue;
       }

@@ -27,8 +27,8 @@ struct NatlevSpelling {
 struct NatlevSearch {
   NatlevTable ngrams, words;
   NatlevSpelling source, target;
-  const uint8_t* joints;
-  float weight, unknown_word_penalty;
+  const uint8_t* boundaries;
+  float weight, unknown_word_penalty, length_bonus;
 };
 
 // A sentence's classes: those with a 1 in `frequent`, and a row of `translations` for each token.
@@ -38,18 +38,20 @@ struct NatlevShortlist {
   int32_t classes, per_token;
 };
 
-// For each row, the `count` best classes whose joint has no bit of the row's ban, and their
+// For each row, the `count` best classes whose boundary has no bit of the row's ban, and their
 // log-probabilities. Class 0 loses `first_penalty`. `bans` may be null. Classes more than `margin`
 // behind the best may be missing, and a place without a class scores minus infinity.
 void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t count,
-                 float first_penalty, float margin, const uint8_t* bans, const uint8_t* joints,
+                 float first_penalty, float margin, const uint8_t* bans, const uint8_t* boundaries,
                  int32_t* best, float* scores);
 
 // The same for the products of `states` with the rows of `table` in each sentence's shortlist.
-void natlev_best_listed(const NatlevShortlist* list, const float* table, int32_t width,
-                        int32_t sentences, const int32_t* lengths, const int32_t* source_lengths,
-                        const int32_t* sources, const float* states, int32_t count,
-                        float first_penalty, float margin, int32_t* best, float* scores);
+// `bias` has a number for each class, or is null.
+void natlev_best_listed(const NatlevShortlist* list, const float* table, const float* bias,
+                        int32_t width, int32_t sentences, const int32_t* lengths,
+                        const int32_t* source_lengths, const int32_t* sources, const float* states,
+                        int32_t count, float first_penalty, float margin, int32_t* best,
+                        float* scores);
 
 // `tokens` and `scores` hold `count` options for each slot, best first. Writes the option chosen
 // for each slot, or -1 if the slot is dropped, which a `required` one never is. With `has_blanks`

@@ -62,10 +62,11 @@ std::vector<int32_t> listed_for(const NatlevShortlist& list, const int32_t* sour
 
 }  // namespace
 
-void natlev_best_listed(const NatlevShortlist* list, const float* table, int32_t width,
-                        int32_t sentences, const int32_t* lengths, const int32_t* source_lengths,
-                        const int32_t* sources, const float* states, int32_t count,
-                        float first_penalty, float margin, int32_t* best, float* scores) {
+void natlev_best_listed(const NatlevShortlist* list, const float* table, const float* bias,
+                        int32_t width, int32_t sentences, const int32_t* lengths,
+                        const int32_t* source_lengths, const int32_t* sources, const float* states,
+                        int32_t count, float first_penalty, float margin, int32_t* best,
+                        float* scores) {
   std::vector<float> columns(width * kRows);
   for (int sentence = 0; sentence < sentences; sources += source_lengths[sentence++]) {
     const std::vector<int32_t> listed = listed_for(*list, sources, source_lengths[sentence]);
@@ -76,6 +77,10 @@ void natlev_best_listed(const NatlevShortlist* list, const float* table, int32_t
         for (int k = 0; k < width; ++k) columns[k * kRows + row] = states[k];
       }
       multiply(columns.data(), rows, table, width, listed.data(), listed.size(), logits.get());
+      for (int row = 0; bias && row < rows; ++row) {
+        for (size_t n = 0; n < listed.size(); ++n)
+          logits[row * listed.size() + n] += bias[listed[n]];
+      }
       natlev_best(logits.get(), rows, listed.size(), count, first_penalty, margin, nullptr, nullptr,
                   best, scores);
       for (int n = 0; n < rows * count; ++n, ++best, ++scores) *best = listed[*best];

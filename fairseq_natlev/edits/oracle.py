@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..optional import compiled
+from ..utils.optional import compiled
 
 logger = logging.getLogger(__name__)
 _natlev_cpu = compiled("_natlev_cpu")

@@ -34,9 +34,6 @@ class SentenceRandom:
     def for_update(cls, sentence_ids: Tensor, seed: int, update: int) -> "SentenceRandom":
         return cls(_mix(_mix(_mix(sentence_ids * _STEP) + seed) + update))
 
-    def rows(self, rows: Tensor) -> "SentenceRandom":
-        return SentenceRandom(self.keys[rows])
-
     def uniform(self, purpose: str, width: int = 1) -> Tensor:
         """float [B, width] in [0, 1). A wider draw starts with the narrower one."""
         start = _mix(self.keys + zlib.crc32(purpose.encode()))

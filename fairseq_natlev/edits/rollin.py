@@ -41,6 +41,3 @@ def insertion_labels(start: Tensor, target: Tensor, max_insertions: int) -> Inse
         inserted=delete_tokens(actions.inserted, surplus, filler=False),
         capped_gaps=(actions.placeholders > max_insertions).sum(),
     )
-
-
-InsertionLesson, insertion_lesson = InsertionLabels, insertion_labels  # their released names

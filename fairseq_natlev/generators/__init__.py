@@ -5,40 +5,40 @@ from typing import Any
 
 from ..backends.base import Backend, Scorer
 from ..backends.ensemble import together
-from ..optional import require
+from ..formats.tables import Tables
 from ..options import DecodingOptions
-from ..store.tables import Tables
 from .base import Generator, Hypothesis, Request
+from .boundaries import WordBoundaries
 from .fertility import FertilityGenerator
-from .joints import Joints
 from .levenshtein import LevenshteinGenerator
 
-__all__ = ["Generator", "Hypothesis", "Joints", "Request", "make_generator"]
-
-_GENERATORS = {"levenshtein": LevenshteinGenerator, "fertility": FertilityGenerator}
+__all__ = ["Generator", "Hypothesis", "Request", "WordBoundaries", "make_generator"]
 
 
 def make_generator(
     models: Sequence[Any],
     options: DecodingOptions,
-    continuations: Joints | Sequence[bool],
+    boundaries: WordBoundaries | None = None,
     teacher: Scorer | None = None,
     tables: Tables | None = None,
-) -> Generator[Any]:
-    """`models` are back ends or torch networks, and several are an ensemble.
+) -> Generator:
+    """Returns the search for `models`, which are back ends or torch networks.
 
-    `continuations` may simply say of each target token whether the next one is glued to it.
+    Several models are an ensemble. Without `boundaries`, each token counts as a word. `teacher`
+    ranks the candidates, and `tables` serve the n-gram search and the shortlist. Raises
+    NatlevError for an option that these cannot follow.
     """
-    members = [
-        model
-        if isinstance(model, Backend)
-        else require(".backends.cuda_graphs", "a torch model").torch_backend(model, options.int8)
-        for model in models
-    ]
-    backend = together(members)
-    options.check_for(backend.info.kind)
-    if backend.models and hasattr(teacher, "follow"):
-        teacher.follow(backend.models[0].device)  # type: ignore[union-attr]
-    if not isinstance(continuations, Joints):
-        continuations = Joints.of_continuations(continuations)
-    return _GENERATORS[backend.info.kind](backend, options, continuations, teacher, tables)
+    backend = together([_as_backend(model, options.int8) for model in models])
+    tables = tables or Tables()
+    options.check_for(backend.info, "ngrams" in tables)
+    boundaries = boundaries or WordBoundaries(backend.info.target_size, lambda token: 0)
+    generator = LevenshteinGenerator if backend.info.max_insertions else FertilityGenerator
+    return generator(backend, options, boundaries, teacher, tables)
+
+
+def _as_backend(model: Any, int8: bool) -> Backend:
+    if isinstance(model, Backend):
+        return model
+    from ..backends.cuda_graphs import torch_backend
+
+    return torch_backend(model, int8)

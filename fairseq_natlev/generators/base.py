@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,18 +12,16 @@ from ..backends.base import (
     Choices,
     Encoding,
     Floats,
-    Reading,
     Restrictions,
+    ScoredSources,
     Scorer,
     States,
 )
+from ..formats.tables import Tables
 from ..options import DecodingOptions
-from ..store.tables import Tables
 from ..symbols import FIRST_WORD, UNK
-from .joints import Joints
+from .boundaries import WordBoundaries
 from .ngram_search import OPTION_MARGIN, PIECES_PER_POSITION, NgramSearch
-
-Model = TypeVar("Model")
 
 # Target tokens in one pass over candidates. It bounds memory for any number of them.
 TOKENS_PER_PASS = 4096
@@ -42,10 +40,8 @@ class Request:
     terms: Sequence[Sequence[int]] = ()
     prefix: Sequence[int] = ()
     """May end with </s>, and is then the whole output."""
-    glued_unknowns: frozenset[int] = frozenset()
-    """The negative ids that do not end a word."""
-    unknown_joints: Mapping[int, int] = field(default_factory=dict)
-    """Or, more exactly, each negative id's flags."""
+    unknown_boundaries: Mapping[int, int] = field(default_factory=dict)
+    """Each negative id's word boundary flags."""
     unknown_as: int = UNK
     """What the model reads for a negative id."""
     whole_words: bool = False
@@ -88,12 +84,12 @@ def known(tokens: Sequence[int], unknown: int = UNK) -> list[int]:
     return [unknown if token < 0 else token for token in tokens]
 
 
-def rescore(reading: Reading, rows: Sequence[int], hypotheses: Sequence[Hypothesis]) -> None:
+def rescore(scored: ScoredSources, rows: Sequence[int], hypotheses: Sequence[Hypothesis]) -> None:
     """Replace the hypotheses' scores by the teacher's."""
     size = max(1, TOKENS_PER_PASS // max(len(h.token_scores) for h in hypotheses))
     for start in range(0, len(rows), size):
         part = hypotheses[start : start + size]
-        scores = reading.token_scores(rows[start : start + size], [known(h.tokens) for h in part])
+        scores = scored.token_scores(rows[start : start + size], [known(h.tokens) for h in part])
         for hypothesis, token_scores in zip(part, scores, strict=True):
             hypothesis.token_scores = token_scores
 
@@ -105,16 +101,21 @@ def best_distinct(hypotheses: Sequence[Hypothesis], count: int) -> list[Hypothes
     return list(distinct.values())[:count]
 
 
-class Generator(Generic[Model]):
+class Generator:
     def __init__(
         self,
         backend: Backend,
         options: DecodingOptions,
-        joints: Joints,
+        boundaries: WordBoundaries,
         teacher: Scorer | None,
-        tables: Tables | None = None,
+        tables: Tables,
     ) -> None:
-        self.backend, self.options, self.joints, self.teacher = backend, options, joints, teacher
+        self.backend, self.options, self.boundaries, self.teacher = (
+            backend,
+            options,
+            boundaries,
+            teacher,
+        )
         self.ngram_search = NgramSearch(tables, options) if options.search else None
         self._count = (
             min(PIECES_PER_POSITION, backend.info.target_size - FIRST_WORD) if options.search else 1
@@ -125,7 +126,7 @@ class Generator(Generic[Model]):
         self.source_limit, self.target_limit = map(min, zip(*limits, strict=True))
 
     @property
-    def models(self) -> Sequence[Model]:
+    def models(self) -> Sequence[Any]:
         """The torch back end's networks."""
         return self.backend.models
 
@@ -144,11 +145,11 @@ class Generator(Generic[Model]):
         """[tokens, source]: how much each output token reads each source token."""
         encoding = self.backend.encode([request.source])
         weights = self._attention(encoding, request, found)
-        weights = weights[:, int(self.backend.info.source_bos) : -1]
+        weights = weights[:, self.backend.info.source_start : -1]
         return weights / np.maximum(weights.sum(1, keepdims=True), 1e-9)
 
     def _attention(self, encoding: Encoding, request: Request, found: Hypothesis) -> Floats:
-        """Averaged over the layers, and with the source's <s> and </s>."""
+        """Averaged over the layers, and with every token that the encoder reads."""
         raise NotImplementedError
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
@@ -165,8 +166,10 @@ class Generator(Generic[Model]):
         for start in range(0, positions, backend.rows_at_once):
             block, limits = slice(start, start + backend.rows_at_once), self._restrictions
             if bans is not None:
-                limits = limits._replace(bans=bans[block], joints=self.joints.flags[FIRST_WORD:])
-            parts.append(backend.summarise(backend.word_logits(states, block), self._count, limits))
+                limits = limits._replace(
+                    bans=bans[block], boundaries=self.boundaries.flags[FIRST_WORD:]
+                )
+            parts.append(backend.top_k(backend.word_logits(states, block), self._count, limits))
         return as_tokens(Choices.joined(parts))
 
 

@@ -5,15 +5,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ..symbols import BOS, EOS, STICKS_LEFT, STICKS_RIGHT, UNK, glued
+from ..symbols import BOS, EOS, JOINS_LEFT, JOINS_RIGHT, UNK, in_one_word
 from .base import Hypothesis, TokenStep, known
 
 # Marks on a token.
 LOCKED = 1  # it is never deleted
 SEALED = 2  # nothing is inserted before it
-STARTS_WORD = 4  # nothing is glued to its start
+STARTS_WORD = 4  # nothing is joined to its start
 DRAFT_GAP = 8  # the gap before it is as the draft had it
-ENDS_WORD = 16  # nothing is glued to its end
+ENDS_WORD = 16  # nothing is joined to its end
 JOINED = 32  # it stays or goes together with the token before it
 _IN_A_WORD = LOCKED | STARTS_WORD | JOINED
 
@@ -30,7 +30,7 @@ class Canvas:
     marks: list[int] | None
     """None, which is quicker, when no token has any."""
     limit: int
-    joint: Callable[[int], int]
+    boundary: Callable[[int], int]
     steps: list[TokenStep] | None = None
     rank: int = 0
     """Which of the first step's best guesses it follows."""
@@ -85,7 +85,9 @@ class Canvas:
             for place in range(len(marks))[::step]:
                 if word is not None and not wanted[place] and not marks[place] & _IN_A_WORD:
                     left, right = sorted((word, place))
-                    wanted[place] = glued(*(self.joint(self.tokens[p]) for p in (left, right)))
+                    wanted[place] = in_one_word(
+                        *(self.boundary(self.tokens[p]) for p in (left, right))
+                    )
                 if not wanted[place]:
                     word = place if marks[place] & edge else None
 
@@ -121,14 +123,20 @@ class Canvas:
         return places
 
     def ban(self, place: int) -> int:
-        """The joints that a placeholder must not have, lest it be glued to a protected word."""
+        """The boundary flags that would join a placeholder to a protected word."""
         if self.marks is None:
             return 0
         ban = 0
-        if self.marks[place + 1] & STARTS_WORD and self.joint(self.tokens[place + 1]) & STICKS_LEFT:
-            ban |= STICKS_RIGHT
-        if self.marks[place - 1] & ENDS_WORD and self.joint(self.tokens[place - 1]) & STICKS_RIGHT:
-            ban |= STICKS_LEFT
+        if (
+            self.marks[place + 1] & STARTS_WORD
+            and self.boundary(self.tokens[place + 1]) & JOINS_LEFT
+        ):
+            ban |= JOINS_RIGHT
+        if (
+            self.marks[place - 1] & ENDS_WORD
+            and self.boundary(self.tokens[place - 1]) & JOINS_RIGHT
+        ):
+            ban |= JOINS_LEFT
         return ban
 
     def fill(self, places: Sequence[int], fills: Sequence[Fill]) -> None:

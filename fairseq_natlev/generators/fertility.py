@@ -18,11 +18,11 @@ from ..backends.base import (
     Shortlist,
     States,
 )
-from ..batching import Sentences
 from ..errors import NatlevError
-from ..options import DecodingOptions, spelling
-from ..store.tables import Tables
+from ..formats.tables import Tables
+from ..options import DecodingOptions
 from ..symbols import DIGIT
+from ..utils.batching import Sentences
 from .base import (
     TOKENS_PER_PASS,
     Generator,
@@ -33,14 +33,14 @@ from .base import (
     best_distinct,
     rescore,
 )
-from .joints import Joints
-from .plans import (
-    expected_plans,
+from .boundaries import WordBoundaries
+from .copying import (
+    copy_indices,
+    expected_fertilities,
     least_sure_of_zero,
     mean_fertilities,
-    plan_copies,
-    rounded_plans,
-    sampled_plans,
+    round_fertilities,
+    sample_fertilities,
     without_blanks,
 )
 
@@ -54,29 +54,25 @@ class _Candidate(NamedTuple):
     cut: bool
 
 
-class FertilityGenerator(Generator[Any]):
+class FertilityGenerator(Generator):
     def __init__(
         self,
         backend: Backend,
         options: DecodingOptions,
-        joints: Joints,
+        boundaries: WordBoundaries,
         teacher: Scorer | None,
-        tables: Tables | None = None,
+        tables: Tables,
     ) -> None:
-        super().__init__(backend, options, joints, teacher, tables)
+        super().__init__(backend, options, boundaries, teacher, tables)
         if options.fertility_decoding == "npd" and teacher is None:
             raise NatlevError("--fertility-decoding npd needs a --teacher to choose the winner")
-        if options.eos_penalty and backend.info.uniform_copy:
-            raise NatlevError(f"{spelling('eos_penalty')} does not apply to --uniform-copy")
         self.spare_slots = backend.info.spare_slots
         if self.spare_slots:
-            if options.unkpen:
-                raise NatlevError("--unkpen does not apply: with spare slots no <unk> is written")
             self._restrictions = self._restrictions._replace(unknown_penalty=options.eos_penalty)
         if options.shortlist:
-            if tables is None or not tables.has("shortlist"):
+            if "shortlist" not in tables:
                 raise NatlevError("--shortlist needs a model that was exported with it")
-            self._shortlist = Shortlist(tables.read("frequent"), tables.read("shortlist"))
+            self._shortlist = Shortlist(tables["frequent"], tables["shortlist"])
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
         if any(request.draft or request.terms or request.prefix for request in requests):
@@ -85,7 +81,7 @@ class FertilityGenerator(Generator[Any]):
         encoding = self.backend.encode(sources)
         if self.teacher is None:
             return [[found] for found in self.one_pass(requests, encoding, trace)]
-        reading = self.teacher.read(sources)
+        scored = self.teacher.read(sources)
         ranked: list[list[Hypothesis]] = [[] for _ in requests]
         for candidates in _passes(self._candidates(requests, encoding), sources):
             # Different fertilities often give one output, which the teacher need score only once.
@@ -94,7 +90,7 @@ class FertilityGenerator(Generator[Any]):
             for candidate, found in zip(candidates, decoded, strict=True):
                 distinct.setdefault((candidate.row, *found.tokens), found)
             rows, hypotheses = [key[0] for key in distinct], list(distinct.values())
-            rescore(reading, rows, hypotheses)
+            rescore(scored, rows, hypotheses)
             for row, hypothesis in zip(rows, hypotheses, strict=True):
                 ranked[row].append(hypothesis)
             for row in set(rows):
@@ -116,19 +112,21 @@ class FertilityGenerator(Generator[Any]):
         options, uniform = self.options, self.backend.info.uniform_copy
         logits = self.backend.plan_logits(encoding)
         if self.spare_slots:
-            firsts = rounded_plans(mean_fertilities(logits) + self.spare_slots).tolist()
+            firsts = round_fertilities(mean_fertilities(logits) + self.spare_slots).tolist()
         else:
             logits[..., 0] -= options.eos_penalty
             averages = options.fertility_decoding == "average"
-            firsts = (expected_plans(logits) if averages else logits.argmax(-1)).tolist()
+            firsts = (expected_fertilities(logits) if averages else logits.argmax(-1)).tolist()
         for row, request in enumerate(requests):
             source, limit = request.source, max(1, self._length_limit(request))
-            plans: Iterable[list[int]] = (firsts[row],)
+            choices: Iterable[list[int]] = (firsts[row],)
             if options.fertility_decoding == "npd":
-                plans = itertools.chain(plans, self._samples(source, logits[row, : len(source)]))
+                choices = itertools.chain(
+                    choices, self._samples(source, logits[row, : len(source)])
+                )
             seen = set()
-            for plan in plans:
-                copies = plan_copies(plan, len(source), uniform)
+            for fertilities in choices:
+                copies = copy_indices(fertilities, len(source), uniform)
                 copies = copies or [least_sure_of_zero(logits[row, : len(source)])]
                 if (allowed := tuple(copies[:limit])) not in seen:
                     seen.add(allowed)
@@ -141,8 +139,8 @@ class FertilityGenerator(Generator[Any]):
         for done in range(1, options.npd_samples, _SAMPLES_PER_DRAW):
             shape = (min(_SAMPLES_PER_DRAW, options.npd_samples - done), len(logits))
             uniforms = random.random(shape, np.float32)
-            plans = sampled_plans(logits / options.temperature, uniforms)
-            yield from rounded_plans(plans + self.spare_slots).tolist()
+            choices = sample_fertilities(logits / options.temperature, uniforms)
+            yield from round_fertilities(choices + self.spare_slots).tolist()
 
     def _decode(
         self, candidates: Sequence[_Candidate], encoding: Encoding, trace: bool
@@ -189,7 +187,7 @@ class FertilityGenerator(Generator[Any]):
     def _likeliest_word(self, states: States, start: int, end: int) -> tuple[int, int, float]:
         """For a sentence whose slots are all blank: a slot, its token and its score."""
         logits = self.backend.word_logits(states, slice(start, end))
-        tokens, scores = as_tokens(self.backend.summarise(logits, 1, Restrictions(math.inf)))
+        tokens, scores = as_tokens(self.backend.top_k(logits, 1, Restrictions(math.inf)))
         slot = int(scores.argmax())
         return slot, int(tokens[slot, 0]), float(scores[slot, 0])
 
@@ -201,7 +199,7 @@ class FertilityGenerator(Generator[Any]):
         return [
             slot
             for slot, token in enumerate(tokens)
-            if slot == 0 or token != tokens[slot - 1] or self.joints(token) & DIGIT
+            if slot == 0 or token != tokens[slot - 1] or self.boundaries(token) & DIGIT
         ]
 
 

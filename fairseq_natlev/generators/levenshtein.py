@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..backends.base import Backend, Choices, Encoding, Floats, Scorer, log_softmax
-from ..errors import NatlevError, flag
+from ..formats.tables import Tables
 from ..options import DecodingOptions
-from ..store.tables import Tables
-from ..symbols import BOS, EOS, STICKS_LEFT, STICKS_RIGHT
+from ..symbols import BOS, EOS
 from .base import TOKENS_PER_PASS, Generator, Hypothesis, Request, best_distinct, known, rescore
+from .boundaries import WordBoundaries
 from .canvas import Canvas, Fill
 from .fertility import FertilityGenerator
-from .joints import Joints
 from .terms import Span, starting_point
 
 # Tokens that are read to place one term, which keeps a long draft's cost linear.
@@ -27,27 +26,24 @@ Inserted = list[tuple[Canvas, list[int]]]
 """Canvases, each with the places of its placeholders."""
 
 
-class LevenshteinGenerator(Generator[Any]):
+class LevenshteinGenerator(Generator):
     """Each of the three steps makes at most one decoder pass and one trip to the host."""
 
     def __init__(
         self,
         backend: Backend,
         options: DecodingOptions,
-        joints: Joints,
+        boundaries: WordBoundaries,
         teacher: Scorer | None,
-        tables: Tables | None = None,
+        tables: Tables,
     ) -> None:
-        super().__init__(backend, options, joints, teacher, tables)
+        super().__init__(backend, options, boundaries, teacher, tables)
         self.first_pass = None
-        if backend.info.max_fertility is None:
-            for name in {"first_pass_penalty", "shortlist"} & options.changed().keys():
-                raise NatlevError(f"{flag(name)} needs a model trained with --fertility-start")
-        elif not options.from_nothing:
+        if backend.info.has_fertility_pass and not options.from_nothing:
             own = replace(options, eos_penalty=options.first_pass_penalty, collapse_repeats=True)
             if backend.info.spare_slots:
                 own = replace(own, unkpen=0)
-            self.first_pass = FertilityGenerator(backend, own, joints, None, tables)
+            self.first_pass = FertilityGenerator(backend, own, boundaries, None, tables)
 
     def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
         options, sources = self.options, [request.source for request in requests]
@@ -80,7 +76,7 @@ class LevenshteinGenerator(Generator[Any]):
     def _attention(self, encoding: Encoding, request: Request, found: Hypothesis) -> Floats:
         """Only a placeholder must find its source word, so every second token is hidden in turn."""
         tokens = np.array([BOS, *known(found.tokens, request.unknown_as), EOS])
-        weights = np.zeros((len(tokens), len(request.source) + self.backend.info.source_bos + 1))
+        weights = np.zeros((len(tokens), len(request.source) + self.backend.info.source_start + 1))
         for hidden in (slice(1, -1, 2), slice(2, -1, 2)):
             sequence = tokens.copy()
             sequence[hidden] = self.backend.info.target_size
@@ -102,14 +98,11 @@ class LevenshteinGenerator(Generator[Any]):
         return requests
 
     def _start(self, request: Request, row: int, encoding: Encoding, trace: bool) -> list[Canvas]:
-        def joint(token: int) -> int:
-            if token >= 0:
-                return self.joints(token)
-            as_in_bpe = STICKS_LEFT | STICKS_RIGHT * (token in request.glued_unknowns)
-            return request.unknown_joints.get(token, as_in_bpe)
+        def boundary(token: int) -> int:
+            return self.boundaries(token) if token >= 0 else request.unknown_boundaries[token]
 
         choose = functools.partial(self._place_term, encoding, row, request.unknown_as)
-        tokens, marks = starting_point(request, joint, self.options.soft_terms, choose)
+        tokens, marks = starting_point(request, boundary, self.options.soft_terms, choose)
         limit, unknown = self._length_limit(request), request.unknown_as
         return [
             Canvas(
@@ -117,7 +110,7 @@ class LevenshteinGenerator(Generator[Any]):
                 [*tokens],
                 marks and [*marks],
                 limit,
-                joint,
+                boundary,
                 [] if trace else None,
                 rank,
                 unknown,

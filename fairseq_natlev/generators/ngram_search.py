@@ -7,32 +7,26 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import native
 from ..backends.base import Floats
-from ..batching import Sentences
-from ..errors import NatlevError
+from ..formats.tables import SPELLING, Tables
 from ..options import DecodingOptions
-from ..store.tables import Tables
+from ..utils import native
+from ..utils.batching import Sentences
 
 PIECES_PER_POSITION = 8
 OPTION_MARGIN = 5.0  # as in csrc/search.cpp
-_SPELLING = ("source_letters", "source_starts", "target_letters", "target_starts", "joints")
 
 
 class NgramSearch:
-    def __init__(self, tables: Tables | None, options: DecodingOptions) -> None:
-        if tables is None or not tables.has("ngrams"):
-            raise NatlevError(
-                "--search needs n-grams: export the model from its data folder, or with "
-                "--target-text"
-            )
-        self._arrays = {name: tables.read(name) for name in ("ngrams", "words", *_SPELLING)}
-        hashed = (self._arrays[name] for name in ("ngrams", "words"))
-        self._native = native.Search(
+    def __init__(self, tables: Tables, options: DecodingOptions) -> None:
+        self._tables = tables  # keeps the addresses alive
+        hashed = (tables["ngrams"], tables["words"])
+        self._native = native.SearchTables(
             *itertools.chain(*((native.address(t[1:]), int(t["check"][0])) for t in hashed)),
-            *(native.address(self._arrays[name]) for name in _SPELLING),
+            *(native.address(tables[name]) for name in SPELLING),
             options.search_weight,
             options.unknown_word_penalty,
+            options.length_bonus,
         )
 
     def __call__(

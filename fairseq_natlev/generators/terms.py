@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from ..symbols import BOS, EOS
 from .base import Request
+from .boundaries import word_starts
 from .canvas import DRAFT_GAP, ENDS_WORD, JOINED, LOCKED, SEALED, STARTS_WORD
-from .joints import word_starts
 
 Span = tuple[int, int]
 Choose = Callable[[list[int], list[int], list[Span]], Span]
@@ -14,7 +14,7 @@ Choose = Callable[[list[int], list[int], list[Span]], Span]
 
 
 def starting_point(
-    request: Request, joint: Callable[[int], int], soft: bool, choose: Choose
+    request: Request, boundary: Callable[[int], int], soft: bool, choose: Choose
 ) -> tuple[list[int], list[int] | None]:
     """Tokens with <s> and </s>, and their marks.
 
@@ -26,7 +26,7 @@ def starting_point(
     prefix, draft = list(request.prefix), list(request.draft)
     if prefix[-1:] == [EOS]:
         return [BOS, *prefix], [0] + [LOCKED | SEALED] * len(prefix)
-    draft_marks = _draft_marks(request, joint)
+    draft_marks = _draft_marks(request, boundary)
     if draft[: len(prefix)] == prefix:
         draft, draft_marks = draft[len(prefix) :], draft_marks[len(prefix) :]
     tokens = [BOS, *prefix, *draft, EOS]
@@ -37,7 +37,7 @@ def starting_point(
     if not terms:
         return tokens, marks
     cursor, shift = 1 + len(prefix), 0
-    is_start = word_starts([*map(joint, tokens)])
+    is_start = word_starts([*map(boundary, tokens)])
     found = _locate(terms, tokens, cursor, is_start)
     for index, term in enumerate(terms):
         if index in found:
@@ -59,10 +59,10 @@ def starting_point(
     return tokens, marks
 
 
-def _draft_marks(request: Request, joint: Callable[[int], int]) -> list[int]:
+def _draft_marks(request: Request, boundary: Callable[[int], int]) -> list[int]:
     if not request.whole_words:
         return [DRAFT_GAP] * len(request.draft)
-    is_start = [*word_starts([*map(joint, request.draft)]), True]
+    is_start = [*word_starts([*map(boundary, request.draft)]), True]
     marks, first = [], 0
     for place in range(len(request.draft)):
         first = place if is_start[place] else first

@@ -8,8 +8,4 @@ from .base import NatlevModel, register_with_sizes
 from .fertility import FertilityModel
 from .levenshtein import LevenshteinModel
 
-MODELS: dict[str, type[NatlevModel]] = {
-    model.kind: model for model in (LevenshteinModel, FertilityModel)
-}
-
-__all__ = ["MODELS", "FertilityModel", "LevenshteinModel", "NatlevModel", "register_with_sizes"]
+__all__ = ["FertilityModel", "LevenshteinModel", "NatlevModel", "register_with_sizes"]

@@ -2,37 +2,30 @@
 
 import functools
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
-from fairseq.models import BaseFairseqModel, register_model, register_model_architecture
+from fairseq.models import (
+    ARCH_CONFIG_REGISTRY,
+    BaseFairseqModel,
+    register_model,
+    register_model_architecture,
+)
+from omegaconf import OmegaConf
 from torch import Tensor
 
-from ..batching import Sentences
+from ..convert.inheritance import inherited
 from ..errors import NatlevError
-from ..modules.network import Encoded, Network, Vocabularies, pack, unpad
-from ..store.folder import MODEL_FILE
-from ..store.formats import kind_of
-from .config import SIZES, NetworkConfig
+from ..formats.manifests import kind_of
+from ..formats.model_folder import MODEL_FILE
+from ..modules.config import SIZES
+from ..modules.network import Network
+from .config import NetworkConfig
 from .hub import HubTranslator
-
-__all__ = [
-    "Encoded",
-    "HostBatch",
-    "NatlevModel",
-    "Network",
-    "Prediction",
-    "Sentences",
-    "SoftPrediction",
-    "Vocabularies",
-    "pack",
-    "register_with_sizes",
-    "unpad",
-]
 
 
 @dataclass
@@ -72,6 +65,8 @@ class NatlevModel(Network, BaseFairseqModel):
     """What fairseq knows it by."""
     config_class: ClassVar[type[NetworkConfig]]
     num_updates = 0
+    is_converted = False
+    """Whether its weights were just read from a checkpoint of stock fairseq."""
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "NatlevModel":
@@ -109,8 +104,6 @@ class NatlevModel(Network, BaseFairseqModel):
             self.train(was_training)
             torch.clear_autocast_cache()  # its casts of the weights have no gradient
 
-    acting = as_in_decoding  # its released name
-
 
 Model = TypeVar("Model", bound=NatlevModel)
 
@@ -119,15 +112,29 @@ def register_with_sizes(model: type[Model], name: str | None = None) -> type[Mod
     """Makes `--arch NAME` and `--arch NAME_SIZE` for every size."""
     model.name = name = name or f"natlev_{model.kind}"
     register_model(name, dataclass=model.config_class)(model)
+    ARCH_CONFIG_REGISTRY[name] = functools.partial(_fill_in, model, {})
     for size, values in SIZES.items():
-        register_model_architecture(name, f"{name}_{size}")(_filling_in(values))
+        register_model_architecture(name, f"{name}_{size}")(
+            functools.partial(_fill_in, model, values)
+        )
     return model
 
 
-def _filling_in(values: dict[str, Any]) -> Callable[[Namespace], None]:
-    def fill_in(args: Namespace) -> None:
-        for name, value in values.items():
-            if getattr(args, name, None) is None:
-                setattr(args, name, value)
+def _fill_in(model: type[NatlevModel], size: dict[str, Any], args: Any, is_hydra: bool = False) -> None:
+    """Adds to the flags that were given, or under hydra to the model's group.
 
-    return fill_in
+    fairseq calls it again whenever it builds the model. The settings then have a `_name`.
+    """
+    names = [option.name for option in fields(model.config_class)]
+    given = {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
+
+    def command(name: str) -> Any:
+        if isinstance(args, Namespace):
+            return getattr(args, name, None)
+        groups = (OmegaConf.select(args._get_root(), group) for group in ("checkpoint", "task"))
+        return next((group[name] for group in groups if group and name in group), None)
+
+    if is_hydra or not hasattr(args, "_name"):
+        size = size | inherited(model.config_class, given, command)
+    for name in size.keys() - given.keys():
+        setattr(args, name, size[name])

@@ -5,22 +5,13 @@ from dataclasses import dataclass
 from fairseq.dataclass import FairseqDataclass
 
 from ..modules.config import (
-    SIZES,
     FertilitySettings,
     LevenshteinSettings,
     NetworkSettings,
-    require_range,
     setting,
 )
 
-__all__ = [
-    "SIZES",
-    "FertilityConfig",
-    "LevenshteinConfig",
-    "NetworkConfig",
-    "require_range",
-    "setting",
-]
+__all__ = ["FertilityConfig", "LevenshteinConfig", "NetworkConfig", "setting"]
 
 
 @dataclass

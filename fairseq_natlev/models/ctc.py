@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..batching import Sentences
-from ..generators.plans import mean_fertilities, plan_copies, rounded_plans
+from ..generators.copying import copy_indices, mean_fertilities, round_fertilities
 from ..modules import Layout, to_device
 from ..symbols import BLANK, FIRST_WORD
+from ..utils.batching import Sentences
 from .base import SoftPrediction
 
 _BLANK_COLUMN = 0
@@ -28,21 +28,25 @@ def _writable(targets: Sentences) -> list[list[int]]:
 def spare_copies(
     logits: Tensor, sources: Sentences, targets: Sentences, spare: float, limit: int
 ) -> list[list[int]]:
-    """As in decoding, but with room for the target, and not the dozens an untrained head asks."""
+    """The copy indices that decoding would use, changed where training needs it.
+
+    There are always enough slots for the target, and never the dozens of an untrained head.
+    """
     wanted, copies = mean_fertilities(logits.detach().float().cpu().numpy()) + spare, []
     for slots, source, target in zip(wanted, sources, _writable(targets), strict=True):
         slots = slots[: len(source)]
         needed = max(1, len(target) + sum(a == b for a, b in itertools.pairwise(target)))
         total = np.clip(slots.sum(), needed, (2 + spare) * max(needed, len(source)))
-        plan = rounded_plans(slots * (min(total, limit) / slots.sum()))
-        copies.append(plan_copies(plan.tolist(), len(source), False))
+        fertilities = round_fertilities(slots * (min(total, limit) / slots.sum()))
+        copies.append(copy_indices(fertilities.tolist(), len(source), False))
     return copies
 
 
 class Alignments:
     """All the ways to spread each target over its slots."""
 
-    def __init__(self, targets: Sentences, layout: Layout) -> None:
+    def __init__(self, targets: Sentences, layout: Layout, words: np.ndarray | None = None) -> None:
+        """The logits are for the sorted tokens `words`, or else for all the output classes."""
         targets, self.layout = _writable(targets), layout
         lengths = [len(target) for target in targets]
         self.lengths: tuple[Any, Any] = list(layout.lengths), lengths  # lists stay on the host
@@ -52,7 +56,8 @@ class Alignments:
             row[1 : 1 + len(target)] = target
         first_places = (tokens[:, 1:, None] == tokens[:, None, :]).argmax(2)
         self.columns = to_device(first_places, layout.device)
-        self.classes = to_device(tokens.repeat(layout.lengths, 0) - FIRST_WORD, layout.device)
+        classes = tokens - FIRST_WORD if words is None else words.searchsorted(tokens)
+        self.classes = to_device(classes.repeat(layout.lengths, 0), layout.device)
 
     def prediction(self, logits: Tensor) -> SoftPrediction:
         """Each slot's labels by their posterior, whose cross-entropy has CTC's gradient."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..runtime.translator import Translator
+from ..translator.translator import Translator
 
 
 class HubTranslator(Translator):

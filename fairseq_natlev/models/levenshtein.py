@@ -23,26 +23,16 @@ from ..edits.operations import (
 )
 from ..edits.randomness import SentenceRandom, sample_classes
 from ..edits.rollin import drop_random_share, insertion_labels
-from ..generators.plans import mean_fertilities, plan_copies, rounded_plans
-from ..modules import Layout, Memory, send
-from ..modules.config import MAX_FERTILITY
+from ..generators.copying import copy_indices, mean_fertilities, round_fertilities
+from ..modules import Layout, SourceCache, send
 from ..modules.heads import LevenshteinNetwork
+from ..modules.network import Encoded, unpad
 from ..modules.scoring import best_classes
 from ..symbols import BLANK, BOS, EOS, FIRST_WORD, PAD
-from .base import (
-    Encoded,
-    HostBatch,
-    NatlevModel,
-    Prediction,
-    Sentences,
-    SoftPrediction,
-    pack,
-    register_with_sizes,
-    unpad,
-)
+from ..utils.batching import Sentences
+from .base import HostBatch, Prediction, SoftPrediction, register_with_sizes
 from .config import LevenshteinConfig
-from .copying import fertility_labels, plan_prediction
-from .ctc import Alignments, spare_copies
+from .fertility_pass import FertilityPass
 
 # The most copies of a token in a first pass that is rolled in. An untrained head asks for dozens.
 _MOST_ROLLED_IN_COPIES = 5
@@ -58,7 +48,7 @@ class LevenshteinOutput(NamedTuple):
 
 
 @register_with_sizes
-class LevenshteinModel(NatlevModel, LevenshteinNetwork):
+class LevenshteinModel(FertilityPass, LevenshteinNetwork):
     config_class = LevenshteinConfig
     cfg: LevenshteinConfig
 
@@ -92,8 +82,8 @@ class LevenshteinModel(NatlevModel, LevenshteinNetwork):
         memory, random = encoded.memory, SentenceRandom(random.keys.cpu())
         first_pass = None
         if cfg.fertility_start:
-            assert fertilities is not None
-            first_pass = self._copy_predictions(encoded, fertilities, unpad(target))
+            output = self.train_pass(encoded, unpad(target), fertilities, random)
+            first_pass = output.fertility, output.token
         target = F.pad(target.cpu(), (1, 0), value=BOS)
         draft = None if draft is None else F.pad(draft.cpu(), (1, 0), value=BOS)
         delete_from_initial = random.chance("alpha", cfg.rollin_alpha)
@@ -133,7 +123,9 @@ class LevenshteinModel(NatlevModel, LevenshteinNetwork):
         """The flat indexes of a mask on the host, on the model's device."""
         return send(wanted.flatten().nonzero()[:, 0], self.device)
 
-    def _deletion(self, batch: Tensor, fills: Tensor, target: Tensor, memory: Memory) -> Prediction:
+    def _deletion(
+        self, batch: Tensor, fills: Tensor, target: Tensor, memory: SourceCache
+    ) -> Prediction:
         """At every word of a batch whose placeholders take the `fills`."""
         flat = send(batch, self.device).flatten()
         filled = flat.index_copy(0, self._places(batch == self.placeholder), fills)
@@ -143,66 +135,46 @@ class LevenshteinModel(NatlevModel, LevenshteinNetwork):
         return Prediction(self._deletion_at_words(batch, memory, tokens), labels)
 
     def _deletion_at_words(
-        self, batch: Tensor, memory: Memory, filled: Tensor | None = None
+        self, batch: Tensor, memory: SourceCache, filled: Tensor | None = None
     ) -> Tensor:
         tokens, layout = Layout.pack_tokens(batch, self.device)
         places = self._places(words(batch[batch != PAD]))
         tokens = tokens if filled is None else filled
         return self.deletion_logits(self.read(tokens, layout, memory, self.deletion_layers, places))
 
-    def _counts_at_gaps(self, batch: Tensor, memory: Memory) -> Tensor:
+    def _counts_at_gaps(self, batch: Tensor, memory: SourceCache) -> Tensor:
         states = self.read(*Layout.pack_tokens(batch, self.device), memory, self.placeholder_layers)
         return self.gap_logits(states).index_select(0, self._places(batch[batch != PAD] != EOS))
 
-    def _words_at_placeholders(self, batch: Tensor, memory: Memory) -> Tensor:
-        """It runs for none too: workers need gradients."""
+    def _words_at_placeholders(self, batch: Tensor, memory: SourceCache) -> Tensor:
+        """It runs even if there is no placeholder, since every worker must have every gradient."""
         tokens, layout = Layout.pack_tokens(batch, self.device)
         places = self._places(batch[batch != PAD] == self.placeholder)
         return self.word_logits(self.read(tokens, layout, memory, self.token_layers, places))
 
-    def _copy_logits(self, encoded: Encoded, copies: Sentences) -> Tensor:
-        rows = range(len(copies))
-        inputs, layout = self.decoder_input(encoded, rows, copies)
-        return self.word_logits(self.decode(encoded, rows, inputs, layout))
-
-    def _copy_predictions(
-        self, encoded: Encoded, fertilities: Sentences, targets: Sentences
-    ) -> tuple[Prediction, Prediction | SoftPrediction]:
-        plans, copies, fitted, _ = fertility_labels(fertilities, targets, MAX_FERTILITY)
-        logits, cfg = self.plan_logits(encoded), self.cfg
-        fertility = plan_prediction(logits, plans)
-        if not cfg.spare_slots:
-            labels = pack(fitted, self.device)[0] - FIRST_WORD
-            return fertility, Prediction(self._copy_logits(encoded, copies), labels)
-        limit = cfg.max_target_positions - 1
-        copies = spare_copies(logits, encoded.sources, targets, cfg.spare_slots, limit)
-        alignments = Alignments(targets, Layout(list(map(len, copies)), self.device))
-        return fertility, alignments.prediction(self._copy_logits(encoded, copies))
-
-    def _own_plans(self, encoded: Encoded) -> list[list[int]]:
+    def _own_fertilities(self, encoded: Encoded) -> list[list[int]]:
         logits = self.plan_logits(encoded)
         if not self.cfg.spare_slots:
             return best_classes(logits).clamp(max=_MOST_ROLLED_IN_COPIES).tolist()
         means = mean_fertilities(logits.float().cpu().numpy()).clip(max=_MOST_ROLLED_IN_COPIES)
-        return rounded_plans(means + self.cfg.spare_slots).tolist()
+        return round_fertilities(means + self.cfg.spare_slots).tolist()
 
     def _first_pass(self, encoded: Encoded) -> Tensor:
         """The model's own one-pass translations, with repeats merged."""
         with self.as_in_decoding():
             copies = [
-                plan_copies(plan, len(source), False)[: self.cfg.max_target_positions - 1] or [0]
-                for plan, source in zip(self._own_plans(encoded), encoded.sources, strict=True)
+                copy_indices(counts, len(source), False)[: self.cfg.max_target_positions - 1] or [0]
+                for counts, source in zip(
+                    self._own_fertilities(encoded), encoded.sources, strict=True
+                )
             ]
-            tokens = iter((best_classes(self._copy_logits(encoded, copies)) + FIRST_WORD).tolist())
-        merged = (
-            [token for token, _ in itertools.groupby(itertools.islice(tokens, len(entry)))]
-            for entry in copies
-        )
+            outputs = self.best_tokens(self.pass_logits(encoded, copies), copies)
+        merged = ([token for token, _ in itertools.groupby(output)] for output in outputs)
         blank = BLANK if self.cfg.spare_slots else None
         rows = [torch.tensor([BOS, *(t for t in row if t != blank), EOS]) for row in merged]
         return pad_sequence(rows, batch_first=True, padding_value=PAD)
 
-    def _refine_rows(self, batch: Tensor, rows: Tensor, memory: Memory) -> Tensor:
+    def _refine_rows(self, batch: Tensor, rows: Tensor, memory: SourceCache) -> Tensor:
         """The batch, with the given rows after one iteration of the model's own decoding."""
         if len(rows) == 0:
             return batch
@@ -211,7 +183,7 @@ class LevenshteinModel(NatlevModel, LevenshteinNetwork):
         width = max(batch.shape[1], refined.shape[1])
         return pad_to(batch, width).index_copy(0, rows, pad_to(refined, width))
 
-    def _refine(self, batch: Tensor, memory: Memory) -> Tensor:
+    def _refine(self, batch: Tensor, memory: SourceCache) -> Tensor:
         if batch.shape[1] > 2:
             delete = best_classes(self._deletion_at_words(batch, memory)).cpu().bool()
             batch = delete_tokens(batch, words(batch).masked_scatter(words(batch), delete))

@@ -5,9 +5,9 @@ States are packed: [tokens, width] with no padding. Only attention sees a padded
 
 from .embedding import Embedder, make_table
 from .layout import Layout, send, to_device
-from .memory import Memory
 from .prefixes import SharedPrefixes
 from .projection import Projection, TableProjection
+from .source_cache import SourceCache
 from .stacks import Decoder, Encoder, StackShape
 
 __all__ = [
@@ -15,9 +15,9 @@ __all__ = [
     "Embedder",
     "Encoder",
     "Layout",
-    "Memory",
     "Projection",
     "SharedPrefixes",
+    "SourceCache",
     "StackShape",
     "TableProjection",
     "make_table",

@@ -33,14 +33,17 @@ class _Linear(torch.autograd.Function):
         return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
         blocks, rest, rounded, weight = ctx.saved_tensors
         of_blocks, of_rest = gradient[: len(blocks)], gradient[len(blocks) :].float()
         of_states = blocks.new_empty(len(gradient), weight.shape[1])
         torch.mm(of_blocks, rounded, out=of_states[: len(blocks)])
         of_states[len(blocks) :] = of_rest @ weight
-        of_weight = (of_blocks.T @ blocks).float().addmm_(of_rest.T, rest)
-        return of_states, of_weight, gradient.sum(0) if ctx.needs_input_grad[2] else None
+        _, trains_weight, trains_bias = ctx.needs_input_grad
+        of_weight = None
+        if trains_weight:
+            of_weight = (of_blocks.T @ blocks).float().addmm_(of_rest.T, rest)
+        return of_states, of_weight, gradient.sum(0) if trains_bias else None
 
 
 def linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

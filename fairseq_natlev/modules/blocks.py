@@ -8,18 +8,25 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..batching import Visibility
+from ..utils.batching import AttentionMask
 from . import bfloat16
 from .dropout import dropout
 from .layout import Layout
-from .memory import Memory
 from .prefixes import SharedPrefixes
 from .projection import Projection
+from .source_cache import SourceCache
+
+
+def _gated_gelu(inner: Tensor) -> Tensor:
+    gates, values = inner.chunk(2, -1)
+    return F.gelu(gates, approximate="tanh") * values
+
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
     "gelu": F.gelu,
     "swish": F.silu,
+    "gated-gelu": _gated_gelu,
 }
 # cuDNN's attention builds a plan for each new shape, and our shapes are new in nearly every pass.
 _WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -36,20 +43,36 @@ class StackShape:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
+    is_t5: bool = False
+    """T5 has RMS norms, no biases, and relative positions."""
+    head_width: int = 0
+    """0 if the heads share the stack's width among them."""
+
+    @property
+    def attention_width(self) -> int:
+        return self.heads * self.head_width or self.width
+
+    def norm(self) -> nn.Module:
+        return nn.RMSNorm(self.width, eps=1e-6) if self.is_t5 else nn.LayerNorm(self.width)
+
+    def attention_input(self, inputs: int, parts: int) -> Projection:
+        return Projection.xavier(inputs, self.attention_width, parts, 2**-0.5, not self.is_t5)
 
 
-def attention_input(inputs: int, outputs: int, parts: int) -> Projection:
-    return Projection.xavier(inputs, outputs, parts, gain=2**-0.5)
+def _sum(mask: Tensor | None, bias: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    if bias is None:
+        return mask
+    return bias.to(dtype).contiguous() if mask is None else bias.to(dtype) + mask
 
 
-class Block(nn.Module):
+class Sublayer(nn.Module):
     """The norm, the two projections, the dropout and the residual that every block has."""
 
     def __init__(self, shape: StackShape, input_layer: Projection, inner_width: int) -> None:
         super().__init__()
         self.shape = shape
-        self.norm = nn.LayerNorm(shape.width)
-        self.output = Projection.xavier(inner_width, shape.width)
+        self.norm = shape.norm()
+        self.output = Projection.xavier(inner_width, shape.width, bias=not shape.is_t5)
         self.input = input_layer
 
     def enter(self, states: Tensor) -> Tensor:
@@ -60,9 +83,9 @@ class Block(nn.Module):
         return states if self.shape.pre_norm else self.norm(states)
 
 
-class Attention(Block):
+class Attention(Sublayer):
     def __init__(self, shape: StackShape, parts: int) -> None:
-        super().__init__(shape, attention_input(shape.width, shape.width, parts), shape.width)
+        super().__init__(shape, shape.attention_input(shape.width, parts), shape.attention_width)
 
     def split_heads(self, packed: Tensor, layout: Layout) -> Tensor:
         """[T, D] to [B, H, W, D / H]."""
@@ -81,21 +104,22 @@ class Attention(Block):
 
 
 class SelfAttention(Attention):
-    def __init__(self, shape: StackShape, sees: Visibility = "all") -> None:
+    def __init__(self, shape: StackShape, mask_kind: AttentionMask = "all") -> None:
         super().__init__(shape, parts=3)
-        self.sees = sees
+        self.mask_kind = mask_kind
 
-    def forward(self, states: Tensor, layout: Layout) -> Tensor:
+    def forward(self, states: Tensor, layout: Layout, bias: Tensor | None = None) -> Tensor:
+        """`bias` [1, H, W, W] is added to the scores."""
         fused = self.enter(states)
         if isinstance(layout, SharedPrefixes):
-            mixed = self._mix(fused.index_select(0, layout.owners), layout.whole)
+            mixed = self._mix(fused.index_select(0, layout.owners), layout.whole, bias)
             return self.leave(states, mixed.index_select(0, layout.kept))
-        return self.leave(states, self._mix(fused, layout))
+        return self.leave(states, self._mix(fused, layout, bias))
 
-    def _mix(self, fused: Tensor, layout: Layout) -> Tensor:
+    def _mix(self, fused: Tensor, layout: Layout, bias: Tensor | None) -> Tensor:
         parts = layout.spread(fused, 3, self.shape.heads, -1).unbind(2)
         queries, keys, values = (part.transpose(1, 2) for part in parts)
-        mask = layout.attention_bias(self.sees, fused.dtype)
+        mask = _sum(layout.attention_bias(self.mask_kind, fused.dtype), bias, fused.dtype)
         return self.attend(queries, keys, values, mask, layout)
 
 
@@ -105,19 +129,24 @@ class SourceAttention(Attention):
     def __init__(self, shape: StackShape) -> None:
         super().__init__(shape, parts=1)
 
-    def forward(self, states: Tensor, layout: Layout, memory: Memory, layer: int) -> Tensor:
+    def forward(
+        self,
+        states: Tensor,
+        layout: Layout,
+        memory: SourceCache,
+        layer: int,
+        bias: Tensor | None = None,
+        weights: list[Tensor] | None = None,
+    ) -> Tensor:
+        """`bias` [B, H, W, S] is added to the scores. `weights` gets their mean over the heads."""
         queries = self.split_heads(self.enter(states), layout)
         keys, values = memory.padded.parts[2 * layer : 2 * layer + 2]
-        return self.leave(states, self.attend(queries, keys, values, memory.padded.mask, layout))
-
-    def weights(self, states: Tensor, layout: Layout, memory: Memory, layer: int) -> Tensor:
-        """[B, W, S]: how much each position reads each source token, averaged over the heads."""
-        queries = self.split_heads(self.enter(states), layout)
-        keys = memory.padded.parts[2 * layer]
-        scores = queries @ keys.transpose(2, 3) * keys.shape[-1] ** -0.5
-        if memory.padded.mask is not None:
-            scores = scores + memory.padded.mask
-        return scores.softmax(-1, dtype=torch.float32).mean(1)
+        mask = _sum(memory.padded.mask, bias, queries.dtype)
+        if weights is not None:
+            scores = queries @ keys.transpose(2, 3) * keys.shape[-1] ** -0.5
+            scores = scores if mask is None else scores + mask
+            weights.append(scores.softmax(-1, dtype=torch.float32).mean(1))
+        return self.leave(states, self.attend(queries, keys, values, mask, layout))
 
 
 class PositionalAttention(Attention):
@@ -125,7 +154,7 @@ class PositionalAttention(Attention):
 
     def __init__(self, shape: StackShape) -> None:
         super().__init__(shape, parts=1)
-        self.position_input = attention_input(shape.width, shape.width, parts=2)
+        self.position_input = shape.attention_input(shape.width, parts=2)
 
     def forward(self, states: Tensor, layout: Layout) -> Tensor:
         values = self.split_heads(self.enter(states), layout)
@@ -142,9 +171,11 @@ class PositionalAttention(Attention):
         return queries.transpose(0, 1), keys.transpose(0, 1)
 
 
-class FeedForward(Block):
+class FeedForward(Sublayer):
     def __init__(self, shape: StackShape) -> None:
-        super().__init__(shape, Projection.xavier(shape.width, shape.ffn_width), shape.ffn_width)
+        parts = 2 if shape.activation == "gated-gelu" else 1
+        layer = Projection.xavier(shape.width, shape.ffn_width, parts, bias=not shape.is_t5)
+        super().__init__(shape, layer, shape.ffn_width)
 
     def forward(self, states: Tensor) -> Tensor:
         inner = ACTIVATIONS[self.shape.activation](self.enter(states))

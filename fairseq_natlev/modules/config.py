@@ -4,6 +4,7 @@ fairseq reads these annotations at run time, so they stay old-fashioned. No bool
 because fairseq would make its flag switch it off.
 """
 
+import re
 from dataclasses import dataclass, field, fields
 from typing import Any, Optional, TypeVar
 
@@ -11,6 +12,8 @@ from ..errors import NatlevError, flag
 from .blocks import ACTIVATIONS, StackShape
 
 MAX_FERTILITY = 49
+TRAINING_ONLY = re.compile(r"_name|.*dropout|rollin_.*|glancing_.*|freeze_.*|train_on_seen_words")
+"""The settings that leave the network as it is."""
 Settings = TypeVar("Settings", bound="NetworkSettings")
 
 
@@ -54,7 +57,13 @@ class NetworkSettings:
     decoder_normalize_before: bool = setting(False, "pre-norm decoder")
     decoder_learned_pos: bool = setting(False, "learned decoder positions")
     post_norm: bool = setting(False, "post-norm layers, also where the size has pre-norm")
-    activation_fn: str = setting("relu", "relu, gelu or swish")
+    activation_fn: str = setting("relu", "relu, gelu, swish or gated-gelu")
+    t5_layers: bool = setting(False, "T5's layers: RMS pre-norms, no biases, relative positions")
+    attention_head_dim: int = setting(0, "width of a head (default: the stack's, shared evenly)")
+    output_bias: bool = setting(False, "give the output layer a bias")
+    prompt_ids: str = setting("", "tokens that the encoder reads before each source; see --prompt")
+    freeze_encoder: bool = setting(False, "do not train the encoder's layers")
+    freeze_embeddings: bool = setting(False, "do not train the token tables")
     dropout: float = setting(0.1, "dropout on embeddings and residuals")
     attention_dropout: float = setting(0.0, "dropout on attention weights")
     activation_dropout: float = setting(0.0, "dropout inside the feed-forward blocks")
@@ -78,13 +87,16 @@ class NetworkSettings:
     def check(self) -> None:
         require_range(self, 0, 0.99, "dropout", "attention_dropout", "activation_dropout")
         require_range(self, 2, 4095, "max_target_positions")  # the oracle's limit, less <s>
+        require_range(self, 0, 4096, "attention_head_dim")
+        if not re.fullmatch(r"[0-9 ]*", self.prompt_ids):
+            raise NatlevError("--prompt-ids must be token ids with spaces between them")
         if self.activation_fn not in ACTIVATIONS:
             raise NatlevError(f"--activation-fn must be one of {', '.join(ACTIVATIONS)}")
         if self.share_all_embeddings and self.no_share_embeddings:
             raise NatlevError("--share-all-embeddings contradicts --no-share-embeddings")
         for side in ("encoder", "decoder"):
             require_range(self, 1, 1000, f"{side}_layers", f"{side}_attention_heads")
-            if self.shape(side).width % self.shape(side).heads:
+            if not self.attention_head_dim and self.shape(side).width % self.shape(side).heads:
                 raise NatlevError(f"--{side}-attention-heads must divide --{side}-embed-dim")
 
     def shape(self, side: str) -> StackShape:
@@ -93,11 +105,14 @@ class NetworkSettings:
             ffn_width=getattr(self, f"{side}_ffn_embed_dim"),
             heads=getattr(self, f"{side}_attention_heads"),
             layers=getattr(self, f"{side}_layers"),
-            pre_norm=getattr(self, f"{side}_normalize_before") and not self.post_norm,
+            pre_norm=self.t5_layers
+            or (getattr(self, f"{side}_normalize_before") and not self.post_norm),
             activation=self.activation_fn,
             dropout=self.dropout,
             attention_dropout=self.attention_dropout,
             activation_dropout=self.activation_dropout,
+            is_t5=self.t5_layers,
+            head_width=self.attention_head_dim,
         )
 
 
@@ -109,10 +124,38 @@ class CopyingSettings(NetworkSettings):
     spare_slots: float = setting(
         0.0, "slots for each source token beyond its expected fertility; above 0, train with CTC"
     )
+    no_diagonal_mask: bool = setting(False, "let a position attend to itself")
+    adapt_copies: bool = setting(
+        False, "fit copied states to a pretrained decoder, and draw its attention to their tokens"
+    )
+    train_on_seen_words: bool = setting(
+        False, "with CTC, leave words that no training target has out of the softmax, for speed"
+    )
+    glancing_ratio: float = setting(0.0, "glancing: targets revealed for each wrong token")
+    glancing_final_ratio: Optional[float] = setting(None, "the ratio after --glancing-updates")
+    glancing_updates: int = setting(0, "updates over which the ratio moves to its final value")
 
     def check(self) -> None:
         super().check()
         require_range(self, 0, 4, "spare_slots")
+        require_range(self, 0, 1, "glancing_ratio")
+        if (self.glancing_final_ratio is None) != (self.glancing_updates <= 0):
+            raise NatlevError("--glancing-final-ratio and --glancing-updates go together")
+        if self.glancing_final_ratio is not None:
+            require_range(self, 0, 1, "glancing_final_ratio")
+        if self.train_on_seen_words and not self.spare_slots:
+            raise NatlevError("--train-on-seen-words needs --spare-slots")
+
+    def glancing_ratio_at(self, update: int) -> float:
+        if self.glancing_final_ratio is None:
+            return self.glancing_ratio
+        progress = min(1, update / self.glancing_updates)
+        return self.glancing_ratio + progress * (self.glancing_final_ratio - self.glancing_ratio)
+
+
+FERTILITY_PASS = {f.name for f in fields(CopyingSettings)} - {
+    f.name for f in fields(NetworkSettings)
+}
 
 
 @dataclass
@@ -145,7 +188,7 @@ class LevenshteinSettings(CopyingSettings):
             raise NatlevError("--share-discriminator-maskpredictor needs --no-share-discriminator")
         if self.fertility_start and self.encoder_embed_dim != self.decoder_embed_dim:
             raise NatlevError("copying needs --encoder-embed-dim equal to --decoder-embed-dim")
-        for name in ("no_positional_attention", "spare_slots"):
+        for name in sorted(FERTILITY_PASS):
             if getattr(self, name) and not self.fertility_start:
                 raise NatlevError(f"{flag(name)} needs --fertility-start")
         self.head_layers()
@@ -176,26 +219,13 @@ class FertilitySettings(CopyingSettings):
     max_fertility: int = setting(MAX_FERTILITY, "most copies of one source token")
     uniform_copy: bool = setting(False, "copy the source evenly to a predicted length")
     copy_encoder_states: bool = setting(False, "copy the encoder's output, not its embeddings")
-    no_diagonal_mask: bool = setting(False, "let a position attend to itself")
-    glancing_ratio: float = setting(0.0, "glancing: targets revealed for each wrong token")
-    glancing_final_ratio: Optional[float] = setting(None, "the ratio after --glancing-updates")
-    glancing_updates: int = setting(0, "updates over which the ratio moves to its final value")
 
     def check(self) -> None:
         super().check()
         require_range(self, 1, 1000, "max_fertility")
-        require_range(self, 0, 1, "glancing_ratio")
         if self.spare_slots and self.uniform_copy:
             raise NatlevError("--spare-slots adds to fertilities, which --uniform-copy lacks")
-        if (self.glancing_final_ratio is None) != (self.glancing_updates <= 0):
-            raise NatlevError("--glancing-final-ratio and --glancing-updates go together")
-        if self.glancing_final_ratio is not None:
-            require_range(self, 0, 1, "glancing_final_ratio")
+        if self.adapt_copies and not self.copy_encoder_states:
+            raise NatlevError("--adapt-copies needs --copy-encoder-states")
         if self.encoder_embed_dim != self.decoder_embed_dim:
             raise NatlevError("copying needs --encoder-embed-dim equal to --decoder-embed-dim")
-
-    def glancing_ratio_at(self, update: int) -> float:
-        if self.glancing_final_ratio is None:
-            return self.glancing_ratio
-        progress = min(1, update / self.glancing_updates)
-        return self.glancing_ratio + progress * (self.glancing_final_ratio - self.glancing_ratio)

@@ -15,16 +15,19 @@ def make_table(rows: int, width: int) -> nn.Parameter:
 
 
 class Embedder(nn.Module):
-    positions: Tensor
+    positions: Tensor | None
 
     def __init__(
-        self, table: nn.Parameter, max_length: int, learned_positions: bool, dropout: float
+        self, table: nn.Parameter, max_length: int | None, learned_positions: bool, dropout: float
     ) -> None:
+        """`max_length` is None for a stack that has relative positions."""
         super().__init__()
         self.table = table
         self.scale = math.sqrt(table.shape[1])
         self.dropout = dropout
-        if learned_positions:
+        if max_length is None:
+            self.positions = None
+        elif learned_positions:
             self.positions = make_table(max_length, table.shape[1])
         else:
             fixed = sinusoids(max_length, table.shape[1])
@@ -34,7 +37,9 @@ class Embedder(nn.Module):
         return F.embedding(tokens, self.table) * self.scale
 
     def add_positions(self, vectors: Tensor, layout: Layout) -> Tensor:
-        if layout.rows == 1:
+        if self.positions is None:
+            states = vectors
+        elif layout.rows == 1:
             states = vectors + self.positions[: layout.width]
         else:
             states = vectors + F.embedding(layout.positions, self.positions)

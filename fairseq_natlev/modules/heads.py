@@ -3,66 +3,112 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..batching import Sentences
-from ..symbols import LENGTH_OFFSET
-from .config import MAX_FERTILITY, FertilitySettings, LevenshteinSettings, NetworkSettings
+from ..symbols import COPY_RANKS, LENGTH_OFFSET
+from ..utils.batching import Sentences, locate_copies
+from .config import (
+    MAX_FERTILITY,
+    CopyingSettings,
+    FertilitySettings,
+    LevenshteinSettings,
+    NetworkSettings,
+)
 from .layout import Layout, to_device
-from .memory import Memory
-from .network import Encoded, Network, Vocabularies, pack
-from .projection import Projection
+from .network import Encoded, Network, Vocabularies
+from .projection import Projection, with_scale
+from .source_cache import SourceCache
+
+
+class Slots(NamedTuple):
+    """What the decoder starts from in a fertility pass."""
+
+    inputs: Tensor
+    """[T, D], before positions are added."""
+    layout: Layout
+    anchors: Tensor
+    """[T]: the source position that each was copied from."""
+
+
+class CopyAdapter(nn.Module):
+    """Gives an encoder's states the size of the embeddings that a pretrained decoder expects."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.projection = Projection(width, width, bias=False)
+        self.ranks = nn.Parameter(torch.zeros(COPY_RANKS, width))
+        """Added to a token's first copy, its second, and so on."""
+        self.start_at(1.0)
+
+    def start_at(self, size: float) -> None:
+        self.projection.weight.data.copy_(size * torch.eye(self.projection.in_features))
+        vars(self.ranks)["scale"] = size
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.projection(F.rms_norm(states, states.shape[-1:], eps=1e-6)).to(states.dtype)
 
 
 class CopyingNetwork(Network):
-    """Its decoder can start from copies of the source, as many of each token as a plan says."""
+    """Its decoder can start from copies of the source, as many of each token as its fertility."""
 
-    uniform_copy = False
+    cfg: CopyingSettings
     copies_encoder_states = True
-    plan_head: nn.Linear
 
-    def silence_positional_attention(self) -> None:
-        """A teacher has none, so it must start by adding nothing to the teacher's layers."""
-        for name, weight in self.decoder.named_parameters():
-            if name.endswith("positional_attention.output.weight"):
-                nn.init.zeros_(weight)
-
-    def plan_length(self, source: Sequence[int]) -> int:
-        return 1 if self.uniform_copy else len(source)
+    def add_fertility_pass(self, classes: int) -> None:
+        width = self.cfg.encoder_embed_dim
+        self.plan_head = nn.Linear(width, classes)  # checkpoints know the fertility head so
+        self.adapter = CopyAdapter(width) if self.cfg.adapt_copies else None
+        if self.cfg.adapt_copies:
+            # It starts near one copy of each token, since dozens would make the first steps slow.
+            self.plan_head.weight = with_scale(torch.zeros(classes, width), 2)
+            self.plan_head.bias = with_scale(-(torch.arange(classes) - 1.0).abs(), 3)
 
     def plan_logits(self, encoded: Encoded) -> Tensor:
-        """[B, P, classes], of which each row's first `plan_length` count."""
+        """[B, S, classes]: each source token's fertility. With uniform copy, S is 1: the length."""
         states = encoded.layout.pad(encoded.states, -1)
-        if self.uniform_copy:
+        if self.info.uniform_copy:
             lengths = to_device(encoded.layout.lengths, self.device)
             return self.plan_head(states.sum(1, keepdim=True) / lengths[:, None, None])
-        return self.plan_head(states[:, int(self.cfg.source_bos) : -1])
+        return self.plan_head(states[:, self.info.source_start : -1])
 
-    def decoder_input(
-        self, encoded: Encoded, rows: Sequence[int], copies: Sentences
-    ) -> tuple[Tensor, Layout]:
-        """[T, D] before positions are added. `rows` says which source each entry copies from."""
-        skip = int(self.cfg.source_bos)
-        starts = list(itertools.accumulate(encoded.layout.lengths, initial=skip))
-        places = [[starts[row] + p for p in entry] for row, entry in zip(rows, copies, strict=True)]
-        index, layout = pack(places, self.device)
-        if self.copies_encoder_states:
-            return encoded.states.index_select(0, index), layout
-        return self.encoder.embed.look_up(encoded.tokens.index_select(0, index)), layout
+    def copyable(self, tokens: Tensor, states: Tensor) -> Tensor:
+        """[S, D]: what a slot takes from each source token."""
+        vectors = states if self.copies_encoder_states else self.encoder.embed.look_up(tokens)
+        return vectors if self.adapter is None else self.adapter(vectors)
+
+    def slot_inputs(self, copyable: Tensor, tokens: Tensor, ranks: Tensor) -> Tensor:
+        inputs = copyable.index_select(0, tokens)
+        if self.adapter is None:
+            return inputs
+        return inputs + F.embedding(ranks.clamp(max=COPY_RANKS - 1), self.adapter.ranks)
+
+    def slots(self, encoded: Encoded, rows: Sequence[int], copies: Sentences) -> Slots:
+        """`rows` says which source each entry of `copies` copies from."""
+        starts = list(itertools.accumulate(encoded.layout.lengths, initial=0))
+        located = locate_copies(copies, [starts[row] for row in rows], self.info.source_start)
+        anchors, tokens, ranks = to_device(located, self.device)
+        inputs = self.slot_inputs(self.copyable(encoded.tokens, encoded.states), tokens, ranks)
+        return Slots(inputs, Layout(list(map(len, copies)), self.device), anchors)
 
     def decode(
-        self,
-        encoded: Encoded,
-        rows: Sequence[int],
-        inputs: Tensor,
-        layout: Layout,
-        attention: list[Tensor] | None = None,
+        self, slots: Slots, memory: SourceCache, attention: list[Tensor] | None = None
     ) -> Tensor:
-        states = self.decoder.embed.add_positions(inputs, layout)
+        """The fertility pass: its output states, [T, D]."""
+        states = self.decoder.embed.add_positions(slots.inputs, slots.layout)
         layers = range(self.cfg.decoder_layers)
-        return self.decoder(states, layout, encoded.memory.select(rows), layers, None, attention)
+        return self.decoder(states, slots.layout, memory, layers, None, attention, slots.anchors)
+
+
+def _copying_decoder(cfg: CopyingSettings) -> dict[str, Any]:
+    return {
+        "mask_kind": "all" if cfg.no_diagonal_mask else "others",
+        "positional_attention": not cfg.no_positional_attention,
+        "alignment_prior": cfg.adapt_copies,
+    }
 
 
 class FertilityNetwork(CopyingNetwork):
@@ -70,20 +116,21 @@ class FertilityNetwork(CopyingNetwork):
     cfg: FertilitySettings
 
     def __init__(self, cfg: FertilitySettings, vocabularies: Vocabularies) -> None:
-        super().__init__(
-            cfg,
-            vocabularies,
-            always_tied=True,  # only glancing reads target embeddings
-            sees="all" if cfg.no_diagonal_mask else "others",
-            positional_attention=not cfg.no_positional_attention,
-        )
-        self.uniform_copy, self.copies_encoder_states = cfg.uniform_copy, cfg.copy_encoder_states
-        classes = 2 * LENGTH_OFFSET if cfg.uniform_copy else cfg.max_fertility + 1
-        self.plan_head = nn.Linear(cfg.encoder_embed_dim, classes)
+        # Only glancing reads target embeddings, so they are always the output layer's.
+        super().__init__(cfg, vocabularies, always_tied=True, **_copying_decoder(cfg))
+        self.copies_encoder_states = cfg.copy_encoder_states
+        self.add_fertility_pass(2 * LENGTH_OFFSET if cfg.uniform_copy else cfg.max_fertility + 1)
+
+    def abilities(self) -> dict[str, Any]:
+        return {
+            "uniform_copy": self.cfg.uniform_copy,
+            "max_fertility": self.plan_head.out_features - 1,
+            "spare_slots": self.cfg.spare_slots,
+        }
 
 
 class LevenshteinNetwork(CopyingNetwork):
-    """With `fertility_start` its decoder is the fertility model's, and it has a plan head too."""
+    """With `fertility_start` it has the fertility model's decoder and head too."""
 
     kind = "levenshtein"
     cfg: LevenshteinSettings
@@ -92,27 +139,34 @@ class LevenshteinNetwork(CopyingNetwork):
         deletion_layers, placeholder_layers = cfg.head_layers()
         layers = max(cfg.decoder_layers, deletion_layers.stop, placeholder_layers.stop)
         shape = replace(cfg.shape("decoder"), layers=layers)
-        super().__init__(
-            cfg,
-            vocabularies,
-            shape,
-            input_only_rows=1,
-            sees="others" if cfg.fertility_start else "all",
-            positional_attention=cfg.fertility_start and not cfg.no_positional_attention,
-        )
+        options = _copying_decoder(cfg) if cfg.fertility_start else {}
+        super().__init__(cfg, vocabularies, shape, input_only_rows=1, **options)
         self.placeholder = vocabularies.target_size
         self.deletion_layers, self.placeholder_layers = deletion_layers, placeholder_layers
         self.token_layers = range(cfg.decoder_layers)
         self.deletion_head = Projection(shape.width, 2, bias=False)
         self.placeholder_head = Projection(2 * shape.width, cfg.max_insertions + 1, bias=False)
         if cfg.fertility_start:
-            self.plan_head = nn.Linear(cfg.encoder_embed_dim, MAX_FERTILITY + 1)
+            self.add_fertility_pass(MAX_FERTILITY + 1)
+
+    def abilities(self) -> dict[str, Any]:
+        ranges = {
+            "token": self.token_layers,
+            "deletion": self.deletion_layers,
+            "placeholder": self.placeholder_layers,
+        }
+        return {
+            "layers": {head: (used.start, used.stop) for head, used in ranges.items()},
+            "max_fertility": MAX_FERTILITY if self.cfg.fertility_start else None,
+            "max_insertions": self.cfg.max_insertions,
+            "spare_slots": self.cfg.spare_slots,
+        }
 
     def read(
         self,
         tokens: Tensor,
         layout: Layout,
-        memory: Memory,
+        memory: SourceCache,
         layers: range,
         places: Tensor | None = None,
         attention: list[Tensor] | None = None,
@@ -133,8 +187,10 @@ class LevenshteinNetwork(CopyingNetwork):
 class ScoringNetwork(Network):
     """An autoregressive teacher. Unlike a student, it predicts </s>."""
 
+    kind = "teacher"
+
     def __init__(self, cfg: NetworkSettings, vocabularies: Vocabularies) -> None:
-        super().__init__(cfg, vocabularies, sees="earlier")
+        super().__init__(cfg, vocabularies, mask_kind="earlier")
         self.word_output.rows = slice(0, self.target_size)
 
 

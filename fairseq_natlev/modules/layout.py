@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..batching import Packing, Visibility
 from ..symbols import PAD
+from ..utils.batching import AttentionMask, Packing
 
 # fairseq numbers positions from the padding id on. Teachers' weights expect the same.
 _FIRST_POSITION = PAD + 1
@@ -45,7 +45,7 @@ class Layout:
         self.rows, self.width = len(lengths), max(lengths)
         self.is_full = min(lengths) == self.width
         self._packing = Packing(lengths)
-        self._masks: dict[tuple[Visibility, torch.dtype], Tensor] = {}
+        self._masks: dict[tuple[AttentionMask, torch.dtype], Tensor] = {}
         self._encodings: Tensor | None = None
 
     @classmethod
@@ -80,25 +80,29 @@ class Layout:
     @cached_property
     def key_mask(self) -> Tensor | None:
         """bool [B, 1, 1, W]: the keys that attention may use. None means all."""
-        return None if self.is_full else to_device(self._packing.sees("all"), self.device, "bool")
+        return (
+            None
+            if self.is_full
+            else to_device(self._packing.attention_mask("all"), self.device, "bool")
+        )
 
-    def self_attention_mask(self, sees: Visibility) -> Tensor | None:
+    def self_attention_mask(self, mask_kind: AttentionMask) -> Tensor | None:
         """bool, broadcastable to [B, 1, W, W]."""
-        if sees == "all" or self.width == 1:
+        if mask_kind == "all" or self.width == 1:
             return self.key_mask
-        return to_device(self._packing.sees(sees), self.device, "bool")
+        return to_device(self._packing.attention_mask(mask_kind), self.device, "bool")
 
-    def attention_bias(self, sees: Visibility, dtype: torch.dtype) -> Tensor | None:
+    def attention_bias(self, mask_kind: AttentionMask, dtype: torch.dtype) -> Tensor | None:
         """The mask as 0 and minus infinity, which attention would otherwise make in every layer."""
-        if (sees, dtype) not in self._masks:
-            mask = self.self_attention_mask(sees)
+        if (mask_kind, dtype) not in self._masks:
+            mask = self.self_attention_mask(mask_kind)
             if mask is None:
                 return None
             # A GPU's attention copies a bias whose rows do not start at multiples of 8.
             shape = (*mask.shape[:-1], -(-self.width // 8) * 8)
             bias = torch.full(shape, -torch.inf, dtype=dtype, device=self.device)
-            self._masks[sees, dtype] = bias[..., : self.width].masked_fill_(mask, 0)
-        return self._masks[sees, dtype]
+            self._masks[mask_kind, dtype] = bias[..., : self.width].masked_fill_(mask, 0)
+        return self._masks[mask_kind, dtype]
 
     def pad(self, packed: Tensor, *shape: int) -> Tensor:
         """[T, ...] to [B, W, *shape], with zeros as padding."""

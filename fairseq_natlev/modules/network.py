@@ -1,21 +1,22 @@
 """What both models, and a teacher that scores, are made of."""
 
-import itertools
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..batching import Sentences
 from ..errors import NatlevError
-from ..symbols import BOS, EOS, FIRST_WORD
+from ..formats.manifests import ModelInfo
+from ..symbols import EOS, FIRST_WORD
+from ..utils.batching import Sentences, flatten
 from .blocks import StackShape
 from .config import NetworkSettings
 from .embedding import Embedder, make_table
 from .layout import Layout, to_device
-from .memory import Memory
 from .projection import TableProjection
+from .source_cache import SourceCache
 from .stacks import Decoder, Encoder
 
 
@@ -37,11 +38,11 @@ class Encoded:
     layout: Layout
     states: Tensor
     """[T, D]."""
-    memory: Memory
+    memory: SourceCache
 
 
 def pack(sentences: Sentences, device: torch.device) -> tuple[Tensor, Layout]:
-    tokens = to_device(list(itertools.chain.from_iterable(sentences)), device)
+    tokens = to_device(flatten(sentences), device)
     return tokens, Layout([len(sentence) for sentence in sentences], device)
 
 
@@ -53,7 +54,9 @@ def unpad(tokens: Tensor) -> list[list[int]]:
 class Network(nn.Module):
     """An encoder, a parallel decoder and an output layer."""
 
-    kind: ClassVar[str] = "teacher"
+    kind: ClassVar[Any]
+    start_token = EOS
+    """What an autoregressive decoder reads first."""
 
     def __init__(
         self,
@@ -76,29 +79,52 @@ class Network(nn.Module):
             source_table = make_table(vocabularies.source_size, cfg.encoder_embed_dim)
         if cfg.no_share_embeddings and not (cfg.share_decoder_input_output_embed or always_tied):
             self.output_table = make_table(self.target_size, cfg.decoder_embed_dim)
-        # One more position than the limit, for <s>.
-        source = Embedder(
-            source_table, cfg.max_source_positions + 1, cfg.encoder_learned_pos, cfg.dropout
-        )
-        target = Embedder(
-            target_table, cfg.max_target_positions + 1, cfg.decoder_learned_pos, cfg.dropout
-        )
+
+        def embedder(table: nn.Parameter, limit: int, learned: bool) -> Embedder:
+            positions = None if cfg.t5_layers else limit + 1  # one more, for <s>
+            return Embedder(table, positions, learned, cfg.dropout)
+
+        source = embedder(source_table, cfg.max_source_positions, cfg.encoder_learned_pos)
+        target = embedder(target_table, cfg.max_target_positions, cfg.decoder_learned_pos)
         self.encoder = Encoder(cfg.shape("encoder"), source)
         self.decoder = Decoder(
             decoder_shape or cfg.shape("decoder"), target, cfg.encoder_embed_dim, **decoder_options
         )
-        self.word_output = TableProjection(slice(FIRST_WORD, self.target_size))
+        self.word_output = TableProjection(slice(FIRST_WORD, self.target_size), cfg.output_bias)
+        self.encoder.layers.requires_grad_(not cfg.freeze_encoder)
+        for part in filter(None, [self.encoder.norm, self.encoder.relative_positions]):
+            part.requires_grad_(not cfg.freeze_encoder)
+        for table in (source_table, target_table, self.output_table):
+            table.requires_grad_(not cfg.freeze_embeddings)
+
+    @cached_property
+    def info(self) -> ModelInfo:
+        """What this network can do. Back ends and searches ask nothing else."""
+        cfg, prompt = self.cfg, tuple(map(int, self.cfg.prompt_ids.split()))
+        common = {
+            "kind": self.kind,
+            "target_size": self.target_size,
+            "source_limit": cfg.max_source_positions - 1 - len(prompt),
+            "target_limit": cfg.max_target_positions - 1,
+            "source_bos": cfg.source_bos,
+            "prompt": prompt,
+            "layers": {"token": (0, cfg.decoder_layers)},
+        }
+        return ModelInfo(**common | self.abilities())
+
+    def abilities(self) -> dict[str, Any]:
+        """The fields of `info` that a subclass adds or changes."""
+        return {}
 
     @property
     def device(self) -> torch.device:
         return self.output_table.device
 
     def max_positions(self) -> tuple[int, int]:
-        return self.cfg.max_source_positions, self.cfg.max_target_positions
+        return self.info.source_limit + 1, self.info.target_limit + 1
 
     def encode(self, sources: Sentences) -> Encoded:
-        start = [BOS] if self.cfg.source_bos else []
-        tokens, layout = pack([[*start, *source, EOS] for source in sources], self.device)
+        tokens, layout = pack(self.info.framed(sources), self.device)
         states = self.encoder(tokens, layout)
         memory = self.decoder.project_source(states, layout)
         return Encoded(sources, tokens, layout, states, memory)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ..batching import Prefixes, Sentences, share_prefixes
+from ..utils.batching import Prefixes, Sentences, share_prefixes
 from .layout import Layout, to_device
 
 
@@ -23,5 +23,5 @@ class SharedPrefixes(Layout):
         self.whole = Layout([len(sentence) for sentence in sentences], device)
         self.kept = to_device(kept, device)
         """[T]: where each of this layout's tokens is in `whole`."""
-        self.owners_on_host, self.owners = owners, to_device(owners, device)
+        self.owners = to_device(owners, device)
         """For each token of `whole`, the one of this layout that stands for it."""

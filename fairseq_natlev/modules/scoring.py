@@ -15,11 +15,6 @@ def best_classes(logits: Tensor) -> Tensor:
     return logits.argmax(-1)
 
 
-def best_and_normaliser(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """The argmax and the fp32 logsumexp of [N, classes], each [N, 1]."""
-    return best_classes(logits)[:, None], logits.float().logsumexp(1, keepdim=True)
-
-
 def rows_at_once(classes: int, device: torch.device) -> int:
     """So many rows' logits stay in a CPU's cache, or take little of a GPU's memory."""
     return 96 if device.type == "cpu" else max(1, (1 << 26) // classes)

@@ -1,25 +1,38 @@
 """The encoder and the parallel decoder."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
-from ..batching import Visibility
-from .blocks import (
-    FeedForward,
-    PositionalAttention,
-    SelfAttention,
-    SourceAttention,
-    StackShape,
-    attention_input,
-)
+from ..utils.batching import AttentionMask
+from .blocks import FeedForward, PositionalAttention, SelfAttention, SourceAttention, StackShape
+from .distances import DistanceBias
 from .embedding import Embedder
 from .layout import Layout
-from .memory import Memory
+from .prefixes import SharedPrefixes
+from .source_cache import SourceCache
 
 
-def _final_norm(shape: StackShape) -> nn.Module:
-    return nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity()
+class _Stack(nn.Module):
+    layers: Any
+
+    def __init__(self, shape: StackShape, embed: Embedder) -> None:
+        super().__init__()
+        self.shape, self.embed = shape, embed
+
+    def add_ends(self) -> None:
+        """After the layers, since an optimizer's stored state goes by the parameters' order."""
+        shape = self.shape
+        self.norm = shape.norm() if shape.pre_norm else nn.Identity()
+        self.relative_positions = DistanceBias.for_positions(shape.heads) if shape.is_t5 else None
+
+    def position_bias(self, layout: Layout) -> Tensor | None:
+        """[1, H, W, W], which all layers share."""
+        if self.relative_positions is None:
+            return None
+        width = layout.whole.width if isinstance(layout, SharedPrefixes) else layout.width
+        return self.relative_positions(width).transpose(0, 1).contiguous()[None]
 
 
 class EncoderLayer(nn.Module):
@@ -28,93 +41,84 @@ class EncoderLayer(nn.Module):
         self.self_attention = SelfAttention(shape)
         self.feed_forward = FeedForward(shape)
 
-    def forward(self, states: Tensor, layout: Layout) -> Tensor:
-        return self.feed_forward(self.self_attention(states, layout))
 
-
-class Encoder(nn.Module):
+class Encoder(_Stack):
     def __init__(self, shape: StackShape, embed: Embedder) -> None:
-        super().__init__()
-        self.embed = embed
+        super().__init__(shape, embed)
         self.layers = nn.ModuleList(EncoderLayer(shape) for _ in range(shape.layers))
-        self.norm = _final_norm(shape)
+        self.add_ends()
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         """[T] to [T, D]."""
-        states = self.embed(tokens, layout)
+        states, bias = self.embed(tokens, layout), self.position_bias(layout)
         for layer in self.layers:
-            states = layer(states, layout)
+            states = layer.feed_forward(layer.self_attention(states, layout, bias))
         return self.norm(states)
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, shape: StackShape, sees: Visibility, positional_attention: bool) -> None:
+    def __init__(
+        self, shape: StackShape, mask_kind: AttentionMask, positional: bool, aligned: bool
+    ) -> None:
         super().__init__()
-        self.self_attention = SelfAttention(shape, sees)
-        self.positional_attention = PositionalAttention(shape) if positional_attention else None
+        self.self_attention = SelfAttention(shape, mask_kind)
+        self.positional_attention = PositionalAttention(shape) if positional else None
         self.source_attention = SourceAttention(shape)
         self.feed_forward = FeedForward(shape)
-
-    def forward(
-        self,
-        states: Tensor,
-        layout: Layout,
-        memory: Memory,
-        index: int,
-        places: Tensor | None,
-        attention: list[Tensor] | None = None,
-    ) -> Tensor:
-        states = self.self_attention(states, layout)
-        if self.positional_attention is not None:
-            states = self.positional_attention(states, layout)
-        if attention is not None:
-            attention.append(self.source_attention.weights(states, layout, memory, index))
-        states = self.source_attention(states, layout, memory, index)
-        return self.feed_forward(states if places is None else states.index_select(0, places))
+        self.alignment_prior = DistanceBias.for_alignment(shape.heads) if aligned else None
 
 
-class Decoder(nn.Module):
-    """Decodes all positions at once. `sees` says which of them a position may attend to."""
+class Decoder(_Stack):
+    """Decodes all positions at once. `mask_kind` says which of them a position may attend to."""
 
     def __init__(
         self,
         shape: StackShape,
         embed: Embedder,
         source_width: int,
-        sees: Visibility = "all",
+        mask_kind: AttentionMask = "all",
         positional_attention: bool = False,
+        alignment_prior: bool = False,
     ) -> None:
-        super().__init__()
-        self.shape = shape
-        self.embed = embed
-        self.source_input = attention_input(source_width, shape.width, parts=2 * shape.layers)
+        super().__init__(shape, embed)
+        self.mask_kind = mask_kind
+        self.source_input = shape.attention_input(source_width, parts=2 * shape.layers)
         self.layers = nn.ModuleList(
-            DecoderLayer(shape, sees, positional_attention) for _ in range(shape.layers)
+            DecoderLayer(shape, mask_kind, positional_attention, alignment_prior)
+            for _ in range(shape.layers)
         )
-        self.norm = _final_norm(shape)
+        self.add_ends()
 
-    def project_source(self, encoded: Tensor, layout: Layout) -> Memory:
-        return Memory(self.source_input(encoded), layout, self.shape.layers, self.shape.heads)
-
-    remember = project_source  # its released name
+    def project_source(self, encoded: Tensor, layout: Layout) -> SourceCache:
+        return SourceCache(self.source_input(encoded), layout, self.shape.layers, self.shape.heads)
 
     def forward(
         self,
         states: Tensor,
         layout: Layout,
-        memory: Memory,
+        memory: SourceCache,
         indices: Sequence[int] | None = None,
         places: Tensor | None = None,
         attention: list[Tensor] | None = None,
+        anchors: Tensor | None = None,
     ) -> Tensor:
         """Embedded inputs [T, D] to output states [T, D], through all layers or the given ones.
 
         With `places` [N], only those tokens go through the last block, and the result is [N, D].
         Each layer adds its attention over the source to the list `attention`, if there is one.
+        In a fertility pass, `anchors` [T] holds the source position of each slot.
         """
-        layers = list(self.layers)
-        indices = range(len(layers)) if indices is None else indices
+        indices = range(len(self.layers)) if indices is None else indices
+        layers, bias = list(self.layers), self.position_bias(layout)
         for index in indices:
-            wanted = places if index == indices[-1] else None
-            states = layers[index](states, layout, memory, index, wanted, attention)
+            layer, prior = layers[index], None
+            states = layer.self_attention(states, layout, bias)
+            if layer.positional_attention is not None:
+                states = layer.positional_attention(states, layout)
+            if layer.alignment_prior is not None and anchors is not None:
+                prior = layer.alignment_prior.at(layout.spread(anchors), memory.layout.width)
+            states = layer.source_attention(states, layout, memory, index, prior, attention)
+            if places is not None and index == indices[-1]:
+                states = states.index_select(0, places)
+            states = layer.feed_forward(states)
         return self.norm(states)

@@ -1,19 +1,30 @@
-"""The training jobs that a recipe's settings mean."""
+"""The training jobs that a recipe's settings mean. Each is one mapping from flags to values."""
 
-import itertools
+import re
 import shlex
 from pathlib import Path
-from typing import Any
 
 from ..errors import NatlevError
+from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..modules.config import SIZES
-from ..teachers.marian import marian_settings
-from .settings import Recipe, Student
-from .training import Job, as_flags
+from ..text.hub import is_hub_model
+from .settings import Recipe
+from .training import Flags, Job
+from .work import Work
+
+_FINETUNING = {
+    "criterion": "natlev_fertility_finetune",
+    "lr": 2e-5,
+    "lr_scheduler": "fixed",
+    "warmup_updates": 0,
+    "glancing_ratio": 0,
+    "glancing_final_ratio": 0,
+    "glancing_updates": 1,
+}
 
 
 def split_flags(text: str) -> list[str]:
-    """Quotes group words, except the double ones, which JSON needs."""
+    """Single quotes group words. Double quotes stay, since JSON needs them."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.quotes, lexer.commenters, lexer.escape = True, "'", "", ""
     try:
@@ -22,14 +33,27 @@ def split_flags(text: str) -> list[str]:
         raise NatlevError(f"{text!r}: {error}") from None
 
 
+def parse_flags(*texts: str) -> Flags:
+    """A switch has the value True. A later flag replaces an earlier one."""
+    flags, name = Flags(), None
+    for word in (word for text in texts for word in split_flags(text)):
+        if match := re.fullmatch(r"--([a-z][\w-]*)(?:=(.*))?", word, re.DOTALL):
+            name = match[1].replace("-", "_")
+            flags[name] = True if match[2] is None else [match[2]]
+        elif name is None:
+            raise NatlevError(f"expected a flag such as --dropout, not {word!r}")
+        else:
+            flags[name] = [word] if flags[name] is True else [*flags[name], word]
+    return flags
+
+
 class Jobs:
-    def __init__(self, recipe: Recipe, work: Path, data: Path) -> None:
-        """`data` is what the students train on."""
-        self.recipe, self.work, self.data = recipe, work, data
+    def __init__(self, recipe: Recipe, work: Work) -> None:
+        self.recipe, self.work = recipe, work
 
     @property
     def teacher_path(self) -> str:
-        trained = self.work / "checkpoints/teacher/checkpoint_best.pt"
+        trained = self.work.checkpoints("teacher") / "checkpoint_best.pt"
         return str(trained) if self.recipe.trains_a_teacher else self.recipe.teacher.path
 
     @property
@@ -37,128 +61,156 @@ class Jobs:
         return self.recipe.trains_a_teacher or Path(self.teacher_path).is_file()
 
     @property
-    def lent(self) -> str:
+    def teacher_init(self) -> str:
         """Which of the teacher's weights a student starts from."""
         recipe = self.recipe
-        is_marian = (
-            bool(recipe.teacher.path) and recipe.teacher.path == recipe.corpus.vocabulary_from
+        if recipe.students.init != "auto":
+            return recipe.students.init
+        shares_vocabulary = (
+            recipe.teacher.path and recipe.teacher.path == recipe.corpus.vocabulary_from
         )
-        possible = "all" if self.teacher_is_a_checkpoint or is_marian else "none"
-        return possible if recipe.students.init == "auto" else recipe.students.init
+        return "all" if self.teacher_is_a_checkpoint or shares_vocabulary else "none"
 
-    def model_file(self, name: str) -> Path:
-        return self.work / "models" / name / "model.pt"
+    def kind(self, name: str) -> str:
+        """A section that names no model has that of what it starts from."""
+        own, origin = self.recipe.sections[name], self.recipe.origin(name)
+        if own.model or own.start == "teacher":
+            return own.model or "fertility"
+        return self.kind(origin) if origin else self._shipped().manifest.kind
 
-    def _job(
-        self,
-        name: str,
-        data: Path,
-        updates: int,
-        schedule: dict[str, Any],
-        flags: list[str],
-        **files: Any,
-    ) -> Job:
-        training = self.recipe.training
-        everything = [*split_flags(training.flags), *flags]
-        chosen = [b for a, b in itertools.pairwise(everything) if a == "--lr-scheduler"]
-        if chosen and chosen[-1] != schedule["lr_scheduler"]:
-            schedule = {"lr": schedule["lr"]}  # another scheduler would not know our flags
-        return Job(name, self.work, data, updates, as_flags(schedule) + everything, files, training)
+    def has_fertility_pass(self, name: str) -> bool:
+        own = self.recipe.sections[name]
+        if own.start == "vocabulary_from" and (graphs := self._shipped().manifest.network):
+            return graphs.info.has_fertility_pass
+        origin = self.recipe.origin(name)
+        goes_on = origin is not None and self.has_fertility_pass(origin)
+        return self.kind(name) == "fertility" or goes_on or "--fertility-start" in own.flags
+
+    def data(self, name: str) -> Path:
+        is_distilled = self.recipe.distills and not self.recipe.sections[name].real_targets
+        return self.work.distilled if is_distilled else self.work.data
 
     def teacher(self) -> Job:
-        training, teacher = self.recipe.training, self.recipe.teacher
-        schedule = {
+        training, own = self.recipe.training, self.recipe.teacher
+        flags = {
             "lr": training.lr,
             "lr_scheduler": "inverse_sqrt",
             "warmup_updates": training.warmup,
+            "arch": "transformer",
+            "share_all_embeddings": True,
+            "ddp_backend": "legacy_ddp",  # stock layers hold unused weights
+            "criterion": "label_smoothed_cross_entropy",
+            "skip_invalid_size_inputs_valid_test": True,
+            **SIZES[training.size],
+            **parse_flags(training.flags, training.shape, own.flags),
         }
-        # Stock layers hold unused weights, which pytorch_ddp refuses.
-        flags = """--arch transformer --share-all-embeddings --ddp-backend legacy_ddp
-            --criterion label_smoothed_cross_entropy
-            --skip-invalid-size-inputs-valid-test""".split()
-        flags += as_flags(SIZES[training.size]) + split_flags(f"{training.shape} {teacher.flags}")
-        return self._job("teacher", self.work / "data", teacher.updates, schedule, flags)
+        return Job("teacher", self.work, self.work.data, training, flags, {}, own.updates)
 
-    def _student(self, name: str, kind: str, own: Student, flags: str, **files: Any) -> Job:
-        training, students = self.recipe.training, self.recipe.students
-        warmup = own.warmup or students.warmup or training.warmup
-        schedule = {
-            "lr": own.lr or training.lr,
-            "lr_scheduler": "inverse_sqrt",
-            "warmup_updates": warmup,
-        }
-        if students.schedule == "linear":
-            schedule |= {"lr_scheduler": "polynomial_decay", "total_num_update": own.updates}
-            schedule["warmup_updates"] = min(warmup, own.updates // 2)
-        fixed = f"""--task natlev_{kind} --arch natlev_{kind}_{training.size}
-            --criterion natlev_{kind} --eval-bleu --best-checkpoint-metric bleu
-            --maximize-best-checkpoint-metric""".split()
-        corpus = self.recipe.corpus
-        if not (
-            corpus.tokenizer
-            or corpus.sentencepiece_size
-            or corpus.sentencepiece_model
-            or corpus.vocabulary_from
-        ):
-            fixed.append("--eval-tokenized-bleu")
-        if self.lent != "none" and not self.teacher_is_a_checkpoint:
-            fixed += as_flags(marian_settings(self.teacher_path))
-        shared = students.flags
-        if not files and (self.lent != "none" or "--teacher-init" in shared):
-            files = {"teacher": self.teacher_path}
-            fixed += ["--teacher-init", self.lent]
-        elif "finetune_from_model" in files and "teacher" in files:
-            shared = ""
-        text = f"{training.shape} {shared} {flags}"
-        return self._job(name, self.data, own.updates, schedule, fixed + split_flags(text), **files)
-
-    def _fertility_flags(self) -> str:
-        own = self.recipe.fertility
-        glancing = f"""--copy-encoder-states --glancing-ratio 0.5 --glancing-final-ratio 0.3
-            --glancing-updates {own.updates}"""
-        return f"{glancing * own.glancing} {own.flags}"
-
-    def fertility(self) -> Job:
-        return self._student(
-            "fertility", "fertility", self.recipe.fertility, self._fertility_flags()
+    def student(self, name: str) -> Job:
+        recipe, own = self.recipe, self.recipe.sections[name]
+        flags = self._common(name) | parse_flags(recipe.students.flags) | self._own_flags(name)
+        files: Flags = {}
+        if own.checkpoint is not None:
+            files["finetune_from_model"] = own.checkpoint
+        elif origin := recipe.origin(name):
+            files["start_from"] = self.work.model(origin) / MODEL_FILE
+        elif own.start == "vocabulary_from":
+            files["start_from"] = self._shipped().path / MODEL_FILE
+        elif self.teacher_init != "none" or "teacher_init" in flags:
+            files["teacher"] = self.teacher_path
+            flags.setdefault("teacher_init", self.teacher_init)
+            if recipe.teacher.prompt and is_hub_model(self.teacher_path):
+                flags.setdefault("prompt", recipe.teacher.prompt)
+        if "teacher" not in files:
+            flags.pop("teacher_init", None)
+        folder = "editor" if recipe.edits else name
+        return Job(
+            folder,
+            self.work,
+            self.data(name),
+            recipe.training,
+            flags,
+            files,
+            own.updates,
+            own.epochs,
         )
 
-    def finetuned(self) -> Job:
-        flags = f"""{self._fertility_flags()} --criterion natlev_fertility_finetune --lr 2e-5
-            --lr-scheduler fixed --warmup-updates 0 --glancing-ratio 0 --glancing-final-ratio 0
-            --glancing-updates 1"""
-        own = Student(self.recipe.fertility.finetune_updates)
-        files = {"teacher": self.teacher_path, "finetune_from_model": self.model_file("fertility")}
-        job = self._student("finetuned", "fertility", own, flags, **files)
-        while "--total-num-update" in job.flags:  # the fixed scheduler does not know it
-            place = job.flags.index("--total-num-update")
-            del job.flags[place : place + 2]
-        return job
+    def finetuned(self, name: str) -> Job:
+        """The paper's fine-tuning of a student."""
+        flags = self._common(name) | self._own_flags(name) | _FINETUNING
+        files = {
+            "teacher": self.teacher_path,
+            "finetune_from_model": self.work.model(name) / MODEL_FILE,
+        }
+        updates = self.recipe.sections[name].finetune_updates
+        return Job(
+            finetuned_name(name),
+            self.work,
+            self.data(name),
+            self.recipe.training,
+            flags,
+            files,
+            updates,
+        )
 
-    def _spare_slots(self) -> str:
-        own = self.recipe.ctc
-        return f"--spare-slots {own.spare_slots}" * bool(own.updates)
+    def _shipped(self) -> ModelFolder:
+        return ModelFolder(self.recipe.corpus.vocabulary_from)
 
-    def _going_on(self, name: str, own: Student, lender: str, flags: str = "") -> Job:
-        glancing = "--glancing-ratio 0.3" * self.recipe.fertility.glancing
-        flags = f"{self._fertility_flags()} {glancing} {self._spare_slots()} {flags} {own.flags}"
-        return self._student(name, "fertility", own, flags, start_from=self.model_file(lender))
+    def _is_pretrained(self, name: str) -> bool:
+        """Whether its weights go back to a T5, a Marian model or a shipped model."""
+        if origin := self.recipe.origin(name):
+            return self._is_pretrained(origin)
+        if self.recipe.sections[name].start == "vocabulary_from":
+            return True
+        return self.teacher_init != "none" and not self.teacher_is_a_checkpoint
 
-    def ctc(self) -> Job:
-        return self._going_on("ctc", self.recipe.ctc, "fertility")
+    def _common(self, name: str) -> Flags:
+        recipe, own, kind = self.recipe, self.recipe.sections[name], self.kind(name)
+        training, corpus = recipe.training, recipe.corpus
+        is_linear = recipe.students.schedule == "linear"
+        flags: Flags = {
+            "lr": own.lr or training.lr,
+            "lr_scheduler": "polynomial_decay" if is_linear else "inverse_sqrt",
+            "warmup_updates": own.warmup or recipe.students.warmup or training.warmup,
+            "task": f"natlev_{kind}",
+            "arch": f"natlev_{kind}_{training.size}",
+            "criterion": f"natlev_{kind}",
+            "eval_bleu": True,
+            "best_checkpoint_metric": "bleu",
+            "maximize_best_checkpoint_metric": True,
+            "eval_tokenized_bleu": not (
+                corpus.tokenizer
+                or corpus.sentencepiece_size
+                or corpus.sentencepiece_model
+                or corpus.vocabulary_from
+            ),
+        }
+        if self._is_pretrained(name):
+            flags["optimizer"] = "relative_adam"
+        return flags | parse_flags(training.flags, training.shape)
 
-    def shallow(self) -> Job:
-        own = self.recipe.shallow
-        layers = f"--decoder-layers {own.decoder_layers}"
-        return self._going_on("shallow", own, self.recipe.one_pass, layers)
+    def _own_flags(self, name: str) -> Flags:
+        """A fertility model goes on with the flags of the one that it starts from."""
+        own, origin, flags = self.recipe.sections[name], self.recipe.origin(name), Flags()
+        if origin is not None and self.kind(origin) == "fertility":
+            earlier = self._own_flags(origin)
+            if self.kind(name) == "fertility":
+                flags = earlier | ({"glancing_ratio": 0.3} if earlier.get("glancing_ratio") else {})
+            else:
+                flags = {"fertility_start": True, "rollin_own": 0}
+        if own.glancing:
+            flags |= {
+                "copy_encoder_states": self.kind(name) == "fertility",
+                "glancing_ratio": 0.5,
+                "glancing_final_ratio": 0.3,
+            }
+            flags["glancing_updates"] = own.updates or None
+        typed = {"spare_slots": own.spare_slots, "decoder_layers": own.decoder_layers}
+        flags |= {key: value for key, value in typed.items() if value}
+        if self.recipe.corpus.draft:
+            flags["draft_lang"] = self.recipe.corpus.draft
+        return flags | parse_flags(own.flags)
 
-    def levenshtein(self) -> Job:
-        own, draft = self.recipe.levenshtein, self.recipe.corpus.draft
-        name = "editor" if self.recipe.edits else "levenshtein"
-        flags, files = f"--draft-lang {draft} " * bool(draft) + own.flags, {}
-        if own.checkpoint is not None:
-            files = {"finetune_from_model": own.checkpoint}
-        elif own.start == "fertility":
-            flags = f"--fertility-start --rollin-own 0 {self._spare_slots()} {flags}"
-            files = {"start_from": self.model_file(self.recipe.one_pass)}
-        return self._student(name, "levenshtein", own, flags, **files)
+
+def finetuned_name(name: str) -> str:
+    return "finetuned" if name == "fertility" else f"{name}-finetuned"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from ..pages import page_head
+from ..utils.pages import page_head
 
 _STYLE = """
 table { border-collapse: collapse; margin: .8em 0; border-top: 1px solid #d0d7de }
@@ -31,7 +31,9 @@ def as_page(
         _table(table),
         "<p>Each student is an exported model with no flags, but for NPD's. A line is garbled if "
         "it has a word that is in none of the training targets, its source and its reference. The "
-        "times are text to text, from one run: of a sentence alone, and in batches.</p>",
+        "times are text to text, from one run: of a sentence alone, and in batches. p is from a "
+        "paired bootstrap test of BLEU against the first row, which a system differs from if p is "
+        "under 0.05. A published figure is a paper's, for its own corpus at full scale.</p>",
         _table(results["signatures"].items()),
         "<h2>Chosen on valid</h2>",
         _table((name, f"BLEU {c['bleu']}", c["model"], c["flags"]) for name, c in choices),

@@ -1,91 +1,106 @@
 """A recipe's stages, in their order."""
 
 import functools
-import subprocess
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 
 from ..corpus.align import align
 from ..corpus.distill import DistillSettings, distill, open_teacher
 from ..corpus.prepare import PrepareSettings, prepare
 from ..errors import NatlevError
-from ..option_flags import parse_decoding
-from ..runtime.memory import Memory
-from ..shipping.export import export
-from ..shipping.tuning import Grid
-from ..store.atomic import new_file
-from ..store.folder import Folder
-from ..teachers.search import Search
+from ..export.model import ExportSettings, export
+from ..export.tuning import Grid
+from ..formats import fertilities
+from ..formats.data_folder import DataFolder
+from ..formats.destinations import own_file
+from ..formats.manifests import MANIFEST
+from ..formats.model_folder import MODEL_FILE, ModelFolder
+from ..localization.memory import Memory
+from ..options import parse_decoding_flags
+from ..teachers.base import Source, TeacherOptions
+from ..teachers.targets import translate
 from ..text.reader import clean, read_parallel
-from .jobs import Jobs, split_flags
+from ..utils.processes import start_python
+from .jobs import Jobs, finetuned_name, split_flags
 from .scoring import Scoring
-from .settings import Recipe, Student
+from .settings import Recipe
 from .stages import Stage
-from .training import Job, as_flags
+from .training import Job, as_arguments
+from .work import Work
+
+# They count in the key of `prepare` only where they are set, so that older keys still hold.
+_LATER_CORPUS_KEYS = ("target_text", "max_pairs")
+_UNTUNED = ExportSettings(tune=False, overwrite=True)
 
 
 class Pipeline:
     """`files` maps train, valid and test to their source, target and perhaps draft files."""
 
-    def __init__(self, recipe: Recipe, files: Mapping[str, Sequence[Path]], work: Path) -> None:
+    def __init__(self, recipe: Recipe, files: Mapping[str, Sequence[Path]], work: Work) -> None:
         self.recipe, self.files, self.work = recipe, files, work
-        teacher = recipe.teacher
-        self.has_teacher = bool(recipe.trains_a_teacher or teacher.path or teacher.translations)
-        self.distills = self.has_teacher and teacher.distill
-        self.data, self.models = work / "data", work / "models"
-        self.jobs = Jobs(recipe, work, work / "distilled" if self.distills else self.data)
-        self.scoring = Scoring(work, files, recipe.corpus.encoding or None)
+        self.jobs, self.scoring = Jobs(recipe, work), Scoring(work, files, recipe.corpus)
         self.rows: list[str] = []
+        """The systems that are tested."""
+        self.tuned: list[str] = []
         # What a stage that uses the teacher depends on, beside the stage "teacher".
-        self._teacher = None if recipe.trains_a_teacher else Path(teacher.path or "none")
+        self._teacher = None if recipe.trains_a_teacher else Path(recipe.teacher.path or "none")
 
     def stages(self) -> list[Stage]:
         """Checks every setting, and runs nothing."""
-        self.rows = []
-        own = self._editor() if self.recipe.edits else self._students()
-        return [*self._data(), *own]
+        scores = self._editor_scores() if self.recipe.edits else self._scores()
+        return [*self._data(), *self._students(), *scores]
 
     # Data
 
     def _data(self) -> Iterator[Stage]:
-        settings = self._prepare_settings()
+        recipe, settings = self.recipe, self._prepare_settings()
         settings.check()
-        key: Any = [asdict(self.recipe.corpus), self.files["train"], self.files["valid"]]
-        yield Stage("prepare", lambda: prepare(settings), key, [], self.data / "natlev.json")
-        if self.recipe.trains_a_teacher:
+        corpus = msgspec.structs.asdict(recipe.corpus)
+        corpus = {
+            n: v
+            for n, v in corpus.items()
+            if not n.startswith("url") and (v or n not in _LATER_CORPUS_KEYS)
+        }
+        key: Any = [corpus, self.files["train"], self.files["valid"]]
+        if Path(recipe.corpus.vocabulary_from, MANIFEST).is_file():
+            key.append(Path(recipe.corpus.vocabulary_from))
+        yield Stage("prepare", lambda: prepare(settings), key, [], self.work.data / MANIFEST)
+        if recipe.trains_a_teacher:
             job = self.jobs.teacher()
             yield self._training("teacher", job, job.run, ["prepare"], Path(self.jobs.teacher_path))
-        if self.distills:
-            search = replace(self._search(), engine="auto").identity()  # the engines agree
-            key = [search, self._teacher, self.recipe.teacher.translations]
+        if recipe.distills:
+            key = [self._teacher_options().identity(), self._teacher, recipe.teacher.translations]
             yield Stage(
                 "distill",
                 self._distill,
                 key,
                 ["prepare", "teacher"],
-                self.jobs.data / "natlev.json",
+                self.work.distilled / MANIFEST,
             )
 
     def _prepare_settings(self) -> PrepareSettings:
-        corpus = self.recipe.corpus
-        given = bool(corpus.sentencepiece_model or corpus.bpe_codes or corpus.vocabulary_from)
-        prefixes = {
+        corpus, learns = self.recipe.corpus, not self.recipe.corpus.has_given_subwords
+        prefixes: dict[str, Any] = {
             f"{split}pref": str(paths[0]).rpartition(f".{corpus.source}")[0]
             for split, paths in self.files.items()
             if split != "test" or paths != self.files["valid"]
         }
+        # The search gains from all the targets, also where a student trains on the first few.
+        all_targets = self.files["train"][1:2] if corpus.max_pairs else []
         return PrepareSettings(
             corpus.source,
             corpus.target,
-            self.data,
-            **prefixes,  # type: ignore[arg-type]
-            bpe_merges=None if given else corpus.bpe_merges or None,
-            sentencepiece_size=None if given or corpus.bpe_merges else corpus.sentencepiece_size,
+            self.work.data,
+            **prefixes,
+            bpe_merges=corpus.bpe_merges if learns and corpus.bpe_merges else None,
+            sentencepiece_size=corpus.sentencepiece_size
+            if learns and not corpus.bpe_merges
+            else None,
             bpe_codes=corpus.bpe_codes,
             sentencepiece_model=corpus.sentencepiece_model,
             vocabulary_from=corpus.vocabulary_from or None,
@@ -94,160 +109,156 @@ class Pipeline:
             lowercase=corpus.lowercase,
             draft_lang=corpus.draft or None,
             memory_drafts=corpus.memory_drafts,
+            target_text=corpus.target_text or next(iter(all_targets), None),
+            max_pairs=corpus.max_pairs or None,
             encoding=corpus.encoding or None,
             overwrite=True,
         )
 
-    def _search(self) -> Search:
+    def _teacher_options(self) -> TeacherOptions:
         own = self.recipe.teacher
         if own.translations:
-            return Search()
+            return TeacherOptions()
         texts: dict[str, Any] = {
-            name: getattr(own, name) or None for name in ("prompt", "source_code", "target_code")
+            n: getattr(own, n) or None for n in ("prompt", "source_code", "target_code")
         }
-        return Search(own.engine, own.beam, **texts)
+        return TeacherOptions(own.engine, own.beam, precision=own.precision, **texts)
 
     def _distill_settings(self) -> DistillSettings:
         translations = self.recipe.teacher.translations
         path = None if translations else Path(self.jobs.teacher_path)
+        options = self._teacher_options()
         return DistillSettings(
-            path, self.jobs.data, self._search(), overwrite=True, translations=translations
+            path, self.work.distilled, options, overwrite=True, translations=translations
         )
 
     def _distill(self) -> None:
-        settings, shards = self._distill_settings(), torch.cuda.device_count()
-        if shards < 2 or settings.translations:
-            distill(Folder(self.data), settings)
+        """Each GPU gets a process, which gives its memory back before training starts."""
+        settings, gpus = self._distill_settings(), torch.cuda.device_count()
+        if not gpus or settings.translations:
+            distill(DataFolder(self.work.data), settings)
             return
-        search = {
-            name: value for name, value in settings.search.identity().items() if name != "precision"
+        flags = {
+            "path": settings.path,
+            "destdir": settings.destdir,
+            "overwrite": True,
+            "num_shards": gpus,
         }
-        given = {"path": settings.path, "destdir": settings.destdir, "overwrite": True, **search}
-        command = [
-            sys.executable,
-            "-m",
-            "fairseq_natlev.cli",
-            "distill",
-            str(self.data),
-            *as_flags(given),
-        ]
-        processes = [
-            subprocess.Popen(
-                command + as_flags({"num_shards": shards, "shard_id": n, "device": f"cuda:{n}"})
+        command = ["distill", str(self.work.data), *as_arguments(flags | asdict(settings.options))]
+        shards = [
+            start_python(
+                "fairseq_natlev.cli", command + as_arguments({"shard_id": n, "device": f"cuda:{n}"})
             )
-            for n in range(shards)
+            for n in range(gpus)
         ]
-        if any([process.wait() for process in processes]):  # noqa: C419 - all are waited for
+        if [shard.wait() for shard in shards] != [0] * gpus:
             raise NatlevError("a shard of the distillation failed")
 
     # Training
 
-    def _training(self, name: str, job: Job, run: Any, after: list[str], output: Path) -> Stage:
-        job.check()
-        training = self.recipe.training
-        key = [job.flags, job.updates, training.tokens_per_update, training.average]
-        key += [self._teacher] * ("teacher" in job.files) + [self.recipe.levenshtein.checkpoint] * (
-            job.name in ("levenshtein", "editor")
-        )
-        return Stage(name, run, key, after, output, job.discard)
-
-    def _student(
-        self, name: str, job: Job, after: list[str], average: int | None = None, **options: Any
+    def _training(
+        self, name: str, job: Job, run: Callable[[], Any], after: list[str], output: Path
     ) -> Stage:
+        job.parsed(
+            start_from=None, finetune_from_model=None
+        )  # finds a misspelt flag before any stage has run
+        training = self.recipe.training
+        # The work folder's own files are covered by the stages that made them.
+        given = [
+            Path(path)
+            for path in job.files.values()
+            if not Path(path).is_relative_to(self.work.path)
+        ]
+        key = [
+            job.flags,
+            job.updates,
+            job.epochs,
+            training.tokens_per_update,
+            training.average,
+            given,
+        ]
+        return Stage(name, run, key, after, output, job)
+
+    def _student(self, name: str, job: Job, after: list[str], average: int) -> Stage:
         def run() -> None:
             job.run()
-            paths = job.last_checkpoints(average or self.recipe.training.average)
-            export(Folder(job.data), paths, self.models / job.name, overwrite=True, options=options)
+            export(DataFolder(job.data), job.last_checkpoints(average), model, _UNTUNED)
 
-        earlier = ["prepare", "teacher", *["distill"] * self.distills, *after]
-        return self._training(name, job, run, earlier, self.jobs.model_file(job.name))
+        model, earlier = self.work.model(job.name), ["prepare", "teacher", "distill", *after]
+        return self._training(name, job, run, earlier, model / MODEL_FILE)
 
     def _students(self) -> Iterator[Stage]:
-        recipe, jobs = self.recipe, self.jobs
-        fertility_models = ["fertility"]
-        if recipe.fertility.updates:
-            threads, output = torch.get_num_threads(), jobs.data / "fertilities"
-            run = lambda: align(Folder(jobs.data), threads)  # noqa: E731
-            yield Stage("align", run, None, ["prepare", *["distill"] * self.distills], output)
-            yield self._student("fertility", jobs.fertility(), ["align"])
-            if recipe.fertility.finetune_updates and jobs.teacher_is_a_checkpoint:
-                yield self._student("finetune", jobs.finetuned(), ["fertility"], average=1)
-                fertility_models.append("finetuned")
-        if recipe.ctc.updates:
-            yield self._student("ctc", jobs.ctc(), ["fertility"])
-        if recipe.shallow.updates:
-            after = [recipe.one_pass]
-            yield self._student("shallow", jobs.shallow(), after, shortlist=True, int8=True)
-        if recipe.levenshtein.updates:
-            after = [recipe.one_pass] * (recipe.levenshtein.start == "fertility")
-            yield self._student("levenshtein", jobs.levenshtein(), after)
+        recipe, jobs, aligned = self.recipe, self.jobs, dict[Path, str]()
+        for name, own in recipe.trained.items():
+            data, after = jobs.data(name), [*filter(None, [recipe.origin(name)])]
+            if jobs.has_fertility_pass(name):
+                if data not in aligned:
+                    is_extra = recipe.distills and own.real_targets
+                    aligned[data] = "align-real" if is_extra else "align"
+                    earlier = ["prepare", "distill"] if data == self.work.distilled else ["prepare"]
+                    run = functools.partial(_align, data)
+                    yield Stage(aligned[data], run, None, earlier, data / fertilities.FOLDER)
+                after.append(aligned[data])
+            stage = "train" if recipe.edits else name
+            yield self._student(stage, jobs.student(name), after, recipe.training.average)
+            if self._is_finetuned(name):
+                yield self._student(_finetune_stage(name), jobs.finetuned(name), [name], average=1)
 
-        if jobs.teacher_path:
-            key = [self._search().identity(), self._teacher]
+    def _is_finetuned(self, name: str) -> bool:
+        return (
+            bool(self.recipe.sections[name].finetune_updates) and self.jobs.teacher_is_a_checkpoint
+        )
+
+    # Scores
+
+    def _scores(self) -> Iterator[Stage]:
+        recipe, trained = self.recipe, self.recipe.trained
+        if self.jobs.teacher_path:
+            key = [
+                self._teacher_options().identity() | {"engine": recipe.teacher.engine},
+                self._teacher,
+            ]
             yield self._test("teacher", "teacher", self._test_teacher, ["prepare", "teacher"], key)
-        if recipe.levenshtein.updates:
-            starts_empty = recipe.levenshtein.start != "fertility"
-            grid = self._grid("first_length_scale" if starts_empty else "keep_bias")
-            yield from self._tune_and_test(
-                "levenshtein", ["levenshtein"], ["levenshtein"], grid, recipe.levenshtein
-            )
-        if recipe.fertility.updates:
-            after = ["fertility", "finetune"][: len(fertility_models)]
-            yield from self._tune_and_test(
-                "fertility", fertility_models, after, self._grid(), recipe.fertility
-            )
-        if recipe.ctc.updates:
-            yield from self._tune_and_test("ctc", ["ctc"], ["ctc"], self._grid(), recipe.ctc)
-        if recipe.fertility.updates and recipe.levenshtein.updates:
+        for name in trained:
+            yield from self._tune_and_test(name)
+        if "levenshtein" in trained and recipe.best_fertility_model in trained:
             yield from self._drafted()
-        if recipe.shallow.updates:
-            yield from self._tune_and_test(
-                "shallow", ["shallow"], ["shallow"], self._grid(), recipe.shallow
-            )
-        if recipe.fertility.updates and jobs.teacher_is_a_checkpoint:
+        if "fertility" in trained and self.jobs.teacher_is_a_checkpoint:
             for samples in recipe.tuning.npd_samples:
+                row = f"fertility-npd{samples}"
                 npd = {
                     "fertility_decoding": "npd",
                     "npd_samples": samples,
-                    "teacher": jobs.teacher_path,
+                    "teacher": self.jobs.teacher_path,
                 }
-                run = functools.partial(
-                    self._test_chosen, f"fertility-npd{samples}", "fertility", **npd
-                )
-                yield self._test(
-                    f"npd{samples}", f"fertility-npd{samples}", run, ["tune-fertility"]
-                )
+                run = functools.partial(self._test_chosen, row, "fertility", **npd)
+                yield self._test(f"npd{samples}", row, run, ["tune-fertility"])
 
-    def _editor(self) -> Iterator[Stage]:
-        recipe, model, output = self.recipe, self.models / "editor", self.scoring.output
-        memory = {"memory": str(self.work / "memory.tsv")} if recipe.corpus.memory_drafts else {}
-        yield self._student("train", self.jobs.levenshtein(), [])
-        grid, options = self._grid("keep_bias"), _decoding(recipe.levenshtein)
+    def _editor_scores(self) -> Iterator[Stage]:
+        corpus, model, scoring = self.recipe.corpus, self.work.model("editor"), self.scoring
+        memory = {"memory": str(self.work.path / "memory.tsv")} if corpus.memory_drafts else {}
+        grid, options = self._grid("keep_bias"), self._decoding("levenshtein")
 
         def tune() -> None:
             if memory:
-                self._write_memory(Path(memory["memory"]))
-            self.scoring.choose("editor", [model], grid, options, **memory)
+                with own_file(Path(memory["memory"])) as stream:
+                    for pair in read_parallel(self.files["train"], scoring.encoding):
+                        print(*(clean(line or "") for line in pair), sep="\t", file=stream)
+            scoring.choose("editor", [model], grid, options, **memory)
 
         def edit() -> None:
-            sources, _, *drafts = self.scoring.texts()
+            sources, _, *drafts = scoring.texts
             if memory:
-                index = Memory.read(memory["memory"], (recipe.corpus.source, recipe.corpus.target))
+                index = Memory.read(memory["memory"], (corpus.source, corpus.target))
                 drafts = [[match.target if (match := index.nearest(s, 0)) else "" for s in sources]]
-                self.scoring.test_model("without-memory", model)
-            self.scoring.test("drafts", lambda part: (drafts[0][part], None), timed=False)
-            self.scoring.test_model("edited", model, **memory)
+                scoring.test_model("without-memory", model)
+            scoring.test("drafts", lambda part: (drafts[0][part], None), timed=False)
+            scoring.test_model("edited", model, **memory)
 
-        self.rows += ["drafts", *["without-memory"] * bool(memory), "edited"]
-        yield Stage("tune", tune, [grid, options], ["train"], output / "editor.choices")
-        yield Stage("edit", edit, self.files["test"], ["tune"], output / "edited.json")
-
-    def _write_memory(self, path: Path) -> None:
-        with new_file(path, overwrite=True) as stream:
-            for pair in read_parallel(self.files["train"], self.scoring.encoding):
-                print(*(clean(line or "") for line in pair), sep="\t", file=stream)
-
-    # Scores
+        self.rows += ["drafts", "without-memory", "edited"] if memory else ["drafts", "edited"]
+        self.tuned.append("editor")
+        yield Stage("tune", tune, [grid, options], ["train"], scoring.choices_path("editor"))
+        yield Stage("edit", edit, self.files["test"], ["tune"], self.work.output / "edited.json")
 
     def _grid(self, *more: str) -> Grid:
         tuning = self.recipe.tuning
@@ -255,59 +266,78 @@ class Pipeline:
         grid = {"eos_penalty": tuning.eos_penalties} | {name: lists[name] for name in more}
         return {name: values for name, values in grid.items() if values}
 
-    def _test(self, name: str, row: str, run: Any, after: list[str], key: Any = None) -> Stage:
-        self.rows.append(row)
-        output = self.scoring.output / f"{row}.json"
-        return Stage(f"test-{name}", run, [key, self.files["test"]], after, output)
+    def _decoding(self, name: str) -> dict[str, Any]:
+        return parse_decoding_flags(split_flags(self.recipe.sections[name].decoding))
 
-    def _tune_and_test(
-        self, name: str, models: list[str], after: list[str], grid: Grid, own: Student
-    ) -> Iterator[Stage]:
-        options, paths = _decoding(own), [self.models / model for model in models]
-        run = functools.partial(self.scoring.choose, name, paths, grid, options)
-        yield Stage(
-            f"tune-{name}", run, [grid, options], after, self.scoring.output / f"{name}.choices"
+    def _test(
+        self, name: str, row: str, run: Callable[[], Any], after: list[str], key: Any = None
+    ) -> Stage:
+        self.rows.append(row)
+        return Stage(
+            f"test-{name}", run, [key, self.files["test"]], after, self.work.output / f"{row}.json"
         )
+
+    def _tune(
+        self, name: str, row: str, run: Callable[[], Any], key: Any, after: list[str]
+    ) -> Stage:
+        self.tuned.append(row)
+        return Stage(f"tune-{name}", run, key, after, self.scoring.choices_path(row))
+
+    def _tune_and_test(self, name: str) -> Iterator[Stage]:
+        grid, models, after = self._grid(), [self.work.model(name)], [name]
+        if self.jobs.kind(name) == "levenshtein":
+            grid = self._grid(
+                "keep_bias" if self.jobs.has_fertility_pass(name) else "first_length_scale"
+            )
+        if self._is_finetuned(name):
+            models.append(self.work.model(finetuned_name(name)))
+            after.append(_finetune_stage(name))
+        options = self._decoding(name)
+        if self.recipe.sections[name].fast:
+            options = {"int8": True, "shortlist": True} | options
+        run = functools.partial(self.scoring.choose, name, models, grid, options)
+        yield self._tune(name, name, run, [grid, options], after)
         yield self._test(
             name, name, functools.partial(self._test_chosen, name, name), [f"tune-{name}"]
         )
 
+    def _chosen_model(self, name: str) -> Path:
+        return self.work.model(self.scoring.chosen(name)["model"])
+
     def _test_chosen(self, row: str, name: str, **keywords: Any) -> None:
-        self.scoring.test_model(row, self.models / self.scoring.chosen(name), **keywords)
+        self.scoring.test_model(row, self._chosen_model(name), **keywords)
 
     def _drafted(self) -> Iterator[Stage]:
-        row, model, grid = "levenshtein-drafted", self.work / "drafted", self._grid("keep_bias")
+        row, model, grid = "levenshtein-drafted", self.work.drafted, self._grid("keep_bias")
+        drafter = self.recipe.best_fertility_model
 
         def tune() -> None:
-            editor, drafter = (
-                self.models / "levenshtein",
-                self.models / self.scoring.chosen(self.recipe.one_pass),
-            )
-            export(
-                Folder(editor), [editor / "model.pt"], model, overwrite=True, draft_model=drafter
-            )
+            editor = ModelFolder(self.work.model("levenshtein"))
+            settings = ExportSettings(overwrite=True, draft_model=self._chosen_model(drafter))
+            export(editor, [editor.path / MODEL_FILE], model, settings)
             self.scoring.choose(row, [model], grid, {})
 
-        after = ["levenshtein", f"tune-{self.recipe.one_pass}"]
-        yield Stage("tune-drafted", tune, grid, after, self.scoring.output / f"{row}.choices")
+        yield self._tune("drafted", row, tune, grid, ["levenshtein", f"tune-{drafter}"])
         yield self._test(
             "drafted", row, lambda: self.scoring.test_model(row, model), ["tune-drafted"]
         )
-        self.rows.insert(self.rows.index("fertility"), self.rows.pop())
 
     def _test_teacher(self) -> None:
-        data, sources = Folder(self.data), self.scoring.texts()[0]
+        data = DataFolder(self.work.data)
         teacher = open_teacher(data, self._distill_settings())
 
-        def translate(part: slice) -> tuple[list[str], None]:
-            ids = [data.vocabularies[0].encode(data.pipelines[0].encode(s)) for s in sources[part]]
-            outputs = teacher.translate(ids, 0)
-            return [
-                "" if isinstance(found, str) else data.as_text(found) for found in outputs
-            ], None
+        def run(part: slice) -> tuple[list[str], None]:
+            sources = [
+                Source(0, text, data.as_ids(text, 0)) for text in self.scoring.texts[0][part]
+            ]
+            return translate(teacher, sources, data), None
 
-        self.scoring.test("teacher", translate)
+        self.scoring.test("teacher", run)
 
 
-def _decoding(own: Student) -> dict[str, Any]:
-    return parse_decoding(split_flags(own.decoding))
+def _align(data: Path) -> None:
+    align(DataFolder(data), torch.get_num_threads())
+
+
+def _finetune_stage(name: str) -> str:
+    return "finetune" if name == "fertility" else f"finetune-{name}"

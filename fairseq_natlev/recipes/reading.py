@@ -1,17 +1,19 @@
 """Reading a recipe from TOML and from `--set`, with every key and type checked."""
 
 import difflib
-import math
+import re
 import sys
 import typing
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
+
 from ..errors import NatlevError
+from ..text.hub import is_hub_model
 from ..text.reader import read_whole_lines
-from .settings import Recipe
+from .settings import STUDENTS, Recipe, Student
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,22 +22,40 @@ else:
 
 # Where a wheel has our recipes, and where a checkout has them.
 _FOLDERS = (Path(__file__).with_name("examples"), Path(__file__).parents[2] / "examples")
-_TYPES = {
-    f"{section.name}.{name}": kind
-    for section in fields(Recipe)
-    for name, kind in typing.get_type_hints(section.type).items()
-}
+_SECTIONS = {name: kind for name, kind in Recipe.__annotations__.items() if name != "sections"}
+# Stages and outputs have these names, or names that begin so.
+_TAKEN = re.compile(
+    "prepare|distill|align.*|finetuned?|editor|train|edit|drafted|(tune|test)(-.*)?"
+)
 _MOST_EXTENDS = 8
+
+Layer = tuple[dict[str, Any], str, Path | None]
+"""Values by key, where they were given, and the folder of a file that gave them."""
 
 
 def read_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
-    recipe = Recipe()
-    _apply_file(recipe, _find(name, Path()), _MOST_EXTENDS)
+    """`changes` are KEY=VALUE. Raises NatlevError for a bad key or value, with its file."""
     for change in changes:
-        key, equals, text = change.partition("=")
-        if not equals:
+        if "=" not in change:
             raise NatlevError(f"--set {change}: expected KEY=VALUE")
-        _assign(recipe, key, _parse(text, _type_of(key, "--set")), "--set", Path())
+    layers = _layers(_find(name, Path()), _MOST_EXTENDS)
+    layers.append((dict(change.split("=", 1) for change in changes), "--set", None))
+    sections = {name: kind() for name, kind in _SECTIONS.items()}
+    students = {name: Student(**defaults) for name, defaults in STUDENTS.items()}
+    for values, where, folder in layers:
+        for key in values:
+            section, _, field = key.partition(".")
+            if field in ("model", "start") and section not in sections:
+                if _TAKEN.fullmatch(section) or not re.fullmatch(r"[a-z][a-z0-9_-]*", section):
+                    raise NatlevError(f"{where}: a student cannot be named {section}")
+                students.setdefault(section, Student())
+        for key, value in values.items():
+            _assign(sections | students, key, value, where, folder)
+    recipe = Recipe(**sections, sections=students)
+    corpus, teacher = recipe.corpus, recipe.teacher
+    has_subwords = corpus.has_given_subwords or corpus.sentencepiece_size or corpus.bpe_merges
+    if teacher.path and is_hub_model(teacher.path) and not has_subwords:
+        corpus.vocabulary_from = teacher.path
     recipe.check()
     return recipe
 
@@ -53,70 +73,64 @@ def _find(name: str, beside: Path) -> Path:
     return ours[name.removesuffix(".toml")]
 
 
-def _apply_file(recipe: Recipe, path: Path, extends_left: int) -> None:
-    text = "".join(f"{line}\n" for _, line in read_whole_lines(path))
+def _layers(path: Path, extends_left: int) -> list[Layer]:
+    """The files that this one extends, and then itself."""
     try:
-        content = tomllib.loads(text)
+        content = tomllib.loads("".join(f"{line}\n" for _, line in read_whole_lines(path)))
     except tomllib.TOMLDecodeError as error:
         raise NatlevError(f"{path}: {error}") from None
+    except RecursionError:
+        raise NatlevError(f"{path}: its values are nested too deeply") from None
+    layers = []
     if "extends" in content:
         if not extends_left:
             raise NatlevError(f"{path}: its `extends` goes round in a circle")
-        _apply_file(recipe, _find(str(content.pop("extends")), path.parent), extends_left - 1)
-    for section, values in content.items():
-        for name, value in values.items() if isinstance(values, dict) else [("", values)]:
-            _assign(recipe, f"{section}.{name}".rstrip("."), value, str(path), path.parent)
-
-
-def _type_of(key: str, where: str) -> Any:
-    if key not in _TYPES:
-        raise NatlevError(
-            f"{where}: there is no setting {key}; did you mean {nearest(key, _TYPES)}?"
+        layers = _layers(_find(str(content.pop("extends")), path.parent), extends_left - 1)
+    values: dict[str, Any] = {}
+    for section, own in content.items():
+        values |= (
+            {f"{section}.{n}": v for n, v in own.items()}
+            if isinstance(own, dict)
+            else {section: own}
         )
-    return _TYPES[key]
+    return [*layers, (values, str(path), path.parent)]
 
 
-def _parse(text: str, kind: Any) -> Any:
-    """What cannot be parsed stays text, for `_checked` to refuse."""
-    if typing.get_origin(kind) is list:
-        parts = text.strip("[]").replace(",", " ").replace('"', " ").split()
-        return [_parse(part, typing.get_args(kind)[0]) for part in parts]
-    if kind is bool:
-        return {"true": True, "false": False}.get(text.lower(), text)
+def _assign(
+    sections: dict[str, Any], key: str, value: Any, where: str, folder: Path | None
+) -> None:
+    types = {
+        f"{name}.{field.name}": field.type
+        for name, section in sections.items()
+        for field in msgspec.structs.fields(section)
+    }
+    if key not in types:
+        raise NatlevError(
+            f"{where}: there is no setting {key}; did you mean {nearest(key, types)}?"
+        )
+    kind, is_text = types[key], folder is None
+    if is_text and typing.get_origin(kind) is list:
+        value = re.findall(r'[^\s,"\[\]]+', value)
+    is_path = Path in typing.get_args(kind)
     try:
-        return kind(text) if kind in (int, float) else text
-    except ValueError:
-        return text
-
-
-def _checked(value: Any, kind: Any, folder: Path) -> Any:
-    """Raises ValueError with what was expected."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is list and isinstance(value, list):
-        return [_checked(part, arguments[0], folder) for part in value]
-    if origin is Literal and value in arguments:
-        return value
-    if Path in arguments and isinstance(value, str):
-        if value and not (folder / value).is_file():
-            raise ValueError("a file that exists")
-        return folder / value if value else None
-    if kind is float and type(value) in (int, float) and math.isfinite(value):
-        return float(value)
-    if type(value) is kind and kind is not float and not (kind is int and value < 0):
-        return value
-    names = {int: "a whole number from 0", float: "a number", bool: "true or false", list: "a list"}
-    choices = f"one of {', '.join(map(repr, arguments))}" if origin is Literal else "text"
-    raise ValueError(names.get(origin or kind, choices))
-
-
-def _assign(recipe: Recipe, key: str, value: Any, where: str, folder: Path) -> None:
-    kind = _type_of(key, where)
-    try:
-        value = _checked(value, kind, folder)
-    except ValueError as expected:
-        raise NatlevError(f"{where}: {key} must be {expected}, not {value!r}") from None
+        value = msgspec.convert(value, str if is_path else kind, strict=not is_text)
+    except msgspec.ValidationError as error:
+        is_choice = typing.get_origin(kind) is Literal
+        cause = (
+            f"expected one of {', '.join(map(repr, typing.get_args(kind)))}" if is_choice else error
+        )
+        raise NatlevError(f"{where}: {key} cannot be {value!r:.80}: {cause}") from None
+    if is_path:
+        value = (folder or Path()) / value if value else None
+        if value and not value.is_file():
+            raise NatlevError(f"{where}: {key} must be a file that exists, not {value}")
     # These may also be names on a hub.
-    if key in ("teacher.path", "corpus.vocabulary_from") and value and (folder / value).exists():
+    if (
+        key in ("teacher.path", "corpus.vocabulary_from")
+        and value
+        and folder
+        and (folder / value).exists()
+    ):
         value = str(folder / value)
     section, name = key.split(".")
-    setattr(getattr(recipe, section), name, value)
+    setattr(sections[section], name, value)

@@ -1,10 +1,16 @@
 """A finished recipe's results: as JSON, as a table on the terminal, and as a page."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from ..store.atomic import new_file
+from sacrebleu.metrics import BLEU
+from sacrebleu.significance import PairedTest
+from sacremoses import MosesTokenizer
+
+from ..formats.destinations import own_file, remove
+from ..text.languages import base_language
 from ..text.reader import read_texts
 from .page import as_page
 from .pipeline import Pipeline
@@ -14,6 +20,11 @@ from .training import parse_event
 HEADINGS = {
     "system": "System",
     "bleu": "BLEU",
+    "p_value": "p",
+    "differs": "Differs",
+    "tokenized_bleu": "Tokenised",
+    "compound_split_bleu": "Compounds",
+    "published_bleu": "Published",
     "chrf": "chrF",
     "ter": "TER",
     "garbled": "Garbled %",
@@ -24,55 +35,110 @@ HEADINGS = {
     "speed_up": "Speed-up",
 }
 _SAMPLES = 10
+_BOOTSTRAP_SAMPLES, _SIGNIFICANCE = 1000, 0.05
+
+Row = dict[str, Any]
 
 
-def write_report(pipeline: Pipeline, stages: Stages, names: Sequence[str]) -> None:
-    work, output = pipeline.work, pipeline.scoring.output
-    scored = [json.loads((output / f"{row}.json").read_bytes()) for row in pipeline.rows]
+def write_report(pipeline: Pipeline, stages: Stages) -> None:
+    work, scoring = pipeline.work, pipeline.scoring
+    _remove_outdated(pipeline)
+    scored = [json.loads((work.output / f"{row}.json").read_bytes()) for row in pipeline.rows]
     rows, signatures = [entry["row"] for entry in scored], scored[0]["signatures"]
-    if rows[0]["system"] == "teacher":
-        for row in rows:
-            row["speed_up"] = round(
-                row["sentences_per_second"] / max(rows[0]["sentences_per_second"], 0.1), 1
-            )
-    choices = {
-        path.stem: _best_choice(path.read_text()) for path in sorted(output.glob("*.choices"))
-    }
+    outputs = {row: read_texts([work.output / f"{row}.txt"])[0] for row in pipeline.rows}
+    if rows[0]["system"] in ("teacher", "drafts"):
+        _compare_with_the_first(rows, outputs, scoring.metrics.bleu)
+    _score_as_papers_do(rows, outputs, pipeline)
+    markers = {stage.name: stages.marker(stage.name) for stage in stages.planned}
     split = "valid" if pipeline.files["test"] == pipeline.files["valid"] else "test"
     results = {
         "split": split,
         "rows": rows,
         "signatures": signatures,
-        "chosen_on_valid": choices,
-        "cpu_minutes": {name: (stages.marker(name) or {}).get("cpu_minutes") for name in names},
+        "chosen_on_valid": {name: scoring.chosen(name) for name in pipeline.tuned},
+        "cpu_minutes": {name: marker and marker.cpu_minutes for name, marker in markers.items()},
     }
-    with new_file(work / "results.json", overwrite=True) as stream:
+    with own_file(work.path / "results.json") as stream:
         stream.write(json.dumps(results, indent=2) + "\n")
 
-    keys = [key for key in HEADINGS if key in rows[0]]
-    table = [
-        ["-" if row[key] is None else str(row[key]) for key in keys] for row in (HEADINGS, *rows)
-    ]
+    keys = [key for key in HEADINGS if any(key in row for row in rows)]
+    table = [[_cell(row.get(key)) for key in keys] for row in (HEADINGS, *rows)]
+    logs = (stage.job.log for stage in stages.planned if stage.job and stage.job.log.exists())
     curves = {
-        log.stem: [event for line in log.read_text().splitlines() if (event := parse_event(line))]
-        for log in sorted(work.glob("logs/*.log"))
+        log.stem: [*filter(None, map(parse_event, log.read_text().splitlines()))] for log in logs
     }
-    texts = dict(zip(("source", "reference"), pipeline.scoring.texts(), strict=False))
-    texts |= {row: read_texts([output / f"{row}.txt"])[0] for row in pipeline.rows}
+    texts = dict(zip(("source", "reference"), scoring.texts, strict=False)) | outputs
     samples = [dict(zip(texts, lines, strict=True)) for lines in zip(*texts.values(), strict=True)]
-    with new_file(work / "report.html", overwrite=True) as stream:
+    with own_file(work.path / "report.html") as stream:
         stream.write(as_page(table, results, curves, samples[:_SAMPLES]))
 
-    print(f"The report is {work / 'report.html'}, and the models are in {pipeline.models}.")
+    print(f"The report is {work.path / 'report.html'}, and the models are in {work.models}.")
     print(f"Scores on {split}:")
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, *figures in table:
-        print(f"{name:<20}", *(f"{figure:>11}" for figure in figures))
+        print(name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
     print(f"BLEU: {signatures['bleu']}\nchrF: {signatures['chrf']}")
-    if pipeline.recipe.corpus.draft:
-        for title, row in (("Before:", rows[0]), ("After:", rows[-1])):
-            print(f"{title}\nBLEU {row['bleu']:.2f}, TER {row['ter']:.2f}")
 
 
-def _best_choice(choices: str) -> dict[str, Any]:
-    bleu, model, *flags = choices.splitlines()[0].split()
-    return {"bleu": float(bleu), "model": model, "flags": " ".join(flags)}
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None else str(value)
+
+
+def _remove_outdated(pipeline: Pipeline) -> None:
+    """The scores and the copies of models that today's settings do not make."""
+    for path in pipeline.work.output.glob("*.json"):
+        name = path.name.removesuffix(".json").removesuffix(".choices")
+        is_ours = path.with_suffix(".txt").exists() or path.name.endswith(".choices.json")
+        if is_ours and name not in (*pipeline.rows, *pipeline.tuned):
+            remove(path)
+            remove(path.with_suffix(".txt"))
+            if name == "levenshtein-drafted":
+                remove(pipeline.work.drafted)
+
+
+def _compare_with_the_first(rows: Sequence[Row], outputs: dict[str, list[str]], bleu: Any) -> None:
+    """Speed, and whether BLEU differs by paired bootstrap resampling (Koehn 2004)."""
+    test = PairedTest([*outputs.items()], {"BLEU": bleu}, None, "bs", _BOOTSTRAP_SAMPLES)
+    first_speed = rows[0]["sentences_per_second"]
+    results: Any = test()[1]["BLEU"]
+    for row, result in zip(rows, results, strict=True):
+        if row is not rows[0]:
+            # The test has no answer for two systems that score alike in every sample.
+            is_same = row["bleu"] == rows[0]["bleu"]
+            row["p_value"] = 1.0 if is_same else round(result.p_value, 3)
+            row["differs"] = row["p_value"] < _SIGNIFICANCE
+        if first_speed:
+            row["speed_up"] = round(row["sentences_per_second"] / first_speed, 1)
+
+
+def _score_as_papers_do(
+    rows: Sequence[Row], outputs: dict[str, list[str]], pipeline: Pipeline
+) -> None:
+    report = pipeline.recipe.report
+    moses = MosesTokenizer(base_language(pipeline.recipe.corpus.target))
+
+    def tokenized(lines: Sequence[str], splits_compounds: bool) -> list[str]:
+        lines = [moses.tokenize(line, return_str=True) for line in lines]
+        return (
+            [re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", line) for line in lines]
+            if splits_compounds
+            else lines
+        )
+
+    wanted = {
+        "tokenized_bleu": report.tokenized_bleu,
+        "compound_split_bleu": report.split_compounds,
+    }
+    for key in filter(wanted.__getitem__, wanted):
+        splits = key == "compound_split_bleu"
+        references = [tokenized(pipeline.scoring.texts[1], splits)]
+        bleu = BLEU(force=True, tokenize="none", smooth_method="none", references=references)
+        for row in rows:
+            row[key] = round(
+                bleu.corpus_score(tokenized(outputs[row["system"]], splits), None).score, 2
+            )
+    for row in rows:
+        if row["system"] in report.published:
+            row["published_bleu"] = report.published[row["system"]]

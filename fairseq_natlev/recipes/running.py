@@ -1,51 +1,93 @@
 """`natlev run`."""
 
+import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..corpus.prepare import find_text
+from ..corpus.prepare import find_text, find_texts
 from ..corpus.toy import write_toy_corpus
 from ..errors import NatlevError
-from ..store.atomic import locked
-from ..store.formats import kind_of
+from ..formats.destinations import locked, new_folder, remove
+from ..formats.manifests import MANIFEST, kind_of
+from .migration import migrate
 from .pipeline import Pipeline
 from .reading import read_recipe
 from .report import write_report
-from .settings import Corpus
+from .settings import Corpus, Recipe
 from .stages import Stages
+from .work import Work
 
 _TOY_PAIRS = 6000
+_SPLITS = ("train", "valid", "test")
 
 
-def run_recipe(name: str, corpus: Path | None, work: Path, changes: Sequence[str]) -> None:
-    recipe = read_recipe(name, changes)
-    if work.is_dir() and kind_of(work):
-        raise NatlevError(f"{work}: holds data or a model; give the recipe a folder of its own")
+def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[str]) -> None:
+    """Runs the stages that are not done yet. Raises NatlevError before any if a setting is bad."""
+    recipe, work, folder = read_recipe(name, changes), Work(workdir), corpus or workdir / "corpus"
+    own, teacher = recipe.corpus, recipe.teacher
+    inputs = [
+        folder,
+        own.dictionary,
+        own.bpe_codes,
+        own.sentencepiece_model,
+        own.vocabulary_from,
+        own.target_text,
+    ]
+    inputs += [teacher.path, teacher.translations, *(s.checkpoint for s in recipe.trained.values())]
+    work.check(folder, inputs)
     if corpus is None:
-        if not recipe.corpus.toy:
-            raise NatlevError("pass --corpus, a folder with the train, valid and test files")
-        corpus = work / "corpus"
-        if not corpus.exists():
-            write_toy_corpus(corpus, _TOY_PAIRS)
-    pipeline = Pipeline(recipe, _find_files(corpus, recipe.corpus), work)
-    planned = pipeline.stages()
-    stages = Stages(work)
-    with locked(work / "done", busy=f"{work}: another run is using it"):
-        stages.run(planned, recipe.run.stages)
+        _fetch_corpus(own, folder)
+    pipeline = Pipeline(recipe, _find_files(folder, recipe), work)
+    stages = Stages(work, pipeline.stages())
+    is_version_1 = (
+        workdir.is_dir() and kind_of(workdir) == "work" and not (workdir / MANIFEST).exists()
+    )
+    if not is_version_1:
+        work.claim()
+    with locked(workdir / "done", busy=f"{workdir}: another run is using it"):
+        if is_version_1:
+            migrate(stages)
+            work.claim()
+        for report in ("results.json", "report.html"):
+            remove(workdir / report)
+        stages.run(recipe.run.stages)
         if not recipe.run.stages:
-            write_report(pipeline, stages, [stage.name for stage in planned])
+            write_report(pipeline, stages)
 
 
-def _find_files(folder: Path, corpus: Corpus) -> dict[str, list[Path]]:
+def _fetch_corpus(corpus: Corpus, folder: Path) -> None:
+    if not (corpus.toy or corpus.url):
+        raise NatlevError("pass --corpus, a folder with the train, valid and test files")
+    if folder.exists():
+        return
+    if corpus.toy:
+        write_toy_corpus(folder, _TOY_PAIRS)
+        return
+    with new_folder(folder, False, "text", lambda name: False) as scratch:
+        for ours, theirs in zip(_SPLITS, corpus.url_splits or _SPLITS, strict=False):
+            for language in (corpus.source, corpus.target):
+                url = corpus.url.replace("{split}", theirs).replace("{language}", language)
+                try:
+                    with urllib.request.urlopen(url, timeout=60) as given:
+                        (scratch / f"{ours}.{language}").write_bytes(given.read())
+                except (OSError, ValueError) as error:
+                    raise NatlevError(f"{url}: {error}; pass --corpus") from None
+
+
+def _find_files(folder: Path, recipe: Recipe) -> dict[str, list[Path]]:
     """`dev` may stand for `valid`. Without test files, the scores are those on valid."""
+    corpus = recipe.corpus
 
     def has(split: str) -> bool:
-        return any(folder.glob(f"{split}.{corpus.source}*"))
+        return find_text(str(folder / split), corpus.source) is not None
 
     valid = "dev" if has("dev") and not has("valid") else "valid"
     names = {"train": "train", "valid": valid, "test": "test" if has("test") else valid}
     languages = [*filter(None, (corpus.source, corpus.target, corpus.draft))]
+    learns_from_sources = (
+        recipe.distills and corpus.has_given_subwords and not recipe.trains_a_teacher
+    )
     return {
-        split: [find_text(str(folder / name), language) for language in languages]
+        split: find_texts(str(folder / name), languages, split == "train" and learns_from_sources)
         for split, name in names.items()
     }

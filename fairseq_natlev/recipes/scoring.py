@@ -4,17 +4,22 @@ import json
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from sacrebleu.metrics import TER
 
-from ..runtime.translator import Translator
-from ..scores import Judge, word_set
-from ..shipping.tuning import Grid, TuneSettings, describe, merit, tune
-from ..store.atomic import new_file
-from ..store.folder import Folder
+from ..export.model import text_options
+from ..export.tuning import Grid, TuneSettings, objective, tune
+from ..formats.data_folder import DataFolder
+from ..formats.destinations import own_file
+from ..formats.model_folder import ModelFolder
+from ..text.metrics import Metrics, word_set
 from ..text.reader import clean, read_lines, read_texts
+from ..translator.translator import Translator
+from .settings import Corpus
+from .work import Work
 
 _TIMED_ALONE = 20
 
@@ -25,35 +30,40 @@ Translate = Callable[[slice], tuple[list[str], float | None]]
 class Scoring:
     """`files` maps a split to its source, reference and perhaps draft files."""
 
-    def __init__(
-        self, work: Path, files: Mapping[str, Sequence[Path]], encoding: str | None
-    ) -> None:
-        self.work, self.output, self.files, self.encoding = work, work / "output", files, encoding
+    def __init__(self, work: Work, files: Mapping[str, Sequence[Path]], corpus: Corpus) -> None:
+        self.work, self.files, self.encoding = work, files, corpus.encoding or None
+        self.target_texts = [*files["train"][1:2], *filter(None, [corpus.target_text])]
 
+    @cached_property
     def texts(self) -> list[list[str]]:
         return read_texts(self.files["test"], self.encoding)
+
+    def choices_path(self, name: str) -> Path:
+        return self.work.output / f"{name}.choices.json"
 
     def choose(
         self, name: str, models: Sequence[Path], grid: Grid, options: Mapping[str, Any], **more: Any
     ) -> None:
-        """Tunes each model, and lists all that was tried in NAME.choices, best first."""
+        """Tunes each model from an export's defaults, and lists all that was tried, best first."""
         source, reference, *drafts = map(str, self.files["valid"])
-        more |= {"encoding": self.encoding, "grid": grid, "options": options, "afresh": True}
-        tried = []
+        more |= {"encoding": self.encoding, "grid": grid, "options": options, "device": "cpu"}
+        more["drafts"], tried = next(iter(drafts), None), []
         for model in models:
-            ranked = tune(TuneSettings(model, source, reference, next(iter(drafts), None), **more))
-            tried.append([(scores, model, found) for found, scores in ranked.items()])
-        tried.sort(key=lambda rows: -merit(rows[0][0]))
-        with new_file(self.output / f"{name}.choices", overwrite=True) as stream:
-            for scores, model, found in (row for rows in tried for row in rows):
-                print(scores["bleu"], model.name, describe(found), file=stream)
+            start = text_options(ModelFolder(model).text_settings)
+            ranked = tune(TuneSettings(model, source, reference, start=start, **more))
+            tried.append(
+                [s | {"model": model.name, "flags": o.as_flags()} for o, s in ranked.items()]
+            )
+        tried.sort(key=lambda rows: -objective(rows[0]))
+        with own_file(self.choices_path(name)) as stream:
+            json.dump([row for rows in tried for row in rows], stream, indent=1)
 
-    def chosen(self, name: str) -> str:
-        return (self.output / f"{name}.choices").read_text().split()[1]
+    def chosen(self, name: str) -> dict[str, Any]:
+        return dict(json.loads(self.choices_path(name).read_bytes())[0])
 
     def test_model(self, row: str, model: Path, **keywords: Any) -> None:
         translator = Translator.load(model, **keywords)
-        sources, _, *drafts = self.texts()
+        sources, _, *drafts = self.texts
 
         def translate(part: slice) -> tuple[list[str], float | None]:
             given = drafts[0][part] if drafts else None
@@ -66,7 +76,7 @@ class Scoring:
         self.test(row, translate)
 
     def test(self, row: str, translate: Translate, timed: bool = True) -> None:
-        sources, references, *drafts = self.texts()
+        sources, references, *drafts = self.texts
         started = time.perf_counter()
         lines, iterations = translate(slice(None))
         speed = len(sources) / (time.perf_counter() - started)
@@ -75,23 +85,34 @@ class Scoring:
             started = time.perf_counter()
             translate(slice(number, number + 1))
             alone.append(time.perf_counter() - started)
-        judge = self._judge(sources, references)
-        scores = {"system": row, **judge(lines), "iterations": iterations}
+        scores = {"system": row, **self.metrics(lines), "iterations": iterations}
         scores["sentences_per_second"] = round(speed, 1) if timed else None
         scores["ms_alone"] = round(1e3 * statistics.median(alone), 1) if timed else None
-        signatures = judge.signatures()
+        signatures = self.metrics.signatures()
         if drafts:
             ter = TER()
             scores["ter"] = round(ter.corpus_score(lines, [references]).score, 2)
             signatures["ter"] = str(ter.get_signature())
-        with new_file(self.output / f"{row}.txt", overwrite=True) as stream:
+        with own_file(self.work.output / f"{row}.txt") as stream:
             stream.writelines(f"{line}\n" for line in lines)
-        with new_file(self.output / f"{row}.json", overwrite=True) as stream:
+        with own_file(self.work.output / f"{row}.json") as stream:
             json.dump({"row": scores, "signatures": signatures}, stream)
 
-    def _judge(self, sources: list[str], references: list[str]) -> Judge:
-        data = Folder(self.work / "data")
+    @cached_property
+    def metrics(self) -> Metrics:
+        data, (sources, references, *_) = DataFolder(self.work.data), self.texts
         raw, lowercase = data.pipelines[1].reads_raw_text, data.text_settings.lowercase
-        targets = (clean(line or "") for line in read_lines(self.files["train"][1], self.encoding))
+        targets = (
+            clean(line or "")
+            for path in self.target_texts
+            for line in read_lines(path, self.encoding)
+        )
         known = word_set(map(str.lower, targets) if lowercase else targets, raw)
-        return Judge(sources, references, data.target_lang, raw, known, lowercase)
+        return Metrics(
+            sources,
+            references,
+            data.target_lang,
+            raw,
+            known.__contains__ if known else None,
+            lowercase,
+        )

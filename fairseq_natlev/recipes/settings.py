@@ -1,21 +1,27 @@
 """A recipe's settings. docs/recipes.md describes each."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
 
 from ..errors import NatlevError
+from ..formats.manifests import Count
+
+Positive = Annotated[int, Meta(ge=1)]
+Rate = Annotated[float, Meta(ge=0, le=1e6)]
 
 
-@dataclass
-class Corpus:
+class Corpus(Struct):
     source: str = "en"
     target: str = "de"
     draft: str = ""
     toy: bool = False
-    sentencepiece_size: int = 0
+    url: str = ""
+    url_splits: list[str] = []
+    sentencepiece_size: Count = 0
     sentencepiece_model: Path | None = None
-    bpe_merges: int = 0
+    bpe_merges: Count = 0
     bpe_codes: Path | None = None
     dictionary: Path | None = None
     vocabulary_from: str = ""
@@ -23,146 +29,172 @@ class Corpus:
     lowercase: bool = False
     memory_drafts: bool = False
     encoding: str = ""
+    target_text: Path | None = None
+    max_pairs: Count = 0
+
+    @property
+    def has_given_subwords(self) -> bool:
+        return bool(self.sentencepiece_model or self.bpe_codes or self.vocabulary_from)
 
 
-@dataclass
-class Training:
+class Training(Struct):
     size: Literal["tiny", "iwslt", "base", "big"] = "base"
     shape: str = ""
-    tokens_per_update: int = 4096
-    max_tokens: int = 8192
-    lr: float = 0.0005
-    warmup: int = 4000
-    average: int = 5
-    workers: int = 0
+    tokens_per_update: Count = 4096
+    max_tokens: Positive = 8192
+    lr: Rate = 0.0005
+    warmup: Count = 4000
+    average: Positive = 5
+    workers: Count = 0
     bfloat16: bool = False
     flags: str = ""
 
 
-@dataclass
-class Teacher:
+class TeacherSection(Struct):
     path: str = ""
     translations: Path | None = None
     prompt: str = ""
     source_code: str = ""
     target_code: str = ""
-    beam: int = 4
-    engine: Literal["auto", "fairseq", "ctranslate2"] = "auto"
+    beam: Positive = 4
+    engine: Literal["auto", "ctranslate2", "fairseq", "transformers"] = "auto"
+    precision: Literal["auto", "float32", "float16", "bfloat16", "int8"] = "auto"
     distill: bool = True
-    updates: int = 100_000
+    updates: Count = 100_000
     flags: str = ""
 
 
-@dataclass
-class Students:
+class Students(Struct):
     init: Literal["auto", "none", "encoder", "all"] = "auto"
     schedule: Literal["inverse_sqrt", "linear"] = "inverse_sqrt"
-    warmup: int = 0
+    warmup: Count = 0
     flags: str = ""
 
 
-@dataclass
-class Student:
-    updates: int = 0
-    lr: float = 0.0
-    warmup: int = 0
+class Student(Struct):
+    model: Literal["", "fertility", "levenshtein"] = ""
+    start: str = "teacher"
+    checkpoint: Path | None = None
+    updates: Count = 0
+    epochs: Rate = 0.0
+    lr: Rate = 0.0
+    warmup: Count = 0
     flags: str = ""
     decoding: str = ""
+    glancing: bool = False
+    spare_slots: Rate = 0.0
+    decoder_layers: Count = 0
+    finetune_updates: Count = 0
+    real_targets: bool = False
+    fast: bool = False
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(self.updates or self.epochs)
 
 
-@dataclass
-class Fertility(Student):
-    glancing: bool = True
-    finetune_updates: int = 0
+STUDENTS: dict[str, dict[str, Any]] = {
+    "fertility": {"model": "fertility", "glancing": True},
+    "ctc": {"model": "fertility", "start": "fertility", "spare_slots": 0.4},
+    "shallow": {"model": "fertility", "start": "fertility", "decoder_layers": 2, "fast": True},
+    "levenshtein": {"model": "levenshtein"},
+}
+"""The student sections that every recipe has, with their own defaults."""
 
 
-@dataclass
-class Ctc(Student):
-    spare_slots: float = 0.4
+class Tuning(Struct):
+    eos_penalties: list[float] = []
+    first_length_scales: list[float] = []
+    keep_biases: list[float] = []
+    npd_samples: list[Positive] = []
 
 
-@dataclass
-class Levenshtein(Student):
-    start: Literal["teacher", "fertility"] = "teacher"
-    checkpoint: Path | None = None
+class Report(Struct):
+    tokenized_bleu: bool = False
+    split_compounds: bool = False
+    published: dict[str, float] = {}
 
 
-@dataclass
-class Shallow(Student):
-    decoder_layers: int = 2
+class Run(Struct):
+    stages: list[str] = []
 
 
-@dataclass
-class Tuning:
-    eos_penalties: list[float] = field(default_factory=list)
-    first_length_scales: list[float] = field(default_factory=list)
-    keep_biases: list[float] = field(default_factory=list)
-    npd_samples: list[int] = field(default_factory=list)
+class Recipe(Struct):
+    corpus: Corpus
+    training: Training
+    teacher: TeacherSection
+    students: Students
+    tuning: Tuning
+    report: Report
+    run: Run
+    sections: dict[str, Student]
+    """Every student section, in the order of training."""
 
-
-@dataclass
-class Run:
-    stages: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Recipe:
-    corpus: Corpus = field(default_factory=Corpus)
-    training: Training = field(default_factory=Training)
-    teacher: Teacher = field(default_factory=Teacher)
-    students: Students = field(default_factory=Students)
-    fertility: Fertility = field(default_factory=Fertility)
-    ctc: Ctc = field(default_factory=Ctc)
-    levenshtein: Levenshtein = field(default_factory=Levenshtein)
-    shallow: Shallow = field(default_factory=Shallow)
-    tuning: Tuning = field(default_factory=Tuning)
-    run: Run = field(default_factory=Run)
+    @property
+    def trained(self) -> dict[str, Student]:
+        """The students that it trains. A recipe with drafts trains only an editor."""
+        chosen = {name: own for name, own in self.sections.items() if own.is_trained}
+        return {n: own for n, own in chosen.items() if n == "levenshtein" or not self.edits}
 
     @property
     def edits(self) -> bool:
-        """Whether it trains one editor on drafts, in place of the students."""
         return bool(self.corpus.draft or self.corpus.memory_drafts)
 
     @property
     def trains_a_teacher(self) -> bool:
-        return not (self.teacher.path or self.teacher.translations or self.edits)
+        teacher, starts = self.teacher, [own.start for own in self.trained.values()]
+        is_needed = teacher.distill or "teacher" in starts
+        return is_needed and not (teacher.path or teacher.translations or self.edits)
 
     @property
-    def one_pass(self) -> str:
-        """The stage whose model later ones start from."""
-        return "ctc" if self.ctc.updates else "fertility"
+    def distills(self) -> bool:
+        teacher = self.teacher
+        return teacher.distill and bool(
+            self.trains_a_teacher or teacher.path or teacher.translations
+        )
+
+    @property
+    def best_fertility_model(self) -> str:
+        return "ctc" if "ctc" in self.trained else "fertility"
+
+    def origin(self, name: str) -> str | None:
+        """The section whose model a student starts from, if it starts from one."""
+        start = self.sections[name].start
+        if start == "fertility" and name != "ctc":
+            return self.best_fertility_model
+        return start if start in self.sections else None
 
     def check(self) -> None:
-        corpus, teacher = self.corpus, self.teacher
-        given = corpus.sentencepiece_model or corpus.bpe_codes or corpus.vocabulary_from
-        faults = {
-            "set fertility.updates or levenshtein.updates: there is no student to train": not (
-                self.fertility.updates or self.levenshtein.updates
-            ),
-            "an editor needs levenshtein.updates": self.edits and not self.levenshtein.updates,
-            "give teacher.path or teacher.translations, not both": teacher.path
-            and teacher.translations,
-            "teacher.updates must be above 0, or give teacher.path": self.trains_a_teacher
-            and not teacher.updates,
-            "a checkpoint as teacher.path needs its corpus.dictionary and its subwords": (
-                Path(teacher.path).is_file() and not (corpus.dictionary and given)
-            ),
-            "set corpus.sentencepiece_size or corpus.bpe_merges": not (
-                given or corpus.sentencepiece_size or corpus.bpe_merges
-            ),
-            "ctc.updates and shallow.updates need fertility.updates": (
-                (self.ctc.updates or self.shallow.updates) and not self.fertility.updates
-            ),
-            "ctc.spare_slots must be above 0": not self.ctc.spare_slots,
-            'levenshtein.start = "fertility" needs fertility.updates': (
-                self.levenshtein.updates
-                and self.levenshtein.start == "fertility"
-                and not self.fertility.updates
-            ),
-            "teacher.beam, training.average and training.max_tokens must be above 0": not (
-                teacher.beam and self.training.average and self.training.max_tokens
-            ),
-        }
-        for fault, found in faults.items():
-            if found:
-                raise NatlevError(fault)
+        corpus, teacher, names = self.corpus, self.teacher, list(self.trained)
+        if not names:
+            wanted = (
+                "levenshtein.updates" if self.edits else "fertility.updates or levenshtein.updates"
+            )
+            raise NatlevError(f"set {wanted}: there is no student to train")
+        if teacher.path and teacher.translations:
+            raise NatlevError("give teacher.path or teacher.translations, not both")
+        if self.trains_a_teacher and not teacher.updates:
+            raise NatlevError("set teacher.path, or teacher.updates to train a teacher")
+        if Path(teacher.path).is_file() and not (corpus.dictionary and corpus.has_given_subwords):
+            raise NatlevError(
+                "a checkpoint as teacher.path needs its corpus.dictionary and its subwords"
+            )
+        if not (corpus.has_given_subwords or corpus.sentencepiece_size or corpus.bpe_merges):
+            raise NatlevError(
+                "set corpus.vocabulary_from, corpus.sentencepiece_size or corpus.bpe_merges"
+            )
+        if "ctc" in names and not self.sections["ctc"].spare_slots:
+            raise NatlevError("ctc.spare_slots must be above 0")
+        for number, name in enumerate(names):
+            start = self.sections[name].start
+            if start == "vocabulary_from" and not corpus.vocabulary_from:
+                raise NatlevError(
+                    f"{name} starts from corpus.vocabulary_from, so set that to a model"
+                )
+            if (
+                start not in ("teacher", "vocabulary_from")
+                and self.origin(name) not in names[:number]
+            ):
+                raise NatlevError(
+                    f"{name} starts from {start}, so it needs {start}.updates, before it"
+                )

@@ -7,16 +7,20 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import NatlevError
-from ..store.atomic import new_file
-from ..teachers.translating import checksum_of
-from .reading import nearest
+import msgspec
+from msgspec import Struct
 
-# Of the shell recipes, whose markers hold no key. Their scores are made again.
-_REDONE_WITHOUT_A_KEY = ("tune", "test", "edit")
+from ..errors import NatlevError
+from ..formats.destinations import own_file, remove
+from ..formats.model_files import checksum_of
+from .reading import nearest
+from .training import Job
+from .work import Work
+
 _SOMETIMES_ABSENT = ("teacher", "distill", "finetune")
 
 
@@ -28,61 +32,103 @@ class Stage:
     """All that its result depends on, beyond earlier stages. A path counts by its content."""
     after: Sequence[str]
     output: Path
-    discard: Callable[[], None] | None = None
-    """Puts aside what it would otherwise resume from."""
+    job: Job | None = None
+    """The training that it runs, if any."""
+
+    @cached_property
+    def content(self) -> Any:
+        return json.loads(json.dumps(self.settings, default=checksum_of))
+
+
+class Marker(Struct):
+    """`done/NAME` describes a finished stage, and `started/NAME` the latest to begin."""
+
+    key: str = ""
+    """Of its settings and of the very runs that it read."""
+    run: str | None = None
+    lineage: str = ""
+    """Of its settings and of all the settings before it, however often those stages ran."""
+    training: str | None = None
+    """The name of its checkpoints and of its model."""
+    cpu_minutes: float | None = None
+
+
+def _digest(*content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Stages:
-    """`done/NAME` holds a finished stage's key and times, `started/NAME` a running one's key."""
+    def __init__(self, work: Work, planned: Sequence[Stage]) -> None:
+        self.work, self.planned = work, planned
+        self._lineages: dict[str, str] = {}
+        for stage in planned:
+            earlier = [self._lineages.get(name) for name in stage.after]
+            self._lineages[stage.name] = _digest(stage.content, earlier)
 
-    def __init__(self, work: Path) -> None:
-        self.work = work
-        for folder in ("done", "started", "logs", "output"):
-            (work / folder).mkdir(parents=True, exist_ok=True)
-
-    def marker(self, name: str, folder: str = "done") -> dict[str, Any] | None:
-        path = self.work / folder / name
+    def marker(self, name: str, folder: str = "done") -> Marker | None:
+        path = self.work.path / folder / name
         if not path.exists():
             return None
-        return dict(json.loads(path.read_text())) if path.read_text().startswith("{") else {}
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Marker)
+        except msgspec.DecodeError:
+            return Marker()
 
-    def run(self, stages: Sequence[Stage], only: Sequence[str]) -> None:
-        names = [stage.name for stage in stages]
-        for name in only:
-            if name not in names and name not in _SOMETIMES_ABSENT:
-                raise NatlevError(f"there is no stage {name}; did you mean {nearest(name, names)}?")
-        for number, stage in enumerate(stages, 1):
+    def mark(self, stage: Stage, folder: str, **facts: Any) -> None:
+        training = stage.job.name if stage.job else None
+        marker = Marker(
+            self.key(stage), lineage=self._lineages[stage.name], training=training, **facts
+        )
+        with own_file(self.work.path / folder / stage.name) as stream:
+            stream.write(msgspec.json.encode(marker).decode())
+
+    def key(self, stage: Stage) -> str:
+        markers = (self.marker(name) if name in self._lineages else None for name in stage.after)
+        return _digest(stage.content, [marker and marker.run for marker in markers])
+
+    def is_done(self, stage: Stage) -> bool:
+        done = self.marker(stage.name)
+        return done is not None and done.key == self.key(stage) and stage.output.exists()
+
+    def run(self, only: Sequence[str]) -> None:
+        """All the stages, or `only` some."""
+        for name in set(only) - self._lineages.keys() - set(_SOMETIMES_ABSENT):
+            raise NatlevError(
+                f"there is no stage {name}; did you mean {nearest(name, self._lineages)}?"
+            )
+        self._retire_unplanned()
+        for number, stage in enumerate(self.planned, 1):
             if not only or stage.name in only:
-                self._run(stage, f"[{number}/{len(stages)}]")
+                self._run(stage, f"[{number}/{len(self.planned)}]")
+
+    def _retire_unplanned(self) -> None:
+        """What today's settings do not make must not pass for their result."""
+        started = (path.name for path in (self.work.path / "started").glob("[!.]*"))
+        for name in set(started) - self._lineages.keys():
+            self._put_aside(name)
+            for folder in ("done", "started"):
+                remove(self.work.path / folder / name)
+
+    def _put_aside(self, name: str) -> None:
+        marker = self.marker(name, "started")
+        if marker and marker.training:
+            self.work.put_aside(marker.training, marker.lineage)
 
     def _run(self, stage: Stage, position: str) -> None:
-        key, done = self._key(stage), self.marker(stage.name)
-        if done == {} and not stage.name.startswith(_REDONE_WITHOUT_A_KEY):
-            self._mark(stage.name, "done", done := {"key": key, "run": uuid.uuid4().hex})
-        if done and done["key"] == key and stage.output.exists():
+        if self.is_done(stage):
             print(f"== {stage.name}: done before", flush=True)
             return
-        print(
-            f"== {stage.name} {position}{': its settings or inputs changed' * bool(done)}",
-            flush=True,
-        )
-        earlier = self.marker(stage.name, "started") or done
-        if stage.discard is not None and earlier and earlier["key"] != key:
-            stage.discard()
-        self._mark(stage.name, "started", {"key": key})
-        (self.work / "done" / stage.name).unlink(missing_ok=True)
-        started, cpu = time.monotonic(), sum(os.times()[:4])
+        remark = ": its settings or inputs changed" if self.marker(stage.name) else ""
+        print(f"== {stage.name} {position}{remark}", flush=True)
+        started, lineage = self.marker(stage.name, "started"), self._lineages[stage.name]
+        remove(self.work.path / "done" / stage.name)
+        if started and started.lineage != lineage:
+            self._put_aside(stage.name)
+        self.mark(stage, "started")
+        if stage.job is not None:
+            self.work.bring_back(stage.job.name, lineage)
+        clock, cpu = time.monotonic(), sum(os.times()[:4])
         stage.run()
-        seconds, cpu = time.monotonic() - started, sum(os.times()[:4]) - cpu
-        facts = {"key": key, "run": uuid.uuid4().hex, "cpu_minutes": round(cpu / 60, 1)}
-        self._mark(stage.name, "done", facts)
-        print(f"   {seconds:.0f} s", flush=True)
-
-    def _key(self, stage: Stage) -> str:
-        earlier = [(self.marker(name) or {}).get("run") for name in stage.after]
-        content = json.dumps([stage.settings, earlier], sort_keys=True, default=checksum_of)
-        return hashlib.sha256(content.encode()).hexdigest()[:16]
-
-    def _mark(self, name: str, folder: str, content: dict[str, Any]) -> None:
-        with new_file(self.work / folder / name, overwrite=True) as stream:
-            json.dump(content, stream)
+        cpu_minutes = round((sum(os.times()[:4]) - cpu) / 60, 1)
+        self.mark(stage, "done", run=uuid.uuid4().hex, cpu_minutes=cpu_minutes)
+        print(f"   {time.monotonic() - clock:.0f} s", flush=True)

@@ -1,40 +1,53 @@
 """Running `fairseq-train` for a stage, and following its log."""
 
+import argparse
 import contextlib
 import io
 import json
 import math
 import re
-import shutil
 import subprocess
-import sys
 from collections import deque
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from fairseq import options
 
 from ..errors import NatlevError, flag
-from ..progress import progress
-from ..store.checksums import file_checksum
+from ..formats.data_folder import DataFolder
+from ..formats.model_files import file_checksum
+from ..utils.processes import start_python
+from ..utils.progress import progress
 from .settings import Training
+from .work import Work
 
 _EVENT = re.compile(r"\| (train_inner|valid) \| (\{.*\})$")
 # A CPU worker with fewer tokens spends its time on exchanging gradients.
 _TOKENS_FOR_A_CPU_WORKER = 1000
-_COMMON = """--user-dir fairseq_natlev --optimizer adam --adam-betas (0.9,0.98)
-    --label-smoothing 0.1 --log-format json --num-workers 0"""
+_COMMON = {
+    "user_dir": "fairseq_natlev",
+    "optimizer": "adam",
+    "adam_betas": "(0.9,0.98)",
+    "label_smoothing": 0.1,
+    "log_format": "json",
+    "num_workers": 0,
+}
+
+Flags = dict[str, Any]
+"""Values by the name of their flag. True is a switch, and False or None leaves the flag out."""
 
 
-def as_flags(settings: Mapping[str, Any]) -> list[str]:
-    pairs = (
-        [flag(name)] if value is True else [flag(name), str(value)]
-        for name, value in settings.items()
-    )
-    return [part for pair in pairs for part in pair]
+def as_arguments(flags: Flags) -> list[str]:
+    arguments = []
+    for name, value in flags.items():
+        if value is True:
+            arguments.append(flag(name))
+        elif value is not False and value is not None:
+            arguments += [flag(name), *map(str, value if isinstance(value, list) else [value])]
+    return arguments
 
 
 def batching(tokens_per_update: int, max_tokens: int, workers: int) -> tuple[int, int]:
@@ -51,70 +64,98 @@ def _has_bfloat16() -> bool:
 @dataclass
 class Job:
     name: str
-    work: Path
+    work: Work
     data: Path
-    updates: int
-    flags: list[str]
-    """All that shape the result, and none that depend on the machine or on a path."""
-    files: dict[str, Any]
     training: Training
+    flags: Flags
+    """All that shape the result, and none that depend on the machine or on a path."""
+    files: Flags
+    updates: int
+    epochs: float = 0
+    """Used if there are no `updates`."""
 
     @property
     def folder(self) -> Path:
-        return self.work / "checkpoints" / self.name
+        return self.work.checkpoints(self.name)
 
     @property
     def log(self) -> Path:
-        return self.work / "logs" / f"{self.name}.log"
+        return self.work.log(self.name)
 
-    def arguments(self) -> list[str]:
-        gpus, total = torch.cuda.device_count(), self.training.tokens_per_update
+    def total_updates(self) -> int:
+        if self.updates or not self.data.is_dir():
+            return self.updates or 1
+        source, target = (side.lengths() + 1 for side in DataFolder(self.data).read("train"))
+        tokens = self.epochs * int(np.maximum(source, target).sum())
+        return math.ceil(tokens / (self.training.tokens_per_update or self.training.max_tokens))
+
+    def arguments(self, **changes: Any) -> list[str]:
+        flags = _COMMON | self._for_this_machine() | self.files | self._scheduled() | changes
+        return [str(self.data), *as_arguments(flags)]
+
+    def _scheduled(self) -> Flags:
+        """The flags, with those that depend on the number of updates."""
+        flags, updates = dict(self.flags), self.total_updates()
+        scheduler = as_arguments({"_": flags["lr_scheduler"]})[1]
+        if scheduler == "polynomial_decay":
+            flags.setdefault("total_num_update", updates)
+            if isinstance(flags["warmup_updates"], int):
+                flags["warmup_updates"] = min(flags["warmup_updates"], updates // 2)
+        elif scheduler not in ("inverse_sqrt", "fixed") and isinstance(
+            flags["warmup_updates"], int
+        ):
+            del flags["warmup_updates"]  # another scheduler may not know it
+        if "glancing_updates" in flags:
+            flags["glancing_updates"] = flags["glancing_updates"] or updates
+        return flags
+
+    def _for_this_machine(self) -> Flags:
+        gpus, total, updates = (
+            torch.cuda.device_count(),
+            self.training.tokens_per_update,
+            self.total_updates(),
+        )
         cpus = min(torch.get_num_threads(), max(1, total // _TOKENS_FOR_A_CPU_WORKER))
         workers = self.training.workers or gpus or cpus
-        settings: dict[str, Any] = {
+        flags: Flags = {
             "save_dir": self.folder,
-            "max_update": self.updates,
+            "max_update": updates,
             "keep_last_epochs": self.training.average,
-            "save_interval_updates": max(250, self.updates // 8),
+            "save_interval_updates": max(250, updates // 8),
             "keep_interval_updates": 1,
-            "log_interval": min(100, math.ceil(self.updates / 40)),
+            "log_interval": min(100, math.ceil(updates / 40)),
             "distributed_world_size": workers,
         }
         if total:
-            sizes = batching(total, self.training.max_tokens, workers)
-            settings["max_tokens"], settings["update_freq"] = sizes
+            flags["max_tokens"], flags["update_freq"] = batching(
+                total, self.training.max_tokens, workers
+            )
         if gpus:
-            settings["fp16"] = True
+            # Pretrained weights may overflow in float16.
+            flags["bf16_autocast" if self.flags.get("optimizer") == "relative_adam" else "fp16"] = (
+                True
+            )
         elif self.training.bfloat16 and self.name != "teacher" and _has_bfloat16():
-            settings["bf16_autocast"] = True
-        return [str(self.data), *_COMMON.split(), *as_flags(settings | self.files), *self.flags]
+            flags["bf16_autocast"] = True
+        return flags
 
-    def check(self) -> None:
-        """fairseq's own parser finds a misspelt flag before any stage has run."""
+    def parsed(self, **changes: Any) -> argparse.Namespace:
+        """fairseq's own reading of the flags. Raises NatlevError for one that it refuses."""
         complaint = io.StringIO()
+        # Checkpoints that are there now may be those of other settings.
+        arguments = self.arguments(save_dir=self.folder / "none", **changes)
         try:
             with contextlib.redirect_stderr(complaint):
-                options.parse_args_and_arch(options.get_training_parser(), self.arguments())
+                return options.parse_args_and_arch(options.get_training_parser(), arguments)  # type: ignore[no-any-return]
         except SystemExit:
             cause = complaint.getvalue().rpartition("error: ")[2].strip()
             raise NatlevError(f"the flags for {self.name}: {cause}") from None
 
-    def discard(self) -> None:
-        """The checkpoints of other settings are kept, once, beside the new ones."""
-        aside = self.folder.with_name(f"{self.name}.replaced")
-        if self.folder.exists():
-            shutil.rmtree(aside, ignore_errors=True)
-            self.folder.rename(aside)
-            if self.log.exists():
-                self.log.rename(aside / self.log.name)
-
     def run(self) -> None:
-        command = [sys.executable, "-u", "-m", "fairseq_cli.train", *self.arguments()]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         last_lines: deque[str] = deque(maxlen=1)
         with (
-            subprocess.Popen(
-                command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-            ) as process,
+            start_python("fairseq_cli.train", self.arguments(), **pipes) as process,
             self.log.open("a", buffering=1) as log,
             contextlib.ExitStack() as stack,
         ):
@@ -135,7 +176,7 @@ class Job:
             raise NatlevError(f"training {self.name} failed: {cause} (see {self.log})")
 
     def _bar(self, done: int) -> Any:
-        return progress(self.name, total=self.updates, unit="updates", initial=done)
+        return progress(self.name, total=self.total_updates(), unit="updates", initial=done)
 
     def last_checkpoints(self, count: int) -> list[Path]:
         epochs = (

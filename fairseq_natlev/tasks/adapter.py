@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import NatlevError
 from ..generators.base import Generator, Hypothesis, Request, TokenStep
-from ..models.base import unpad
+from ..modules.network import unpad
 from ..symbols import BOS, EOS, PAD, UNK
 
 logger = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class FairseqGenerator:
-    generator: Generator[Any]
+    generator: Generator
     wants_history: bool = False
     wants_constraints: bool = False
     eos = EOS

@@ -6,9 +6,9 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from fairseq import utils
 from fairseq.data import Dictionary
@@ -16,22 +16,28 @@ from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from torch import Tensor
 
-from ..data.pairs import PairDataset, usable_rows
+from ..convert.initialise import initialise
+from ..convert.pretrained import Pretrained
 from ..edits.randomness import SentenceRandom
 from ..errors import NatlevError, flag
-from ..generators import Joints, make_generator
-from ..interop.checkpoints import load_model
-from ..models.base import NatlevModel, Vocabularies
-from ..store.fertilities import JoinedFertilities
-from ..store.folder import Folder
-from ..store.formats import check_dictionaries, task_state
-from ..symbols import EOS, UNK
-from ..teachers.checkpoint import Teacher, is_teacher
-from ..teachers.marian import start_from_marian
-from ..teachers.starting import start_from_model
+from ..formats.data_folder import DataFolder
+from ..formats.fertilities import JoinedFertilities
+from ..formats.folder import Folder
+from ..formats.manifests import check_dictionaries, checkpoint_stamp
+from ..formats.model_folder import export_of, open_folder
+from ..models.base import NatlevModel
+from ..models.checkpoints import load_model
+from ..models.fertility_pass import FertilityPass
+from ..modules.network import Vocabularies
+from ..symbols import BLANK, EOS, UNK
+from ..teachers.scorer import TransformerScorer, is_teacher
+from ..text.hub import is_hub_model
+from ..utils.allocator import keep_freed_memory
 from . import bleu, flags
 from .adapter import FairseqGenerator
-from .config import TaskConfig
+from .config import TASK_OPTIONS, TaskConfig
+from .dataset import PairDataset, usable_rows
+from .decoding import build_generator
 
 logger = logging.getLogger(__name__)
 
@@ -58,14 +64,14 @@ class NatlevTask(TranslationTask):
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
         super().add_args(parser)
-        flags.refuse_while_parsing(parser)
+        flags.adjust_parser(parser)
 
     @classmethod
     def setup_task(cls, cfg: TaskConfig, **kwargs: Any) -> "NatlevTask":
         cls._refuse_changed(cfg, cls.unsupported, f"is not supported by natlev_{cls.kind}")
         if str(cfg.teacher_init) != "none" and cfg.teacher is None:
             raise NatlevError("--teacher-init needs --teacher")
-        folder = Folder(utils.split_paths(cfg.data)[0], cfg.source_lang, cfg.target_lang)
+        folder = open_folder(utils.split_paths(cfg.data)[0], cfg.source_lang, cfg.target_lang)
         cfg.source_lang, cfg.target_lang = folder.source_lang, folder.target_lang
         folder.vocabularies  # noqa: B018 - what export would refuse is refused before training
         return super().setup_task(cfg, **kwargs)  # type: ignore[no-any-return]
@@ -78,23 +84,30 @@ class NatlevTask(TranslationTask):
 
     def folder(self, epoch: int = 1) -> Folder:
         paths = utils.split_paths(self.cfg.data)
-        return Folder(paths[(epoch - 1) % len(paths)], self.cfg.source_lang, self.cfg.target_lang)
+        path = paths[(epoch - 1) % len(paths)]
+        return open_folder(path, self.cfg.source_lang, self.cfg.target_lang)
+
+    def data(self, epoch: int = 1) -> DataFolder:
+        if not isinstance(folder := self.folder(epoch), DataFolder):
+            raise NatlevError(f"{folder.path}: is a model, and this command needs a data folder")
+        return folder
 
     @cached_property
-    def teacher(self) -> Teacher | None:
-        return Teacher.load(self.cfg.teacher, self.folder()) if self.cfg.teacher else None
+    def teacher(self) -> TransformerScorer | None:
+        return TransformerScorer.load(self.cfg.teacher, self.folder()) if self.cfg.teacher else None
 
     def state_dict(self) -> dict[str, Any]:
-        return task_state(self._symbols)
+        return checkpoint_stamp(self._symbols)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_dictionaries(state_dict, self._symbols, "the checkpoint")
 
     # Data
 
-    def extra_sides(self, folder: Folder, split: str, pairs: Any) -> dict[str, Any]:
+    def extra_sides(self, folder: DataFolder, split: str, pairs: Any) -> dict[str, Any]:
         """Drafts or fertilities, as arguments for `PairDataset`."""
-        if self.model_in_training is None or not self.trains_on_fertilities(self.model_in_training):
+        model = self.model_in_training
+        if model is None or not model.info.has_fertility_pass or model.info.uniform_copy:
             return {}
         splits = [split]
         if len(pairs) > len(folder.read(split)[0]):
@@ -103,14 +116,11 @@ class NatlevTask(TranslationTask):
         repeats = self.cfg.upsample_primary if len(splits) > 1 else 1
         return {"fertilities": JoinedFertilities(folder, splits, repeats)}
 
-    def trains_on_fertilities(self, model: Any) -> bool:
-        return False
-
     def load_dataset(
         self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any
     ) -> None:
         for_training = split == self.cfg.train_subset and self.model_in_training is not None
-        folder = self.folder(epoch if split == self.cfg.train_subset else 1)
+        folder = self.data(epoch if split == self.cfg.train_subset else 1)
         is_mapped = str(self.cfg.dataset_impl) in ("None", "mmap")
         if is_mapped and folder.has(split, folder.target_lang):
             folder.read(split)  # explains cut files and unequal sides
@@ -150,7 +160,11 @@ class NatlevTask(TranslationTask):
     # Training
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        if not from_checkpoint and self._starts_from_the_hub and not getattr(cfg, "prompt_ids", ""):
+            cfg.prompt_ids = self._prompt_ids()
         model = FairseqTask.build_model(self, cfg, from_checkpoint)
+        if isinstance(model, NatlevModel) and model.cfg.t5_layers and self.cfg.fp16:
+            raise NatlevError("T5 overflows with --fp16; train with --bf16-autocast, or drop it")
         if from_checkpoint and is_teacher(model):
             model._register_load_state_dict_pre_hook(self._check_teachers_size)
         if from_checkpoint:
@@ -161,12 +175,15 @@ class NatlevTask(TranslationTask):
                 f"--task natlev_{self.kind} needs an --arch natlev_{self.kind}[_SIZE]"
             )
         self.model_in_training = model
+        keep_freed_memory()
         self._start(model)
+        if isinstance(model, FertilityPass) and model.cfg.train_on_seen_words:
+            model.seen_words = self._seen_words()
         if self.cfg.eval_bleu:
-            self._valid_bleu = bleu.ValidBleu(self.cfg, self.folder())
+            self._valid_bleu = bleu.ValidBleu(self.cfg, self.data())
             self.begin_valid_epoch(0, model)  # refuses bad options now, not after an epoch
         else:
-            self._refuse_changed(self.cfg, flags.TASK_OPTIONS, "has no effect without --eval-bleu")
+            self._refuse_changed(self.cfg, TASK_OPTIONS, "has no effect without --eval-bleu")
         return model
 
     def _check_teachers_size(self, weights: dict[str, Tensor], *_: Any) -> None:
@@ -176,25 +193,51 @@ class NatlevTask(TranslationTask):
                 sizes = f"{size} entries, but the data's has {len(symbols)}"
                 raise NatlevError(f"the dictionary of the teacher in --path has {sizes}")
 
-    def _start(self, model: NatlevModel) -> None:
-        part, teacher = str(self.cfg.teacher_init), str(self.cfg.teacher)
+    @property
+    def _starts_from_the_hub(self) -> bool:
+        return str(self.cfg.teacher_init) != "none" and is_hub_model(str(self.cfg.teacher))
+
+    def _prompt_ids(self) -> str:
+        data = self.data()
+        asked = data.manifest.distilled or {}
+        code = asked.get("target_code") and f">>{asked['target_code'].strip('<>')}<<"
+        prompt = self.cfg.prompt if self.cfg.prompt is not None else code or asked.get("prompt", "")
+        known = data.vocabularies[0].ids
+        return " ".join(map(str, [known[prompt]] if prompt in known else data.as_ids(prompt, 0)))
+
+    def _seen_words(self) -> np.ndarray:
+        seen = np.zeros(self.vocabularies.target_size, bool)
+        for epoch in range(1, 1 + len(utils.split_paths(self.cfg.data))):
+            data = self.data(epoch)
+            for split in {self.cfg.train_subset, *data.training_splits()} & {*data.splits()}:
+                for block in data.read(split)[1].blocks(10_000):
+                    seen[block.tokens] = True
+        seen[BLANK] = True
+        return np.flatnonzero(seen)
+
+    def _start(self, model: Any) -> None:
+        part, name = str(self.cfg.teacher_init), self.cfg.start_from or str(self.cfg.teacher)
+        if self.cfg.prompt is not None and not self._starts_from_the_hub:
+            raise NatlevError("--prompt needs a T5 or Marian --teacher, and --teacher-init")
         if self.cfg.start_from is not None:
             if part != "none":
                 raise NatlevError("--start-from and --teacher-init both give the first weights")
             with torch.random.fork_rng([]):
-                lender = load_model([self.cfg.start_from], self.folder())
-            start_from_model(model, lender, self.cfg.start_from)
-        elif part != "none" and not Path(teacher).is_file() and not teacher.endswith(".pt"):
-            start_from_marian(model, teacher, self.folder(), with_decoder=part == "all")
-        elif part != "none":
-            assert self.teacher is not None
-            self.teacher.start(model, with_decoder=part == "all")
+                origin: Any = load_model([name], self.folder())
+        elif self._starts_from_the_hub:
+            origin = Pretrained(name).network(self.folder())
+        elif part != "none" and self.teacher is not None:
+            self.teacher.settings()  # names any part that our network lacks
+            origin = self.teacher.network
+        else:
+            return
+        initialise(model, origin, part != "encoder", name)
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
         """The generator is made anew: the model has changed, and may have moved to a GPU."""
         if self._valid_bleu is not None:
             given = self._valid_bleu.arguments
-            # A teacher that only lends its weights must not slow validation down.
+            # A teacher that only gives the first weights must not slow validation down.
             reranks = (
                 given.get("iter_decode_with_beam", 1) > 1 or self.cfg.fertility_decoding == "npd"
             )
@@ -249,22 +292,28 @@ class NatlevTask(TranslationTask):
                     "--iter-decode-with-external-reranker takes the teacher as the last --path, "
                     "after the model and in place of --teacher"
                 )
-            teacher = Teacher(students.pop(), "--iter-decode-with-external-reranker")
+            teacher = TransformerScorer(students.pop(), "--iter-decode-with-external-reranker")
             return self._generator(students, args, teacher)
         if self.teacher is not None and isinstance(students[0], NatlevModel):
             self.teacher.to(students[0].device, students[0].output_table.dtype)
         return self._generator(students, args, self.teacher)
 
-    def _generator(self, models: list[Any], args: Any, teacher: Teacher | None) -> FairseqGenerator:
+    def _generator(
+        self, models: list[Any], args: Any, teacher: TransformerScorer | None
+    ) -> FairseqGenerator:
         for model in models:
             if is_teacher(model):
                 raise NatlevError("a teacher in --path needs --iter-decode-with-external-reranker")
             if not isinstance(model, NatlevModel):
                 raise NatlevError("--path holds a stock model; convert it with `natlev export`")
-        options = flags.decoding_options(args, self.cfg, self.kind)
-        joints = Joints.of(self.folder().joiners[1], self._symbols[1])
+        given, export = flags.given_options(args, self.cfg, self.kind), None
+        paths = self.cfg.path
+        if paths and self.model_in_training is None:
+            export = export_of(utils.split_paths(paths)[0])
+        if teacher is not None:
+            teacher.follow(models[0].device)
         return FairseqGenerator(
-            make_generator(models, options, joints, teacher),
+            build_generator(models, given, self.cfg.seed, self.folder(), export, teacher),
             wants_history=getattr(args, "retain_iter_history", False),
             wants_constraints=bool(getattr(args, "constraints", None)),
         )

@@ -13,10 +13,10 @@ from sacrebleu.metrics import BLEU
 from torch import Tensor
 
 from ..errors import NatlevError, flag
+from ..formats.data_folder import DataFolder
 from ..modules.network import unpad
-from ..scores import bleu_metric
-from ..store.folder import Folder
 from ..symbols import UNK
+from ..text.metrics import bleu_metric
 from .config import TaskConfig
 from .flags import HANDLED_ELSEWHERE
 
@@ -34,7 +34,7 @@ _KEYS = (
 class ValidBleu:
     """sacrebleu's, of decoded text against the references as the user gave them."""
 
-    def __init__(self, cfg: TaskConfig, folder: Folder) -> None:
+    def __init__(self, cfg: TaskConfig, folder: DataFolder) -> None:
         self.cfg, self.folder = cfg, folder
         self.arguments = _json_flag(cfg, "eval_bleu_args")
         usable = {option.name for option in fields(GenerationConfig)} - HANDLED_ELSEWHERE
@@ -89,7 +89,7 @@ class ValidBleu:
         return text
 
 
-def differs_in_generate(folder: Folder, split: str) -> bool:
+def differs_in_generate(folder: DataFolder, split: str) -> bool:
     """Whether the references that fairseq-generate rebuilds from tokens are not the raw ones."""
     if not folder.has(split, folder.target_lang):
         return False

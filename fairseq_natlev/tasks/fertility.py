@@ -1,7 +1,5 @@
 """Translation with the fertility NAT."""
 
-from typing import Any
-
 from fairseq.tasks import register_task
 
 from .base import NatlevTask
@@ -12,6 +10,3 @@ from .config import TaskConfig
 class FertilityTask(NatlevTask):
     kind = "fertility"
     unsupported = (*NatlevTask.unsupported, "draft_lang", "truncate_source")
-
-    def trains_on_fertilities(self, model: Any) -> bool:
-        return not model.cfg.uniform_copy

@@ -1,4 +1,4 @@
-"""What becomes of each field of fairseq's generation configuration. docs/flags.md mirrors it."""
+"""What becomes of fairseq's own flags. docs/flags.md and docs/from-fairseq.md mirror it."""
 
 import argparse
 from dataclasses import fields
@@ -7,8 +7,10 @@ from typing import Any
 from fairseq.dataclass.configs import GenerationConfig
 
 from ..errors import NatlevError, flag
-from ..options import FROM_FAIRSEQ, DecodingOptions
+from ..options import OPTIONS
+from .config import TASK_OPTIONS
 
+FROM_FAIRSEQ = {option.fairseq: name for name, option in OPTIONS.items() if option.fairseq}
 # Read by the task or by fairseq's commands, not by the search.
 HANDLED_ELSEWHERE = {
     "constraints",
@@ -30,12 +32,19 @@ _ADVICE = {
     "min_len": "use --iter-decode-eos-penalty",
     "sacrebleu": "use --scoring sacrebleu",
 }
-# The decoding options that are task flags.
-TASK_OPTIONS = tuple(
-    option.name
-    for option in fields(DecodingOptions)
-    if not (option.metadata["fairseq"] or option.metadata["exported"] or option.name == "seed")
-)
+# Flags of stock fairseq's own non-autoregressive models, with whether each takes a value.
+_STOCK_FLAGS = {
+    "noise": (True, "drop it: roll-in drops random tokens; see --rollin-beta"),
+    "apply_bert_init": (
+        False,
+        "drop it, or start from a teacher with --teacher and --teacher-init",
+    ),
+    "sampling_for_deletion": (False, "drop it: that is the default, which --rollin-argmax undoes"),
+    "pred_length_offset": (False, "use --uniform-copy with --task natlev_fertility"),
+    "src_embedding_copy": (False, "drop it: a fertility model always copies the source"),
+    "sg_length_pred": (False, "drop it: the fertility head always trains the encoder too"),
+    "length_loss_factor": (True, "use --fertility-weight"),
+}
 
 
 def _unsupported(name: str) -> str:
@@ -45,28 +54,48 @@ def _unsupported(name: str) -> str:
 
 class _Refuse(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        if self.dest in _STOCK_FLAGS:
+            raise NatlevError(f"{option} is stock fairseq's; {_STOCK_FLAGS[self.dest][1]}")
         if (self.dest, value) != ("beam", "1"):
             raise NatlevError(_unsupported(self.dest))
 
 
-def refuse_while_parsing(parser: argparse.ArgumentParser) -> None:
-    """Later, `--beam 5` looks like the default, and fairseq has tripped over the others."""
+class _Record(argparse.Action):
+    """Notes that a flag was given, since a default's value must override a stored one too."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        setattr(namespace, self.dest, True if self.nargs == 0 else value)
+        namespace.given_generation_flags += f" {self.dest}"
+
+
+def adjust_parser(parser: argparse.ArgumentParser) -> None:
+    """Later, `--beam 5` looks like the default, and fairseq has tripped over other flags."""
+    actions = parser._option_string_actions
+    for name in TASK_OPTIONS:
+        if actions[flag(name)].nargs == 0:
+            parser.add_argument(flag(f"no_{name}"), dest=name, action="store_false", default=None)
+            parser.set_defaults(**{name: None})
+    actions["--given-generation-flags"].help = argparse.SUPPRESS
+    for name, (takes_a_value, _) in _STOCK_FLAGS.items():
+        actions.setdefault(flag(name), _Refuse([flag(name)], name, None if takes_a_value else 0))
     if parser.get_default("beam") is None:  # not a decoding command
         return
     parser.set_defaults(beam=1)
     for name in ("beam", "sampling", "replace_unk", "lm_path"):
-        nargs = parser._option_string_actions[flag(name)].nargs
-        parser._option_string_actions[flag(name)] = _Refuse([flag(name)], name, nargs)
+        actions[flag(name)] = _Refuse([flag(name)], name, actions[flag(name)].nargs)
+    for name in FROM_FAIRSEQ:
+        own: Any = actions[flag(name)]
+        actions[flag(name)] = _Record([flag(name)], name, own.nargs, type=own.type)
 
 
-def decoding_options(generation: Any, task: Any, kind: str) -> DecodingOptions:
-    """Raises for every field that is set and would have no effect."""
-    values = {name: getattr(task, name) for name in (*TASK_OPTIONS, "seed")}
-    values["fertility_decoding"] = str(task.fertility_decoding)
+def given_options(generation: Any, task: Any, kind: str) -> dict[str, Any]:
+    """The decoding options that flags give. Raises for every flag that would have no effect."""
+    values = {name: getattr(task, name) for name in TASK_OPTIONS if getattr(task, name) is not None}
     for option in fields(GenerationConfig):
         name, value = option.name, getattr(generation, option.name, option.default)
         if name in FROM_FAIRSEQ:
-            values[FROM_FAIRSEQ[name]] = value
+            if value != option.default or name in task.given_generation_flags.split():
+                values[FROM_FAIRSEQ[name]] = value
         elif name == "_name" or name in CANNOT_MATTER or value == option.default:
             continue
         elif name in ("constraints", "prefix_size") and kind != "levenshtein":
@@ -77,4 +106,4 @@ def decoding_options(generation: Any, task: Any, kind: str) -> DecodingOptions:
             raise NatlevError(_unsupported(name))
     if task.soft_terms and kind == "levenshtein" and not getattr(generation, "constraints", None):
         raise NatlevError("--soft-terms needs --constraints")
-    return DecodingOptions(**values)
+    return values

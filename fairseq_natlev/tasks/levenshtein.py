@@ -6,7 +6,7 @@ from fairseq.data import data_utils
 from fairseq.tasks import register_task
 
 from ..errors import NatlevError
-from ..store.folder import MEMORY_LANG, Folder
+from ..formats.data_folder import MEMORY_LANG, DataFolder
 from .base import NatlevTask
 from .config import TaskConfig
 
@@ -15,12 +15,9 @@ from .config import TaskConfig
 class LevenshteinTask(NatlevTask):
     kind = "levenshtein"
 
-    def trains_on_fertilities(self, model: Any) -> bool:
-        return bool(model.cfg.fertility_start)
-
-    def extra_sides(self, folder: Folder, split: str, pairs: Any) -> dict[str, Any]:
+    def extra_sides(self, folder: DataFolder, split: str, pairs: Any) -> dict[str, Any]:
         sides, language = super().extra_sides(folder, split, pairs), self.cfg.draft_lang
-        if language is None and folder.record.get("draft_lang") == MEMORY_LANG:
+        if language is None and folder.manifest.draft_lang == MEMORY_LANG:
             language = MEMORY_LANG if self.model_in_training else None
         if language is None:
             return sides

@@ -1,155 +1,70 @@
-"""A teacher that is a fairseq `transformer` checkpoint with the data's own dictionary."""
+"""A fairseq `transformer` checkpoint that translates, by fairseq's search or by CTranslate2's."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import torch
-from fairseq import models
-from fairseq.data import Dictionary, data_utils
-from fairseq.models.transformer import TransformerModelBase
-from torch import Tensor
+from fairseq.sequence_generator import SequenceGenerator
 
-from ..backends.torch_scoring import Decode, Reading, TorchScorer
-from ..batching import Sentences
 from ..errors import NatlevError
-from ..interop import checkpoints, stock
-from ..models.base import NatlevModel
-from ..models.config import NetworkConfig
-from ..modules import SharedPrefixes
-from ..modules.heads import ScoringNetwork
-from ..modules.network import Network, Vocabularies
-from ..store.folder import Folder
+from ..formats.data_folder import DataFolder
 from ..symbols import EOS, PAD
-from .starting import SIDES, start_from_transformer
+from ..utils.batching import Sentences, by_length
+from ..utils.progress import note
+from .base import Answer, Dropped, Source, TeacherOptions, length_limit
+from .ctranslate2 import CTranslate2Search, converted_checkpoint
+from .scorer import TransformerScorer
 
 
-def is_teacher(model: Any) -> bool:
-    stock_nat = type(model).__module__.startswith("fairseq.models.nat")
-    return isinstance(model, TransformerModelBase) and not stock_nat
+class CheckpointTeacher:
+    def __init__(
+        self, path: Path, data: DataFolder, device: torch.device, options: TeacherOptions
+    ) -> None:
+        if options.prompt or options.source_code or options.target_code:
+            raise NatlevError(f"{path}: a fairseq checkpoint takes no prompt or language codes")
+        self.data, self.device, self.options = data, device, options
+        self.scorer, precision = TransformerScorer.load(path, data), options.precision_on(device)
+        self.ctranslate2 = None
+        if options.engine in ("auto", "ctranslate2"):
+            try:
+                with converted_checkpoint(self.scorer.model, data, str(path)) as folder:
+                    self.ctranslate2 = CTranslate2Search(
+                        folder, str(path), device, precision, options
+                    )
+                return
+            except NatlevError as error:
+                if options.engine == "ctranslate2" or precision == "int8":
+                    raise NatlevError(f"{error}; use --engine fairseq") from None
+                note(f"using fairseq's own search, because CTranslate2 cannot run: {error}")
+        if precision == "int8":
+            raise NatlevError("--precision int8 needs --engine ctranslate2")
+        self.scorer.to(device, getattr(torch, precision))
 
+    def translate(self, sources: Sequence[Source]) -> list[Answer]:
+        limit = self.scorer.limits[0]
+        search = self._in_fairseq if self.ctranslate2 is None else self._in_ctranslate2
+        outputs = iter(search([source.ids for source in sources if len(source.ids) <= limit]))
+        return [next(outputs) if len(s.ids) <= limit else Dropped.OVERLONG for s in sources]
 
-class Teacher:
-    """Deliberately no `nn.Module`, so that nothing saves, wraps or trains it."""
+    def _in_ctranslate2(self, sources: Sentences) -> list[Answer]:
+        assert self.ctranslate2 is not None
+        source, target = self.data.vocabularies
+        outputs = self.ctranslate2([[source.symbols[token] for token in ids] for ids in sources])
+        return [found if isinstance(found, Dropped) else target.encode(found) for found in outputs]
 
-    def __init__(self, model: Any, name: str, state: dict[str, Any] | None = None) -> None:
-        if not is_teacher(model):
-            raise NatlevError(f"{name}: a teacher must be an autoregressive fairseq transformer")
-        self.model, self.name, self.state = model, name, state
-        model.eval()  # after fairseq has prepared it for inference, this returns None
-
-    @classmethod
-    def load(cls, path: str | Path, folder: Folder) -> "Teacher":
-        state = checkpoints.load_state(path)
-        kind = models.ARCH_MODEL_REGISTRY.get(checkpoints.architecture(state), object)
-        if not issubclass(kind, TransformerModelBase):
-            raise NatlevError(f"{path}: a teacher must be an autoregressive fairseq transformer")
-        stock.check_stock_dictionaries(state, folder, path)
-        source, target = (
-            Dictionary.load(str(folder.dictionary_path(language)))
-            for language in (folder.source_lang, folder.target_lang)
+    def _in_fairseq(self, sources: Sentences) -> list[Answer]:
+        model, options, most = self.scorer.model, self.options, self.scorer.limits[1]
+        generator = SequenceGenerator(
+            [model], model.decoder.dictionary, options.beam, len_penalty=options.lenpen
         )
-        task = SimpleNamespace(source_dictionary=source, target_dictionary=target)
-        with torch.random.fork_rng([]):  # a student's start must not depend on having a teacher
-            model = models.build_model(state["cfg"].model, task, from_checkpoint=True)
-        model.load_state_dict(state.pop("model"), model_cfg=state["cfg"].model)
-        state.pop("last_optimizer_state", None)
-        teacher = cls(model, str(path), state)
-        teacher._check_understands(folder)
-        return teacher
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        """The most source and target tokens, without </s>."""
-        source, target = self.model.max_positions()
-        return source - 1, target - 1
-
-    def to(self, device: torch.device, dtype: torch.dtype = torch.float32) -> "Teacher":
-        weight = next(self.model.parameters())
-        if (weight.device, weight.dtype) != (device, dtype):
-            self.model.to(device, dtype)
-            self.__dict__.pop("network", None)
-        return self
-
-    def follow(self, device: torch.device) -> "Teacher":
-        """Moves to the student's device, in the precision that it has."""
-        return self.to(device, next(self.model.parameters()).dtype)
-
-    @cached_property
-    def network(self) -> Network | None:
-        """The same weights in our own layers, or None if those lack one of its parts."""
-        try:
-            config = self._config()
-        except NatlevError:
-            return None
-        sizes = Vocabularies.of(*(getattr(self.model, s).dictionary.symbols for s in SIDES))
-        with torch.random.fork_rng([]):
-            network = ScoringNetwork(config, sizes)
-        weights: stock.Weights = {}
-        for side in SIDES:
-            layers = stock.stock_layers(f"{side}.layers", config.shape(side).layers)
-            weights |= stock.convert_side(self.model.state_dict(), side, layers)
-        network.load_state_dict(weights)
-        weight = next(self.model.parameters())
-        return network.to(weight.device, weight.dtype).eval().requires_grad_(False)
-
-    @torch.no_grad()
-    def read(self, sources: Sentences) -> Reading:
-        if self.network is not None:
-            return TorchScorer(self.network).read(sources)
-        table = self.model.decoder.embed_tokens.weight
-        project = self.model.decoder.output_layer
-        return Reading(self._stock_decode(sources), project, len(table), table.device)
-
-    def batch(self, sentences: Sentences, left_pad: bool) -> Tensor:
-        rows = [torch.tensor(sentence) for sentence in sentences]
-        padded = data_utils.collate_tokens(rows, PAD, left_pad=left_pad)
-        return padded.to(next(self.model.parameters()).device)  # type: ignore[no-any-return]
-
-    def _stock_decode(self, sources: Sentences) -> Decode:
-        if self.model.decoder.adaptive_softmax is not None:
-            raise NatlevError(f"{self.name}: a teacher with an adaptive softmax cannot score")
-        tokens = self.batch([[*source, EOS] for source in sources], left_pad=True)
-        encoded = self.model.encoder(tokens, (tokens != PAD).sum(1))
-
-        def decode(rows: Sequence[int], inputs: Sentences, layout: SharedPrefixes) -> Tensor:
-            chosen = self.model.encoder.reorder_encoder_out(encoded, tokens.new_tensor(list(rows)))
-            previous = self.batch(inputs, left_pad=False)
-            states = self.model.decoder.extract_features(previous, chosen)[0]
-            return states[previous != PAD].index_select(0, layout.kept)
-
-        return decode
-
-    def _config(self) -> NetworkConfig:
-        return NetworkConfig.rebuild(stock.stock_settings(self.model.cfg, NetworkConfig, self.name))
-
-    def _check_understands(self, folder: Folder) -> None:
-        """Catches another dictionary of the same size: to a trained teacher its text is noise."""
-        trained = (
-            self.state is not None and self.state["optimizer_history"][-1]["num_updates"] >= 1000
-        )
-        splits = [split for split in folder.splits() if folder.has(split, folder.target_lang)]
-        if not trained or not splits or self.model.decoder.adaptive_softmax is not None:
-            return
-        sides = (side.block(0, 64).sentences() for side in folder.read(splits[-1]))
-        pairs = [
-            pair for pair in zip(*sides, strict=True) if max(map(len, pair)) < min(self.limits)
-        ]
-        if len(pairs) < 16:
-            return
-        sources, targets = zip(*pairs, strict=True)
-        scores = self.read(sources).token_scores(range(len(pairs)), targets)
-        counts = torch.tensor(folder.vocabularies[1].frequencies()).float()
-        guessed = (counts / counts.sum()).log()[[token for target in targets for token in target]]
-        if sum(sum(sentence[:-1]) for sentence in scores) < guessed.sum():
-            raise NatlevError(
-                f"{self.name}: predicts {folder.path} worse than word counts do; "
-                "was it trained with another dictionary or in the other direction?"
-            )
-
-    def start(self, student: NatlevModel, with_decoder: bool) -> None:
-        """Copy the encoder's weights, and perhaps the decoder's, into the student."""
-        weights = self.model.state_dict()
-        start_from_transformer(student, self._config(), weights, with_decoder, self.name)
+        outputs: list[Answer] = [Dropped.LOOPING] * len(sources)
+        lengths = [len(source) + 1 for source in sources]
+        for rows in by_length(lengths, options.batch_tokens(self.device), len(sources)):
+            tokens = self.scorer.batch([[*sources[row], EOS] for row in rows], left_pad=True)
+            generator.max_len_b = length_limit(len(sources[rows[0]]), most)
+            batch = {"net_input": {"src_tokens": tokens, "src_lengths": (tokens != PAD).sum(1)}}
+            for row, ranked in zip(rows, generator.generate([model], batch), strict=True):
+                output = [token for token in ranked[0]["tokens"].tolist() if token > EOS]
+                if len(output) < length_limit(len(sources[row]), most):
+                    outputs[row] = output
+        return outputs

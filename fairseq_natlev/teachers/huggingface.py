@@ -1,99 +1,127 @@
-"""A Hugging Face sequence-to-sequence model as a teacher: Marian, NLLB, M2M100 or T5."""
+"""A teacher with a vocabulary of its own: a Hugging Face model, or a CTranslate2 folder."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from ..batching import by_length
 from ..errors import NatlevError
-from ..optional import require
-from ..text.languages import base_language
-from .search import Search, length_limit
+from ..formats.data_folder import DataFolder
+from ..text.hub import load_pretrained
+from ..text.rare_letters import Speller
+from ..utils.batching import by_length
+from ..utils.progress import note
+from .base import Answer, Dropped, Source, TeacherOptions, length_limit
+from .ctranslate2 import CTranslate2Search, Tokens, converted_hub_model
+from .tokens import HubTokens, TeacherTokens, tokens_of_folder
+
+# CTranslate2 takes over if it gives transformers' own text for so many sources.
+_PROBES = 4
 
 
-def load_pretrained(loader: str, name: str | Path) -> Any:
-    """With one of transformers' Auto classes. Code that comes with a model is never run."""
-    transformers = require("transformers", f"{name}, as a Hugging Face model,")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        return getattr(transformers, loader).from_pretrained(str(name), trust_remote_code=False)
-    except Exception as error:  # the hub, the files and the model each have errors of their own
-        cause = " ".join(str(error).split())
-        if "trust_remote_code" in cause:
-            cause = "it needs code of its own, which is never run"
-        elif not Path(name).exists():
-            cause = f"no such file or folder, and the Hugging Face hub says: {cause}"
-        raise NatlevError(f"{name}: {cause[:300]}") from None
+class ConvertedTeacher:
+    """A CTranslate2 folder."""
 
+    tokens: TeacherTokens
+    ctranslate2: CTranslate2Search | None
 
-def set_languages(
-    tokenizer: Any, languages: Sequence[str], search: Search, name: str
-) -> str | None:
-    """Tells a multilingual tokenizer the source's language. Returns the target's first token."""
-    if not hasattr(tokenizer, "src_lang"):
-        if search.source_code or search.target_code:
-            raise NatlevError(f"{name}: takes no language codes; it may need a --prompt")
-        return None
-    codes = [
-        given or base_language(language)
-        for given, language in zip((search.source_code, search.target_code), languages, strict=True)
-    ]
-    tokens = [getattr(tokenizer, "lang_code_to_token", {}).get(code, code) for code in codes]
-    for side, code, token in zip(("source", "target"), codes, tokens, strict=True):
-        if token not in {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()} and (
-            code not in getattr(tokenizer, "lang_code_to_token", {})
-        ):
-            example = "such as fr for M2M100 or fra_Latn for NLLB"
-            raise NatlevError(f"{name}: has no language {code!r}; pass --{side}-code, {example}")
-    tokenizer.src_lang = codes[0]
-    return str(tokens[1])
-
-
-class HuggingFaceTeacher:
     def __init__(
-        self, name: str, languages: Sequence[str], device: torch.device, search: Search
+        self, path: Path, data: DataFolder, device: torch.device, options: TeacherOptions
     ) -> None:
-        if search.precision == "int8" or search.engine == "ctranslate2":
-            raise NatlevError(f"{name}: for CTranslate2 or int8, convert it and pass that folder")
-        self.search, self.device = search, device
-        model = load_pretrained("AutoModelForSeq2SeqLM", name)
-        is_t5 = "t5" in model.config.model_type
-        overflows = is_t5 and search.precision == "float16"
-        self.model = model.to(device, getattr(torch, "float32" if overflows else search.precision))
-        self.tokenizer = load_pretrained("AutoTokenizer", name)
-        self.first_token = set_languages(self.tokenizer, languages, search, name)
-        if is_t5 and not search.prompt:
-            example = '"translate English to French: "'
-            raise NatlevError(f"{name}: a T5 model needs a --prompt, such as {example}")
-        self.positions = getattr(model.config, "max_position_embeddings", None) or 512
+        self.tokens, is_t5 = tokens_of_folder(path, data, options)
+        precision = options.precision_on(device, is_t5)
+        self.ctranslate2 = CTranslate2Search(path, str(path), device, precision, options)
+        self.speller = Speller(self.tokens.lacks, data.real_text())
 
-    def __call__(self, sentences: Sequence[str]) -> list[str | None]:
-        """None for a sentence that is too long, or whose translation does not end."""
-        encoded = self.tokenizer([self.search.prompted(text) for text in sentences])["input_ids"]
-        rows = [row for row, ids in enumerate(encoded) if len(ids) <= self.positions]
-        outputs: list[str | None] = [None] * len(sentences)
-        for batch in by_length(
-            [len(encoded[row]) for row in rows], self.search.batch_tokens, len(rows)
-        ):
-            texts = self._generate([encoded[rows[index]] for index in batch])
-            for index, text in zip(batch, texts, strict=True):
-                outputs[rows[index]] = text
-        return outputs
+    def translate(self, sources: Sequence[Source]) -> list[Answer]:
+        answers: list[Answer] = []
+        for source, output in zip(sources, self.search([s.text for s in sources]), strict=True):
+            if isinstance(output, Dropped):
+                answers.append(output)
+            else:
+                text = self.speller.restore(self.tokens.join(output), source.text)
+                answers.append(Dropped.UNSPELLED if text is None else text)
+        return answers
+
+    def search(self, texts: Sequence[str]) -> list[Tokens | Dropped]:
+        assert self.ctranslate2 is not None
+        return self.ctranslate2(list(map(self.tokens.encode, texts)), self.tokens.first_token)
+
+
+class HuggingFaceTeacher(ConvertedTeacher):
+    """Marian, T5, M2M100 or NLLB. It runs in CTranslate2 where that gives the same text."""
+
+    tokens: HubTokens
+
+    def __init__(
+        self, name: str, data: DataFolder, device: torch.device, options: TeacherOptions
+    ) -> None:
+        self.options, self.device, self.ctranslate2 = options, device, None
+        self.model = load_pretrained("AutoModelForSeq2SeqLM", name).to(device, torch.float32)
+        self.tokens = HubTokens(name, data.languages, options)
+        self.speller = Speller(self.tokens.lacks, data.real_text())
+        self.positions = getattr(self.model.config, "max_position_embeddings", None) or 512
+        precision = options.precision_on(device, self.tokens.is_t5)
+        if options.engine in ("auto", "ctranslate2"):
+            try:
+                self.ctranslate2 = self._checked_conversion(name, data, precision)
+                del self.model
+                return
+            except NatlevError as error:
+                if options.engine == "ctranslate2":
+                    raise
+                note(f"using transformers' own search, because CTranslate2 will not do: {error}")
+        if precision == "int8":
+            note("int8 needs CTranslate2, so the teacher runs in float32")
+        else:
+            self.model.to(getattr(torch, precision))
+
+    def _checked_conversion(self, name: str, data: DataFolder, precision: str) -> CTranslate2Search:
+        texts = [*itertools.islice(filter(None, data.sources("train")), _PROBES)]
+        # The two beam searches stop by different rules, so the networks are compared greedily.
+        greedy = TeacherOptions(beam=1)
+        with converted_hub_model(name) as folder:
+            search = CTranslate2Search(folder, name, self.device, "float32", greedy)
+            found = search(list(map(self.tokens.encode, texts)), self.tokens.first_token)
+            if found != self._in_transformers(texts, greedy):
+                raise NatlevError(f"{name}: its text differs from that of transformers")
+            return CTranslate2Search(folder, name, self.device, precision, self.options)
+
+    def search(self, texts: Sequence[str]) -> list[Tokens | Dropped]:
+        if self.ctranslate2 is None:
+            return self._in_transformers(texts, self.options)
+        return super().search(texts)
 
     @torch.inference_mode()
-    def _generate(self, sources: list[list[int]]) -> list[str | None]:
-        inputs = self.tokenizer.pad({"input_ids": sources}, return_tensors="pt").to(self.device)
-        limit = length_limit(len(sources[0]), self.positions - 2)
-        settings = {"num_beams": self.search.beam, "do_sample": False, "max_length": limit}
-        if self.search.beam > 1:
-            settings["length_penalty"] = self.search.lenpen  # type: ignore[assignment]
-        if self.first_token is not None:
-            settings["forced_bos_token_id"] = self.tokenizer.convert_tokens_to_ids(self.first_token)
-        found = self.model.generate(**inputs, **settings)
-        texts = self.tokenizer.batch_decode(found, skip_special_tokens=True)
-        texts = [text.removeprefix(self.first_token or "") for text in texts]  # M2M100 keeps it
-        lengths = (found != self.tokenizer.pad_token_id).sum(1).tolist()
-        return [text if n < limit - 1 else None for text, n in zip(texts, lengths, strict=True)]
+    def _in_transformers(
+        self, texts: Sequence[str], options: TeacherOptions
+    ) -> list[Tokens | Dropped]:
+        tokenizer, first, sources = (
+            self.tokens.tokenizer,
+            self.tokens.first_token,
+            list(map(self.tokens.ids, texts)),
+        )
+        settings = {"num_beams": options.beam, "do_sample": False, "forced_eos_token_id": None}
+        if options.beam > 1:
+            settings["length_penalty"] = options.lenpen  # type: ignore[assignment]
+        if first is not None:
+            settings["forced_bos_token_id"] = tokenizer.convert_tokens_to_ids(first)
+        outputs: list[Tokens | Dropped] = [Dropped.OVERLONG] * len(texts)
+        fitting = [row for row, ids in enumerate(sources) if len(ids) <= self.positions]
+        lengths = [len(sources[row]) for row in fitting]
+        for batch in by_length(lengths, options.batch_tokens(self.device), len(texts)):
+            rows = [fitting[index] for index in batch]
+            inputs = tokenizer.pad(
+                {"input_ids": [sources[row] for row in rows]}, return_tensors="pt"
+            )
+            limit = length_limit(len(sources[rows[0]]), self.positions - 2)
+            found = self.model.generate(**inputs.to(self.device), **settings, max_length=limit)
+            # Padding may be </s> too, so an output ends at its first one.
+            for row, ids in zip(rows, found[:, 1 + bool(first) :].tolist(), strict=True):
+                end = ids.index(tokenizer.eos_token_id) if tokenizer.eos_token_id in ids else limit
+                has_ended = end < length_limit(len(sources[row]), self.positions - 2) - 1
+                outputs[row] = (
+                    tokenizer.convert_ids_to_tokens(ids[:end]) if has_ended else Dropped.LOOPING
+                )
+        return outputs

@@ -13,7 +13,7 @@ from .reader import read_whole_lines
 
 Merges = list[tuple[str, str]]
 
-# A subword that ends with this is glued to the next one.
+# A subword that ends with this is joined to the next one.
 CONTINUATION = "@@"
 _NMT_HEADER = "#version: 0.2"
 # Merging takes quadratic time, and nothing this long is a word.

@@ -5,7 +5,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 from ..errors import NatlevError
-from ..symbols import CONTROL_SYMBOLS, STICKS_LEFT, STICKS_RIGHT
+from ..symbols import CONTROL_SYMBOLS, JOINS_LEFT, JOINS_RIGHT
 from .bpe import CONTINUATION, Segmenter
 from .languages import base_language
 from .tokenizer import Tokenizer
@@ -63,8 +63,8 @@ class TextPipeline(Tokenizer):
         """Whether the next token belongs to the same word."""
         return self.segmenter is not None and token.endswith(CONTINUATION)
 
-    def joint(self, token: str) -> int:
-        return STICKS_LEFT | STICKS_RIGHT * self.continues(token)
+    def boundary(self, token: str) -> int:
+        return JOINS_LEFT | JOINS_RIGHT * self.continues(token)
 
     def spelling(self, token: str) -> str:
         text = self._unmarked(token)

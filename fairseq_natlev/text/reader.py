@@ -1,6 +1,5 @@
 """The one reader behind every `natlev` command. docs/input.md lists what it accepts."""
 
-import codecs
 import functools
 import io
 import itertools
@@ -22,6 +21,9 @@ MAX_LINE_CHARACTERS = 100_000
 STDIN = "-"
 _CHUNK_BYTES = 1 << 16
 _MARKED_CODECS = ("utf-8-sig", "utf-16", "utf-32")
+# No text holds a NUL or half a surrogate pair. Bytes that do not decode become the latter.
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 # Soft hyphens and zero-width spaces. Joiners and direction marks only do something outside Latin.
 _INVISIBLE = re.compile("[\xad\u200b\u2060\ufeff]|(?<![^ -\u024f])[\u200c-\u200f]+(?![^ -\u024f])")
 
@@ -37,14 +39,6 @@ class Copy(NamedTuple):
 
 
 Source = str | Path | Copy
-
-
-def _mark_bad_byte(error: Any) -> tuple[str, int]:
-    """No text holds a NUL, so one can flag the byte until its line's number is known."""
-    return f"\0{error.object[error.start]:02X}", error.end
-
-
-codecs.register_error("natlev-mark", _mark_bad_byte)
 
 
 def clean(line: str) -> str:
@@ -73,7 +67,7 @@ def open_bytes(path: Source) -> Iterator[Any]:
 
 
 def read_lines(path: Source, encoding: str | None = None) -> Iterator[Line]:
-    """Each line as soon as it has arrived. A byte order mark overrules `encoding`."""
+    """Each line as soon as it has arrived, in `encoding`, or else UTF-8 or a byte order mark's."""
     try:
         "".encode(encoding or "utf-8")
     except LookupError:
@@ -81,30 +75,30 @@ def read_lines(path: Source, encoding: str | None = None) -> Iterator[Line]:
     number = 1
     with open_bytes(path) as stream:
         try:
-            for line in _decoded(stream, codecs.lookup(encoding or "utf-8").name):
-                yield line
+            marked = json.detect_encoding(stream.peek(4))
+            codec = encoding or (marked if marked in _MARKED_CODECS else "utf-8")
+            for line in _split(io.TextIOWrapper(stream, codec, "surrogateescape", newline="\n")):
+                yield line and line.removeprefix("\ufeff")
                 number += 1
+            return
+        except UnicodeDecodeError as error:  # a wide encoding's bad bytes cannot be escaped
+            number += error.object[: error.start].decode(error.encoding, "ignore").count("\n")
+            cause = _not_text(codec, f"byte 0x{error.object[error.start]:02X}")
+        except UnicodeError as error:
+            cause = _not_text(codec, str(error))
+        except NatlevError as error:
+            cause = str(error)
         except Exception as error:  # each decompressor has errors of its own
-            cause = getattr(error, "strerror", None)
-            cause = cause or "the xz, bz2, zstd or gzip data is cut short or damaged"
-            cause = str(error) if isinstance(error, NatlevError) else cause
-            raise NatlevError(f"{name_of(path)}, line {number}: {cause}") from None
+            damage = "the xz, bz2, zstd or gzip data is cut short or damaged"
+            cause = getattr(error, "strerror", None) or damage
+        raise NatlevError(f"{name_of(path)}, line {number}: {cause}")
 
 
-def _decoded(stream: Any, codec: str) -> Iterator[Line]:
-    head = stream.peek(_CHUNK_BYTES)
-    if json.detect_encoding(head) in _MARKED_CODECS:
-        codec = json.detect_encoding(head)
-    elif codec.startswith(("utf-16", "utf-32")):
-        # One --encoding serves all of a command's files, and a wide line ending holds a NUL.
-        codec = ("-".join([*codec.split("-"), "le"][:3])) if b"\0" in head else "utf-8"
-    lines = _split(io.TextIOWrapper(stream, codec, "natlev-mark", newline="\n"))
-    if codec not in ("iso8859-1", "iso8859-15", "cp1252"):
-        return lines
-    import ftfy
-
-    # It restores UTF-8 and Windows punctuation, but would take UTF-8's U+0085 for an ellipsis.
-    return (line and ftfy.fix_encoding(line.replace("\xc2\x85", " ")) for line in lines)
+def _not_text(codec: str, detail: str) -> str:
+    return (
+        f"not {codec} text ({detail}); if it is text, name its encoding with --encoding (such as "
+        "latin-1, gbk or utf-16-le)"
+    )
 
 
 def _split(text: io.TextIOWrapper) -> Iterator[Line]:
@@ -126,12 +120,8 @@ def _split(text: io.TextIOWrapper) -> Iterator[Line]:
 
 
 def _checked(line: str, overlong: bool, codec: str) -> Line:
-    if "\0" in line:
-        bad = re.search("\0([89A-F][0-9A-F])", line)
-        raise NatlevError(
-            f"not {codec} text (byte 0x{bad[1] if bad else '00'}); if it is text, name its "
-            "encoding with --encoding (such as latin-1, gbk or utf-16-le)"
-        )
+    if bad := _NOT_TEXT.search(line):
+        raise NatlevError(_not_text(codec, f"byte 0x{ord(bad[0]) % 256:02X}"))
     if "\n" in line:
         raise NatlevError("an LF in a file whose lines end with CR; use one line ending")
     line = line.removesuffix("\r")

@@ -1,15 +1,18 @@
 """How a folder's text is cut into tokens, and the files that say so."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import NatlevError
 from .bpe import CONTINUATION, Merges, Segmenter, read_merges, write_merges
 from .pieces import PieceTokenizer, read_model
 from .pipeline import SegmentedElsewhere, TextPipeline
 from .tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from ..formats.manifests import TextManifest
 
 CODES, TARGET_CODES = "codes", "target.codes"
 PIECES, TARGET_PIECES = "sentencepiece.model", "target.sentencepiece.model"
@@ -28,14 +31,14 @@ class TextSettings:
     target_pieces: bytes | None = None
 
     @classmethod
-    def read(cls, folder: Path, record: Mapping[str, Any]) -> "TextSettings":
+    def read(cls, folder: Path, manifest: "TextManifest") -> "TextSettings":
         return cls(
-            record.get("tokenizer"),
-            bool(record.get("lowercase")),
-            read_merges(folder / CODES) if record.get("bpe") else None,
-            read_merges(folder / TARGET_CODES) if record.get("target_bpe") else None,
-            (folder / PIECES).read_bytes() if record.get("sentencepiece") else None,
-            (folder / TARGET_PIECES).read_bytes() if record.get("target_sentencepiece") else None,
+            manifest.tokenizer,
+            manifest.lowercase,
+            read_merges(folder / CODES) if manifest.bpe else None,
+            read_merges(folder / TARGET_CODES) if manifest.target_bpe else None,
+            read_model(folder / PIECES) if manifest.sentencepiece else None,
+            read_model(folder / TARGET_PIECES) if manifest.target_sentencepiece else None,
         )
 
     def with_files(
@@ -56,7 +59,7 @@ class TextSettings:
                 raise NatlevError(f"{dictionary}: was not made with this SentencePiece model")
 
     def write(self, folder: Path) -> dict[str, Any]:
-        """Returns the record's entries that go with the files."""
+        """Returns the manifest's fields that go with the files."""
         for name, merges in ((CODES, self.merges), (TARGET_CODES, self.target_merges)):
             if merges is not None:
                 write_merges(merges, folder / name)
@@ -85,10 +88,10 @@ class TextSettings:
         """For the source and the target, whose dictionaries hold `symbols`."""
         lower = [self.lowercase or also for also in also_lowercase]
         if self.pieces is not None:
-            source = PieceTokenizer(self.pieces, lower[0])
-            if self.target_pieces is None and lower[0] == lower[1]:
+            source = PieceTokenizer(self.pieces, lower[0], symbols[0])
+            if self.target_pieces is None and symbols[0] is symbols[1]:
                 return source, source
-            return source, PieceTokenizer(self.target_pieces or self.pieces, lower[1])
+            return source, PieceTokenizer(self.target_pieces or self.pieces, lower[1], symbols[1])
         joint = Segmenter(self.merges) if self.merges else None
         own = Segmenter(self.target_merges) if self.target_merges else joint
         return (

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from ..symbols import glued
+from ..symbols import in_one_word
 
 Range = tuple[int, int]
 
@@ -20,6 +20,14 @@ class Tokenizer:
     def encode(self, line: str) -> list[str]:
         return self.segment(self.tokenize(line))
 
+    def readable(self, text: str) -> str:
+        """The text with a plain letter for each one that the vocabulary lacks. Its length stays."""
+        return text
+
+    def unreadable(self, text: str) -> str:
+        """The text's other characters that the vocabulary lacks."""
+        return ""
+
     def tokenize(self, line: str) -> list[str]:
         """The words that subwords are learned from."""
         return (line.lower() if self.lowercase else line).split()
@@ -34,7 +42,7 @@ class Tokenizer:
         """The token's text, with a space on each side where its word is sure to end."""
         raise NotImplementedError
 
-    def joint(self, token: str) -> int:
+    def boundary(self, token: str) -> int:
         """How the token meets its neighbours, in the flags of `symbols`."""
         raise NotImplementedError
 
@@ -60,7 +68,7 @@ class Tokenizer:
         """Where each token stands in the text that it came from, or that it was decoded to."""
         if self.lowercase:
             text = "".join(character.lower()[0] for character in text)
-        offsets, cursor = [], 0
+        text, offsets, cursor = self.readable(text), [], 0
         for token in tokens:
             letters = self.spelling(token).strip()
             start = text.find(letters, cursor, cursor + len(letters) + 20)
@@ -87,7 +95,7 @@ class Tokenizer:
     def _is_edge(self, tokens: Sequence[str], place: int) -> bool:
         if not 0 < place < len(tokens):
             return True
-        return not glued(self.joint(tokens[place - 1]), self.joint(tokens[place]))
+        return not in_one_word(self.boundary(tokens[place - 1]), self.boundary(tokens[place]))
 
     def _occurrences(self, phrase: str, tokens: list[str]) -> list[tuple[Range, str]]:
         own = self.encode(phrase)

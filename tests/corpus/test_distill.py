@@ -6,12 +6,14 @@ import time
 import pytest
 import torch
 from commands import BIN, assert_refused, contents, generate, lines_of, natlev, prepare, write
+from fairseq_natlev.teachers.base import Dropped, TeacherOptions
+from fairseq_natlev.teachers.checkpoint import CheckpointTeacher
 
 from fairseq_natlev.corpus import distill as distilling
-from fairseq_natlev.corpus.engines import load_ctranslate2
-from fairseq_natlev.store.atomic import beside
-from fairseq_natlev.store.folder import Folder
-from fairseq_natlev.teacher import Teacher
+from fairseq_natlev.formats.destinations import workplace
+from fairseq_natlev.formats.manifests import SplitFacts
+from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.teachers.scorer import TransformerScorer
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,7 @@ def small(built, corpus, data):
 
 @pytest.fixture(scope="module")
 def command(small, teacher):
-    return ["distill", small, "--path", teacher, "--chunk-size", 10, "--device", "cpu", "--destdir"]
+    return ["distill", small, "--path", teacher, "--chunk-size", 10, "--engine", "fairseq", "--device", "cpu", "--destdir"]
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +38,7 @@ def distilled(built, command):
 
 
 def targets(path):
-    folder = Folder(path)
+    folder = DataFolder(path)
     sentences = folder.read("train")[1].block(0, 999).sentences()
     return [
         folder.pipelines[1].decode(folder.vocabularies[1].symbols[i] for i in s) for s in sentences
@@ -80,7 +82,7 @@ def test_resumes_after_a_kill(command, distilled, tmp_path):
     process = subprocess.Popen(
         [BIN / "natlev", *map(str, command), destination, "--num-shards", "2"]
     )
-    while process.poll() is None and not any(beside(destination, "chunks").glob("train*.json")):
+    while process.poll() is None and not any(workplace(destination, "chunks").glob("train*.json")):
         time.sleep(0.005)
     process.kill()
     process.wait()
@@ -102,10 +104,10 @@ def test_ctranslate2_gives_the_same_targets(command, distilled, tmp_path):
 
 def test_ctranslate2_leaves_torch_its_threads(small, teacher):
     pytest.importorskip("ctranslate2")
-    folder, before = Folder(small), torch.get_num_threads()
+    folder, before = DataFolder(small), torch.get_num_threads()
     torch.set_num_threads(2)
     try:
-        load_ctranslate2(Teacher.load(teacher, folder), folder, torch.device("cpu"), "float32", 2)
+        CheckpointTeacher(teacher, folder, torch.device("cpu"), TeacherOptions("ctranslate2"))
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(before)
@@ -114,14 +116,14 @@ def test_ctranslate2_leaves_torch_its_threads(small, teacher):
 def test_empty_and_looping_outputs_are_dropped_with_their_drafts(
     small, teacher, tmp_path, monkeypatch
 ):
-    def engine(sources):
-        return [[], [5, 6] * 4, list(range(4, 99)), *([9, 9, 8] for _ in sources[3:])]
+    def answers(_, sources):
+        return [[], [5, 6] * 4, Dropped.LOOPING, *([9, 9, 8] for _ in sources[3:])]
 
-    monkeypatch.setattr(distilling, "make_engine", lambda *_: engine)
-    settings = distilling.DistillSettings(teacher, tmp_path / "out", distilling.Search())
-    distilling.distill(Folder(small), settings)
-    before, after = Folder(small), Folder(tmp_path / "out")
-    assert after.record["splits"]["train"] == {"pairs": 117, "dropped": {"empty": 1, "looping": 2}}
+    monkeypatch.setattr(CheckpointTeacher, "translate", answers)
+    settings = distilling.DistillSettings(teacher, tmp_path / "out", TeacherOptions("fairseq"))
+    distilling.distill(DataFolder(small), settings)
+    before, after = DataFolder(small), DataFolder(tmp_path / "out")
+    assert after.manifest.splits["train"] == SplitFacts(117, {"empty": 1, "looping": 2})
     for old, new in zip(*(f.read("train", "en", "mt") for f in (before, after)), strict=True):
         assert new.block(0, 999).sentences() == old.block(3, 999).sentences()
 
@@ -152,4 +154,4 @@ def test_another_dictionary_is_noticed_without_the_original(real_data, tmp_path)
         tmp_path / "data",
     )
     with pytest.raises(ValueError, match="another dictionary"):
-        Teacher.load(stock / "teacher.pt", Folder(tmp_path / "data"))
+        TransformerScorer.load(stock / "teacher.pt", DataFolder(tmp_path / "data"))

@@ -5,12 +5,12 @@ import pytest
 from commands import assert_refused, contents, natlev, prepare, run, spawn, write
 from messy import LINES, REFUSED, SAME
 
-from fairseq_natlev.store.atomic import beside
-from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.formats.destinations import workplace
+from fairseq_natlev.formats.data_folder import DataFolder
 
 
 def stored(path, split, side=0):
-    folder = Folder(path)
+    folder = DataFolder(path)
     sentences = folder.read(split)[side].block(0, 9999).sentences()
     symbols = folder.vocabularies[side].symbols
     return [folder.pipelines[side].decode(symbols[i] for i in ids) for ids in sentences]
@@ -88,7 +88,7 @@ def test_control_words_stay_text(text, tmp_path, bpe):
     write(text / "train.en", lines)
     prepare(text, tmp_path / "data", *bpe)
     assert stored(tmp_path / "data", "train") == lines
-    assert Folder(tmp_path / "data").read("train")[0].block(0, 3).tokens.min() > 3
+    assert DataFolder(tmp_path / "data").read("train")[0].block(0, 3).tokens.min() > 3
 
 
 def test_a_teachers_dictionary_and_codes_are_reused(text, data, tmp_path):
@@ -131,10 +131,10 @@ def test_a_full_disk_or_a_kill_leaves_nothing_and_the_rerun_works(corpus, tmp_pa
     )
     assert_refused(result, tmp_path / "data", "File too large")
     assert not any(tmp_path.iterdir())
-    write(beside(tmp_path / "data", "partial") / "test.en-de.en.bin", ["left by a kill"])
+    write(workplace(tmp_path / "data", "partial") / "test.en-de.en.bin", ["left by a kill"])
     natlev(*command)
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
-    assert Folder(tmp_path / "data").splits() == ["train"]
+    assert DataFolder(tmp_path / "data").splits() == ["train"]
 
 
 def test_missing_and_empty_files(text, tmp_path):

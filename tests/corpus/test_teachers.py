@@ -22,16 +22,18 @@ from commands import (
 from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
-from fairseq_natlev import NatlevError, checkpoints
+from fairseq_natlev import NatlevError
+from fairseq_natlev.convert import marian
 from fairseq_natlev.corpus.distill import DistillSettings, Search, distill, open_teacher
 from fairseq_natlev.corpus.prepare import PrepareSettings
 from fairseq_natlev.corpus.prepare import prepare as prepare_here
+from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.models import checkpoints
 from fairseq_natlev.modules.config import FertilitySettings
 from fairseq_natlev.modules.heads import FertilityNetwork
 from fairseq_natlev.modules.network import Vocabularies
-from fairseq_natlev.store.folder import Folder
-from fairseq_natlev.teacher import Teacher
-from fairseq_natlev.teachers import engines, huggingface, marian
+from fairseq_natlev.teachers import engines, huggingface
+from fairseq_natlev.teachers.scorer import TransformerScorer
 
 CPU = torch.device("cpu")
 SIZES = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 1, "encoder_attention_heads": 2,
@@ -49,7 +51,7 @@ def few(corpus, data, tmp_path):
     prepare_here(
         PrepareSettings("en", "de", tmp_path / "data", f"{tmp_path}/text/train", **subwords)
     )
-    return Folder(tmp_path / "data")
+    return DataFolder(tmp_path / "data")
 
 
 def test_given_translations_stay_beside_their_sources(few, tmp_path):
@@ -66,7 +68,7 @@ def test_given_translations_stay_beside_their_sources(few, tmp_path):
     assert_refused(natlev(*command, write(tmp_path / "t", lines[:5]), check=False), "5 lines for 6")
     for shard in (1, 0):
         natlev(*command, write(tmp_path / "t", lines), "--num-shards", 2, "--shard-id", shard)
-    out, given = Folder(tmp_path / "out"), lines_of(tmp_path / "text/train.en")
+    out, given = DataFolder(tmp_path / "out"), lines_of(tmp_path / "text/train.en")
     assert out.references("train") == ["der hund", "die maus", "das pferd"]
     assert [out.as_text(s, 0) for s in out.read("train")[0].block(0, 9).sentences()] == [
         given[n] for n in (0, 3, 5)
@@ -177,7 +179,7 @@ def test_a_models_own_code_is_never_run(few, tmp_path):
 def test_a_marian_models_encoder_becomes_the_students(hub_model, few, tmp_path):
     path = str(hub_model("Marian"))
     prepare(tmp_path / "text", tmp_path / "theirs", "--vocabulary-from", path)
-    folder, line = Folder(tmp_path / "theirs"), "the old dog sees the mice ."
+    folder, line = DataFolder(tmp_path / "theirs"), "the old dog sees the mice ."
     size = len(folder.vocabularies[0])
     student = FertilityNetwork(
         FertilitySettings(**marian.marian_settings(path)), Vocabularies(size, size, True)
@@ -198,7 +200,7 @@ def test_a_ctranslate2_folder(few, teacher, tmp_path):
     )
     for name, path in (("a", tmp_path / "ct2"), ("b", teacher)):
         distill(few, DistillSettings(path, tmp_path / name, Search(), "cpu"))
-    assert Folder(tmp_path / "a").references("train") == Folder(tmp_path / "b").references("train")
+    assert DataFolder(tmp_path / "a").references("train") == DataFolder(tmp_path / "b").references("train")
     write(tmp_path / "ct2/shared_vocabulary.json", ["[]"])
     with pytest.raises(NatlevError, match=r"source\.spm"):
         distill(few, DistillSettings(tmp_path / "ct2", tmp_path / "c", Search(), "cpu"))
@@ -235,7 +237,7 @@ def test_checkpoints_of_fairseq_0_9(few, tmp_path, monkeypatch, arch):
     model = tasks.setup_task(cfg.task).build_model(cfg.model)
     as_version_0_9(model, Namespace(**vars(args)), tmp_path / "old.pt", monkeypatch)
     if arch == "transformer":
-        loaded = Teacher.load(tmp_path / "old.pt", few).network
+        loaded = TransformerScorer.load(tmp_path / "old.pt", few).network
     else:
         loaded = checkpoints.load_model([tmp_path / "old.pt"], few)
     assert torch.equal(
@@ -253,7 +255,7 @@ def test_ctranslate2_takes_hydras_checkpoint_and_fairseq_stands_in_if_it_fails(
         k: v for k, v in vars(state["cfg"]["model"]).items() if isinstance(v, int | float | str)
     }
     torch.save(state, tmp_path / "hydra.pt")
-    loaded = Teacher.load(tmp_path / "hydra.pt", few)
+    loaded = TransformerScorer.load(tmp_path / "hydra.pt", few)
     expected = engines.make_engine(loaded, few, CPU, Search())(sources)
     assert engines.make_engine(loaded, few, CPU, Search("ctranslate2"))(sources) == expected
 

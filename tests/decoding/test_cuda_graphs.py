@@ -32,7 +32,7 @@ def every_output(backend, lengths):
     encoding, found = backend.encode([source]), []
     backend.encode([source[::-1]])  # a later sentence must leave this encoding alone
     if backend.info.max_fertility is not None:
-        copies = random.integers(0, len(source), len(target)).tolist()
+        copies = sorted(random.integers(0, len(source), len(target)).tolist())
         found += [backend.plan_logits(encoding), backend.copy_pass(encoding, [0], [copies])]
         found += [backend.copy_pass(encoding, [0, 0], [copies, copies[:1]])]
     if backend.info.kind == "levenshtein":
@@ -52,6 +52,7 @@ def every_output(backend, lengths):
         ("fertility", {"uniform_copy": True}),
         ("levenshtein", {"early_exit": "1,2", "no_share_discriminator": True}),
         ("levenshtein", {"fertility_start": True}),
+        ("levenshtein", {"fertility_start": True, "t5_layers": True, "adapt_copies": True, "prompt_ids": "9 8", "output_bias": True}),
     ],
 )
 def test_padding_changes_no_number(kind, settings, device):

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.backends.base import Backend, Restrictions, log_softmax
-from fairseq_natlev.backends.torch import summarise_on_device
-from fairseq_natlev.generators import Joints
+from fairseq_natlev.backends.torch import top_k_on_device
+from fairseq_natlev.corpus import ngrams
+from fairseq_natlev.formats.binarized import Block
+from fairseq_natlev.formats.model_folder import ModelFolder
+from fairseq_natlev.formats.hashing import hash_of, look_up
+from fairseq_natlev.formats.tables import Tables
+from fairseq_natlev.generators import WordBoundaries
 from fairseq_natlev.generators.ngram_search import NgramSearch
 from fairseq_natlev.options import DecodingOptions
-from fairseq_natlev.shipping import ngrams
-from fairseq_natlev.store.binarized import Block
-from fairseq_natlev.store.folder import Folder
-from fairseq_natlev.store.hashing import hash_of, look_up
-from fairseq_natlev.store.tables import Tables
 from fairseq_natlev.symbols import CONTROL_SYMBOLS
 
 SYMBOLS = [*CONTROL_SYMBOLS, *"▁le ▁la ▁mai son ▁chat ton ▁Ni ce ▁ 0 chat ▁rouge 書 本".split()]
@@ -37,19 +37,15 @@ def ids(text):
 
 
 @pytest.fixture(scope="module")
-def tables(tmp_path_factory, raw_models):
-    text, tables = (
-        Folder(raw_models["fertility"]).pipelines[1],
-        Tables(tmp_path_factory.mktemp("m")),
+def tables(raw_models):
+    text = ModelFolder(raw_models["fertility"]).pipelines[1]
+    tables = Tables(
+        ngrams=ngrams.ngram_table([block([*map(ids, TRAINING)])], len(SYMBOLS)),
+        words=ngrams.word_table(["La maison rouge, le chat"], raw=True),
+        joints=WordBoundaries.of(text, SYMBOLS).flags,
     )
-    tables.write("ngrams", ngrams.ngram_table([block([*map(ids, TRAINING)])], len(SYMBOLS)))
-    tables.write("words", ngrams.word_table(["La maison rouge, le chat"], raw=True))
-    tables.write("joints", Joints.of(text, SYMBOLS).flags)
-    for side, (name, array) in itertools.product(
-        ("source", "target"),
-        zip(("letters", "starts"), ngrams.spelling_table(text, SYMBOLS), strict=True),
-    ):
-        tables.write(f"{side}_{name}", array)
+    for side in ("source", "target"):
+        tables[f"{side}_letters"], tables[f"{side}_starts"] = ngrams.spelling_table(text, SYMBOLS)
     return tables
 
 
@@ -157,10 +153,10 @@ def test_the_best_classes_natively_and_as_a_gpu_finds_them(count):
     logits[:5, 0] = 30
     limits = Restrictions(20.0, *(random.integers(0, 4, n, np.uint8) for n in logits.shape))
     expected = log_softmax(logits) - np.eye(1, 203) * 20
-    expected[(limits.bans[:, None] & limits.joints) != 0] = -np.inf
+    expected[(limits.bans[:, None] & limits.boundaries) != 0] = -np.inf
     for classes, scores in (
-        Backend().summarise(logits, count, limits),
-        summarise_on_device(torch.tensor(logits), count, limits),
+        Backend().top_k(logits, count, limits),
+        top_k_on_device(torch.tensor(logits), count, limits),
     ):
         assert classes.tolist() == (-expected).argsort(1)[:, :count].tolist()
         assert np.allclose(scores, np.take_along_axis(expected, classes, 1), atol=1e-4)
@@ -170,9 +166,7 @@ def test_the_best_classes_natively_and_as_a_gpu_finds_them(count):
 def test_a_margin_loses_only_classes_that_are_far_behind(seed, classes, penalty):
     logits = np.random.default_rng(seed).normal(0, 4, (5, classes)).astype(np.float32)
     logits[0, 0] = 15
-    every, near = (
-        Backend().summarise(logits, 8, Restrictions(penalty, margin=m)) for m in (np.inf, 5)
-    )
+    every, near = (Backend().top_k(logits, 8, Restrictions(penalty, margin=m)) for m in (np.inf, 5))
     wanted = every.scores > every.scores[:, :1] - 5
     assert near.classes[wanted].tolist() == every.classes[wanted].tolist()
     assert (near.scores <= every.scores).all()
@@ -181,10 +175,10 @@ def test_a_margin_loses_only_classes_that_are_far_behind(seed, classes, penalty)
 def test_it_mends_a_weak_models_words_and_needs_its_tables(raw_models, kind):
     model = raw_models["fertility"].parents[1] / f"{kind}-model"
     lines = (model.parent / "input.en").read_text().splitlines()
-    known, unknown = Tables(model), []
+    known, unknown = ModelFolder(model).tables, []
     for search in (False, True):
         found = Translator.load(model, search=search, eos_penalty=4).translate(lines)
-        unknown.append(sum(word not in known for line in found for word in line.split()))
+        unknown.append(sum(not known.has_word(word) for line in found for word in line.split()))
     assert unknown[1] < unknown[0] / 2
     with pytest.raises(NatlevError, match="--target-text"):
         Translator.load(model.parents[1] / f"v1/{kind}-model", search=True)

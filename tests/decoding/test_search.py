@@ -11,7 +11,7 @@ from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.generators import Request
 from fairseq_natlev.generators import fertility as fertility_generator
 from fairseq_natlev.generators.canvas import Canvas
-from fairseq_natlev.models.base import pack
+from fairseq_natlev.modules.network import pack
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from fairseq_natlev.edits import MAX_LENGTH, oracle_actions
 from fairseq_natlev.edits.operations import delete_tokens, insert_placeholders
 from fairseq_natlev.edits.randomness import SentenceRandom, sample_classes
 from fairseq_natlev.edits.reference import edit_cost
-from fairseq_natlev.edits.rollin import drop_random_share, insertion_lesson
+from fairseq_natlev.edits.rollin import drop_random_share, insertion_labels
 
 HOLE = -7
 lengths = st.integers(0, 12) | st.sampled_from([61, 62, 63, 64, 65, 66, 126, 127, 128, 129, 130])
@@ -147,7 +147,7 @@ def test_bad_arguments(hypothesis, error, message):
 
 @given(batches, st.integers(1, 5))
 def test_capped_gaps_keep_label_and_input_in_step(pairs, limit):
-    lesson = insertion_lesson(*sides(pairs), limit)
+    lesson = insertion_labels(*sides(pairs), limit)
     gapped = insert_placeholders(lesson.state, lesson.counts, HOLE)
     unfilled = lesson.completed.masked_fill(lesson.inserted, HOLE)
     assert torch.equal(gapped, unfilled[:, : gapped.shape[1]])

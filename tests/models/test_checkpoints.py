@@ -19,10 +19,11 @@ from commands import (
 from fairseq import checkpoint_utils, options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
-from fairseq_natlev import Translator, checkpoints
-from fairseq_natlev.models.base import pack
-from fairseq_natlev.store.folder import Folder
-from fairseq_natlev.teacher import Teacher
+from fairseq_natlev import Translator
+from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.models import checkpoints
+from fairseq_natlev.modules.network import pack
+from fairseq_natlev.teachers.scorer import TransformerScorer
 
 
 def test_the_stock_checkpoint_gives_the_stock_output(real_data, tmp_path):
@@ -76,7 +77,7 @@ def save_untrained(data, path, *flags):
 def test_stock_variants_convert_exactly(data, tmp_path, flags):
     kind = ("--task", "translation_lev", "--arch", "levenshtein_transformer")
     stock = save_untrained(data, tmp_path / "stock.pt", *kind, *flags.split())
-    ours = checkpoints.load_model([tmp_path / "stock.pt"], Folder(data))
+    ours = checkpoints.load_model([tmp_path / "stock.pt"], DataFolder(data))
     encoded = stock.encoder(torch.tensor([[0, 7, 8, 9, 2]]), None)
     inputs = {
         "normalize": False,
@@ -105,7 +106,7 @@ def test_stock_variants_convert_exactly(data, tmp_path, flags):
 @torch.no_grad()
 def test_the_teacher_scores_as_fairseq_does(data, tmp_path, flags):
     stock = save_untrained(data, tmp_path / "teacher.pt", "--arch", "transformer", *flags.split())
-    teacher = Teacher.load(tmp_path / "teacher.pt", Folder(data))
+    teacher = TransformerScorer.load(tmp_path / "teacher.pt", DataFolder(data))
     assert (teacher.network is None) == (flags == "--layernorm-embedding")
     # Some begin alike, for one source or for two, and the last spans two blocks of logits.
     sources, rows = [[5, 6, 7, 8], [9]], [1, 0, 1, 1, 0, 1, 1, 1]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sacrebleu import corpus_bleu
 
 from fairseq_natlev import NatlevError, Translator
-from fairseq_natlev.generators.plans import rounded_plans, without_blanks
+from fairseq_natlev.generators.copying import round_fertilities, without_blanks
 from fairseq_natlev.models.ctc import Alignments, spare_copies
 from fairseq_natlev.modules import Layout
 from fairseq_natlev.modules.scoring import smoothed_cross_entropy
@@ -42,7 +42,7 @@ def test_the_gradient_is_ctcs_at_slots_that_hold_any_target(targets, seed):
 
 
 def test_slots_and_what_is_left_of_them():
-    assert rounded_plans(np.array([[1.4, 1.4, 0.1, 1.4]])).tolist() == [[1, 2, 0, 1]]
+    assert round_fertilities(np.array([[1.4, 1.4, 0.1, 1.4]])).tolist() == [[1, 2, 0, 1]]
     assert without_blanks([3, 5, 5, 3, 5, 6, 3]) == [1, 4, 5]
     many = torch.zeros(1, 2, 50)  # an untrained head expects 25 of each
     assert len(spare_copies(many, [[4, 4]], [[5]], 0.5, 99)[0]) == 5
@@ -56,7 +56,7 @@ def spare_model(built, data, checkpoint):
         train(
             data, "fertility", folder, 120, *flags, "--glancing-ratio", 0.3, "--copy-encoder-states"
         )
-        natlev("export", data, "--path", folder / "checkpoint_last.pt", "--destdir", folder / "m")
+        natlev("export", data, "--path", folder / "checkpoint_last.pt", "--no-tune", "--destdir", folder / "m")
 
     return built("spare", make) / "m"
 
@@ -86,7 +86,7 @@ def test_npd_samples_other_plans(spare_model, teacher, sources):
     options = {"fertility_decoding": "npd", "teacher": teacher, "temperature": 3, "nbest": 2}
     found = Translator.load(spare_model, **options).translate_detailed(sources[:8])
     assert any(result.alternatives for result in found)
-    with pytest.raises(NatlevError, match="--unkpen does not apply"):
+    with pytest.raises(NatlevError, match="--unkpen needs"):
         Translator.load(spare_model, unkpen=1)
 
 
@@ -96,7 +96,7 @@ def test_levt_takes_the_pass_over(spare_model, data, sources, tmp_path):
         train(data, "levenshtein", tmp_path, 1, *flags, check=False), "--fertility-start"
     )
     train(data, "levenshtein", tmp_path, 2, *flags, "--fertility-start", "--disable-validation")
-    natlev("export", data, "--path", tmp_path / "checkpoint_last.pt", "--destdir", tmp_path / "m")
+    natlev("export", data, "--path", tmp_path / "checkpoint_last.pt", "--no-tune", "--destdir", tmp_path / "m")
     unedited = Translator.load(tmp_path / "m", keep_bias=99, eos_penalty=-99, first_pass_penalty=2)
     assert unedited.translate(sources) == Translator.load(spare_model, eos_penalty=2).translate(
         sources

@@ -2,15 +2,17 @@ import itertools
 from types import SimpleNamespace
 
 import pytest
+import numpy as np
 import torch
 
 from fairseq_natlev.criterions import FertilityFinetuneCriterion
 from fairseq_natlev.criterions.config import FinetuneCriterionConfig
 from fairseq_natlev.edits.randomness import SentenceRandom
 from fairseq_natlev.models import FertilityModel
-from fairseq_natlev.models.base import Vocabularies
-from fairseq_natlev.models.config import SIZES, FertilityConfig
-from fairseq_natlev.models.fertility import uniform_copies
+from fairseq_natlev.modules.network import Vocabularies
+from fairseq_natlev.models.config import FertilityConfig
+from fairseq_natlev.modules.config import SIZES
+from fairseq_natlev.generators.copying import copy_indices, least_sure_of_zero, uniform_copy_indices
 
 WORDS = 12
 BIGRAMS = (
@@ -33,11 +35,10 @@ def random_for(count):
 
 
 def test_copies():
-    model, logits = make_model(), torch.tensor([[3.0, 0], [1, 0], [2, 0]])
-    assert model.copies([2, 0, 1], "abc", logits) == [0, 0, 2]
-    assert model.copies([0, 0, 0], "abc", logits) == [1]
-    assert uniform_copies(3, 2) == [0, 2]
-    assert uniform_copies(2, 5) == [0, 0, 1, 1, 1]
+    assert copy_indices([2, 0, 1], 3, uniform=False) == [0, 0, 2]
+    assert least_sure_of_zero(np.array([[3.0, 0], [1, 0], [2, 0]])) == 1
+    assert uniform_copy_indices(3, 2) == [0, 2]
+    assert uniform_copy_indices(2, 5) == [0, 0, 1, 1, 1]
 
 
 def test_a_capped_fertility_keeps_label_and_input_in_step():

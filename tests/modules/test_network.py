@@ -15,7 +15,7 @@ from fairseq_natlev.modules import (
     make_table,
 )
 from fairseq_natlev.modules.dropout import dropout
-from fairseq_natlev.modules.scoring import best_and_normaliser, smoothed_cross_entropy
+from fairseq_natlev.modules.scoring import smoothed_cross_entropy
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SOURCES = [[4, 5, 6, 2], [7, 2], [8, 9, 4, 5, 6, 7, 2]]
@@ -40,25 +40,25 @@ def decode(stacks, sources, targets):
     encoder, decoder = stacks
     device = encoder.embed.table.device
     tokens, layout = packed(sources, device)
-    memory = decoder.remember(encoder(tokens, layout), layout)
+    memory = decoder.project_source(encoder(tokens, layout), layout)
     tokens, layout = packed(targets, device)
     return decoder(decoder.embed(tokens, layout), layout, memory)
 
 
 @pytest.mark.parametrize("pre_norm", [True, False])
-@pytest.mark.parametrize("sees", ["all", "others", "earlier"])
-def test_a_sentence_does_not_depend_on_its_batch(sees, pre_norm):
-    stacks = network(pre_norm, sees=sees, positional_attention=True)
+@pytest.mark.parametrize("mask_kind", ["all", "others", "earlier"])
+def test_a_sentence_does_not_depend_on_its_batch(mask_kind, pre_norm):
+    stacks = network(pre_norm, mask_kind=mask_kind, positional_attention=True)
     alone = [decode(stacks, [s], [t]) for s, t in zip(SOURCES, TARGETS, strict=True)]
     assert torch.allclose(decode(stacks, SOURCES, TARGETS), torch.cat(alone), atol=1e-5)
 
 
 @pytest.mark.parametrize(
-    ("sees", "expected"),
+    ("mask_kind", "expected"),
     [("all", [[1, 1], [1, 1]]), ("others", [[0, 1], [1, 0]]), ("earlier", [[1, 0], [1, 1]])],
 )
-def test_which_positions_attention_reads(sees, expected):
-    decoder = network(sees=sees)[1]
+def test_which_positions_attention_reads(mask_kind, expected):
+    decoder = network(mask_kind=mask_kind)[1]
     layout, block = Layout([2], torch.device("cpu")), decoder.layers[0].self_attention
     jacobian = torch.autograd.functional.jacobian(
         lambda states: block(states, layout) - states, torch.randn(2, 32)
@@ -66,44 +66,23 @@ def test_which_positions_attention_reads(sees, expected):
     assert (jacobian.abs().sum((1, 3)) > 1e-3).int().tolist() == expected
 
 
-@pytest.fixture(params=[1, 3], ids=["one thread", "three threads"])
-def threads(request):
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(1)
-
-
 @pytest.mark.parametrize(
     "shape", [(0, 8, 8), (1, 1, 1), (7, 13, 2), (200, 278, 507), (13, 600, 25)]
 )
 @torch.no_grad()
-def test_fused_projections_of_any_shape(shape, threads):
+def test_int8_projections_of_any_shape(shape):
     torch.manual_seed(0)
     rows, inputs, outputs = shape
-    layer, norm = Projection(inputs, outputs).eval(), torch.nn.LayerNorm(inputs)
-    states, residual = torch.randn(inputs, rows).T, torch.randn(rows, outputs)
-    expected = F.linear(norm(states), layer.weight, layer.bias).relu() + residual
-    exact = layer(states, norm, True, residual)
-    assert torch.allclose(exact, expected, atol=1e-5)
-    rounded = Int8Projection(layer.weight, layer.bias)(norm(states)).relu() + residual
-    assert torch.allclose(rounded, expected, atol=0.06)
-    assert rows < 2 or not torch.allclose(rounded, expected, atol=1e-4)
-    assert torch.equal(layer(states, norm, True, residual), exact)
-
-
-@pytest.mark.parametrize("classes", [1, 7, 8, 4053])
-@torch.no_grad()
-def test_best_class_and_normaliser(classes, threads):
-    logits = torch.randn(50, classes).mul(30).round()  # with ties
-    best, normaliser = best_and_normaliser(logits)
-    assert torch.equal(best[:, 0], logits.argmax(1))
-    assert torch.allclose(normaliser[:, 0], logits.logsumexp(1), atol=1e-5)
+    layer, states = Projection(inputs, outputs), torch.randn(inputs, rows).T
+    rounded = Int8Projection(layer.weight, layer.bias)(states)
+    assert torch.allclose(rounded, layer(states), atol=0.06)
+    assert rows < 2 or not torch.allclose(rounded, layer(states), atol=1e-4)
 
 
 def test_a_pass_without_gradient_does_not_cut_later_ones_from_the_source():
     encoder, decoder = network().train()
     tokens, layout = packed(SOURCES, torch.device("cpu"))
-    memory = decoder.remember(encoder(tokens, layout), layout)
+    memory = decoder.project_source(encoder(tokens, layout), layout)
     with torch.no_grad():
         decoder(decoder.embed(tokens, layout), layout, memory)
     decoder(decoder.embed(tokens, layout), layout, memory)[:, 0].sum().backward()
@@ -129,7 +108,7 @@ def test_caches_follow_the_weights():
     ],
 )
 def test_masks_give_no_nan_in_half_precision(device, dtype):
-    stacks = network(sees="others", positional_attention=True)
+    stacks = network(mask_kind="others", positional_attention=True)
     expected = decode(stacks, SOURCES, TARGETS)
     states = decode(stacks.to(device, dtype).train(), SOURCES, TARGETS)
     loss, _ = smoothed_cross_entropy(states, torch.arange(len(states), device=device), 0.1)
@@ -142,9 +121,9 @@ def test_masks_give_no_nan_in_half_precision(device, dtype):
 @needs_gpu
 @torch.no_grad()
 def test_a_decoder_pass_never_waits_for_the_gpu():
-    encoder, decoder = network(sees="others", positional_attention=True).cuda().half()
+    encoder, decoder = network(mask_kind="others", positional_attention=True).cuda().half()
     tokens, layout = packed(SOURCES, torch.device("cuda"))
-    memory = decoder.remember(encoder(tokens, layout), layout)
+    memory = decoder.project_source(encoder(tokens, layout), layout)
     expected = decoder(decoder.embed(tokens, layout), layout, memory)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -187,7 +166,7 @@ def test_a_projection_under_bfloat16_has_the_values_and_gradients_of_float32(row
 
 
 def test_attention_under_bfloat16_ignores_its_padding():
-    stacks = network(sees="others", positional_attention=True)
+    stacks = network(mask_kind="others", positional_attention=True)
     for batch in ((SOURCES, TARGETS), (SOURCES[:1], TARGETS[:1])):
         with torch.autocast("cpu", torch.bfloat16):
             rounded = decode(stacks, *batch)

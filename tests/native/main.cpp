@@ -189,7 +189,7 @@ void check_shortlist(int positions) {
   const NatlevShortlist list{frequent.data(), translations.data(), 4, 1};
   std::vector<std::int32_t> best(positions);
   std::vector<float> scores(positions);
-  natlev_best_listed(&list, table.data(), 1, 1, &lengths[0], &lengths[1], source.data(),
+  natlev_best_listed(&list, table.data(), nullptr, 1, 1, &lengths[0], &lengths[1], source.data(),
                      states.data(), 1, 0, INFINITY, best.data(), scores.data());
   require(best == std::vector<std::int32_t>(positions, 2), "the best of the listed classes");
 }
@@ -197,10 +197,10 @@ void check_shortlist(int positions) {
 void check_search_with_empty_tables() {
   const std::vector<NatlevEntry> entries(2);
   const std::vector<std::uint32_t> letters{0, 'a', 0, 'b'}, starts{0, 0, 0, 0, 0, 2, 4};
-  const std::vector<std::uint8_t> joints(6), required{0, 0, 0, 1};
+  const std::vector<std::uint8_t> boundaries(6), required{0, 0, 0, 1};
   const NatlevTable table{entries.data(), 1};
   const NatlevSpelling spelling{letters.data(), starts.data()};
-  const NatlevSearch search{table, table, spelling, spelling, joints.data(), 0.3f, 9};
+  const NatlevSearch search{table, table, spelling, spelling, boundaries.data(), 0.3f, 9, 0};
   const std::vector<std::int32_t> source{4}, tokens{5, 4, 5, 5, 4, 5, 5, 4}, lengths{4, 1};
   const std::vector<float> scores{0, -1, 0, -1, 0, -1, 0, -INFINITY};
   std::vector<std::int32_t> chosen(4);

@@ -12,7 +12,7 @@ from messy import CLEAN, LINES
 from xopen import xopen
 
 from fairseq_natlev import NatlevError, Translator
-from fairseq_natlev.store.vocabulary import Vocabulary
+from fairseq_natlev.formats.vocabulary import Vocabulary
 from fairseq_natlev.text import reader
 from fairseq_natlev.text.bpe import read_merges
 

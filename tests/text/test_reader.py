@@ -28,7 +28,6 @@ def read(tmp_path_factory):
 def test_same_as_the_clean_file(read, name, chunk, monkeypatch):
     monkeypatch.setattr(reader, "_CHUNK_BYTES", 1 << 16 if "gzip" in name else chunk)
     assert read(SAME[name]) == LINES
-    assert read(SAME[name], "latin-1") == LINES  # it is only for files that are not UTF-8
 
 
 @pytest.mark.parametrize("encoding", REFUSED)
@@ -38,7 +37,15 @@ def test_other_encodings_are_refused_until_named(read, encoding):
     assert read(REFUSED[encoding], encoding) == LINES
 
 
+def test_a_named_encoding_is_obeyed_exactly(read):
+    assert read("世界".encode("utf-16-le"), "utf-16-le") == ["世界"]
+    assert read("Ã©".encode("latin-1"), "latin-1") == ["Ã©"]
+    assert read("é".encode("utf-8-sig"), "utf-8") == ["é"]
+
+
 def test_errors_name_the_line(read):
+    with pytest.raises(NatlevError, match="line 20001: not utf-16"):
+        read("word\n".encode("utf-16") + "word\n".encode("utf-16-le") * 19_999 + b"\0\xdc" * 9)
     with pytest.raises(NatlevError, match="line 50001"):
         read(b"word\n" * 50_000 + b"caf\xe9\n")
     with pytest.raises(NatlevError, match="gzip data is cut"):

@@ -10,15 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_natlev import Translator
-from fairseq_natlev.scores import Judge
-from fairseq_natlev.store.folder import Folder
+from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.formats.model_folder import ModelFolder
+from fairseq_natlev.text.metrics import Judge
 from fairseq_natlev.text.pipeline import TextPipeline
 from fairseq_natlev.text.reader import clean
 
 
 @given(st.text(st.characters(exclude_characters="\0\u2581", codec="utf-8")).map(clean))
 def test_learned_pieces_spell_any_text(raw_models, line):
-    folder = Folder(raw_models["fertility"])
+    folder = ModelFolder(raw_models["fertility"])
     ids = folder.vocabularies[1].encode(folder.pipelines[1].encode(line))
     assert folder.as_text(ids) == line
 
@@ -31,7 +32,7 @@ def test_chinese_gets_no_spaces_and_its_own_bleu(tmp_path):
         prepare(tmp_path, tmp_path / "data", "--sentencepiece-size", 20, check=False), "at least"
     )
     prepare(tmp_path, tmp_path / "data", "--sentencepiece-size", 400)
-    folder = Folder(tmp_path / "data")
+    folder = DataFolder(tmp_path / "data")
     assert folder.references("train") == chinese
     assert {"2", "0", "4", "8"} <= set(folder.pipelines[1].encode(chinese[0]))
     for language, name in (("zh-CN", "tok:zh"), ("ja", "tok:ja-mecab")):
@@ -48,11 +49,11 @@ def test_separate_codes_and_dictionaries_and_lower_casing(tmp_path):
     ]
     flags = ("--bpe-codes", codes[0], "--target-bpe-codes", codes[1], "--lowercase")
     prepare(tmp_path, tmp_path / "data", *flags)
-    source, target = ({s for s, n in v.rows if n} for v in Folder(tmp_path / "data").vocabularies)
+    source, target = ({s for s, n in v.rows if n} for v in DataFolder(tmp_path / "data").vocabularies)
     assert (source, target) == ({"ab"}, {"a@@", "b", "cd"})
     given = ("--srcdict", tmp_path / "data/dict.en.txt", "--tgtdict", tmp_path / "data/dict.de.txt")
     prepare(tmp_path, tmp_path / "again", *flags, *given)
-    assert Folder(tmp_path / "again").references("train") == ["ab cd"] * 3
+    assert DataFolder(tmp_path / "again").references("train") == ["ab cd"] * 3
 
 
 def test_moses_follows_the_dictionary_and_regional_codes():
@@ -108,7 +109,7 @@ def test_valid_bleu_is_sacrebleus_on_the_raw_references(
         sacrebleu.corpus_bleu(decoded.best, [raw], force=True).score, 2
     )
     assert "cannot equal sacrebleu's" in decoded.log
-    assert Folder(tmp_path / "data").references("valid") == lines_of(text / "valid.de")
+    assert DataFolder(tmp_path / "data").references("valid") == lines_of(text / "valid.de")
 
 
 @pytest.mark.parametrize("term", ["Stadt", "Ж"])

@@ -5,9 +5,9 @@ import shutil
 import torch
 from commands import ROOT, assert_refused, generate, natlev, spawn, text_of, train, write
 
-from fairseq_natlev import Translator, checkpoints
-from fairseq_natlev.models import LevenshteinModel
-from fairseq_natlev.store.folder import Folder
+from fairseq_natlev import Translator
+from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.models import LevenshteinModel, checkpoints
 
 
 def test_hydra_gets_the_named_size(data, tmp_path):
@@ -24,7 +24,7 @@ distributed_training: {{distributed_world_size: 1}}
 checkpoint: {{save_dir: {tmp_path}}}"""
     write(tmp_path / "tiny.yaml", [settings])
     spawn("fairseq-hydra-train", "--config-dir", tmp_path, "--config-name", "tiny", cwd=tmp_path)
-    model = checkpoints.load_model([tmp_path / "checkpoint_last.pt"], Folder(data))
+    model = checkpoints.load_model([tmp_path / "checkpoint_last.pt"], DataFolder(data))
     assert (model.cfg.encoder_embed_dim, model.cfg.encoder_layers, model.cfg.decoder_layers) == (
         128,
         3,
@@ -62,7 +62,7 @@ def test_a_fertility_start_begins_with_the_fertility_models_text(
     flags = ("--fertility-start", "--start-from", checkpoint("fertility"), "--lr", 1e-9)
     assert "copy_accuracy" in train(data, "levenshtein", tmp_path, 1, *flags).log
     student, lender = (
-        checkpoints.load_model([path], Folder(data)).state_dict()
+        checkpoints.load_model([path], DataFolder(data)).state_dict()
         for path in (tmp_path / "checkpoint_last.pt", checkpoint("fertility"))
     )
     assert all(torch.allclose(student[name][: len(w)], w, atol=1e-6) for name, w in lender.items())

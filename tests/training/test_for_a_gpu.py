@@ -11,13 +11,14 @@ import torch.nn.functional as F
 from commands import ROOT, spawn
 from fairseq.optim.adam import Adam
 from fairseq.trainer import Trainer
+from fairseq_natlev.teachers.base import TeacherOptions
 
 from benchmarks import gpu_check
-from fairseq_natlev import checkpoints
 from fairseq_natlev.criterions import FertilityFinetuneCriterion, LevenshteinCriterion
 from fairseq_natlev.edits import oracle
+from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.generators import make_generator
-from fairseq_natlev.interop import optimizers
+from fairseq_natlev.models import checkpoints
 from fairseq_natlev.modules import (
     Embedder,
     Encoder,
@@ -27,10 +28,9 @@ from fairseq_natlev.modules import (
     make_table,
 )
 from fairseq_natlev.options import DecodingOptions
+from fairseq_natlev.patches import optimizers
 from fairseq_natlev.recipes.training import batching
-from fairseq_natlev.store.folder import Folder
-from fairseq_natlev.teacher import Teacher
-from fairseq_natlev.teachers.search import Search
+from fairseq_natlev.teachers.scorer import TransformerScorer
 
 
 def test_attention_never_tries_cudnn(monkeypatch):
@@ -70,10 +70,10 @@ def test_running_out_of_memory_is_not_remembered(monkeypatch):
 
 def test_decoding_leaves_the_teachers_precision(data, checkpoint, teacher):
     student, judge = (
-        checkpoints.load_model([checkpoint("fertility")], Folder(data)),
-        Teacher.load(teacher, Folder(data)),
+        checkpoints.load_model([checkpoint("fertility")], DataFolder(data)),
+        TransformerScorer.load(teacher, DataFolder(data)),
     )
-    make_generator([student.half()], DecodingOptions(fertility_decoding="npd"), [], judge)
+    judge.follow(student.half().device)
     assert next(judge.model.parameters()).dtype == torch.float32
 
 
@@ -90,8 +90,10 @@ def test_distillation_fits_itself_to_the_device(monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=16 << 30)
     )
-    fitted = [Search().fitted_to(torch.device(name)) for name in ("cpu", "cuda")]
-    assert [(s.precision, s.batch_tokens) for s in fitted] == [("float32", 2000), ("float16", 8000)]
+    options, devices = TeacherOptions(), map(torch.device, ("cpu", "cuda"))
+    fitted = [(options.precision_on(device), options.batch_tokens(device)) for device in devices]
+    assert fitted == [("float32", 2000), ("float16", 8000)]
+    assert options.precision_on(torch.device("cuda"), is_t5=True) == "float32"
 
 
 @pytest.mark.parametrize("gpus", range(1, 18))

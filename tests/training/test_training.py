@@ -15,9 +15,9 @@ from commands import (
 )
 from sacrebleu import corpus_bleu
 
-from fairseq_natlev import checkpoints
-from fairseq_natlev.store.folder import Folder
-from fairseq_natlev.teacher import Teacher
+from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.models import checkpoints
+from fairseq_natlev.teachers.scorer import TransformerScorer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -133,8 +133,8 @@ def test_starting_from_the_teacher(data, teacher, tmp_path, kind, part):
     assert_fairseq_refused(train(data, kind, tmp_path, 1, *flags, check=False), "--post-norm")
     train(data, kind, tmp_path, 1, *flags, "--post-norm")
     lent.unlink()
-    student = checkpoints.load_model([tmp_path / "checkpoint_last.pt"], Folder(data)).state_dict()
-    for name, weight in Teacher.load(teacher, Folder(data)).network.state_dict().items():
+    student = checkpoints.load_model([tmp_path / "checkpoint_last.pt"], DataFolder(data)).state_dict()
+    for name, weight in TransformerScorer.load(teacher, DataFolder(data)).network.state_dict().items():
         if weight.dim() == 2:
             copied = torch.allclose(student[name][: len(weight)], weight, atol=1e-6)
             assert copied == (part == "all" or not name.startswith("decoder.") or "embed" in name)
@@ -173,7 +173,7 @@ def test_capped_labels_are_counted(data, tmp_path, kind):
 
 def test_unusable_pairs_of_a_plain_folder_are_dropped(data, tmp_path, kind):
     result = train(data, kind, tmp_path, 1, "--max-target-positions", 10)
-    overlong = (Folder(data).read("train")[1].block(0, 9999).lengths > 9).sum()
+    overlong = (DataFolder(data).read("train")[1].block(0, 9999).lengths > 9).sum()
     assert f"dropped 0 empty and {overlong} overlong pairs" in result.log
 
 

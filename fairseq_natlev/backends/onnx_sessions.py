@@ -1,0 +1,77 @@
+"""ONNX Runtime's sessions: made from memory, with no telemetry, and safe across a fork."""
+
+import ctypes
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..errors import NatlevError
+from ..formats.manifests import DAMAGE_ADVICE
+from ..formats.model_files import ModelFiles
+
+# ONNX Runtime stores a device id and reports to its makers, unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+WEIGHT_FILES = ("float32.weights", "int8.weights")
+
+
+def graph_file(name: str, precision: str) -> str:
+    return f"{name}.{precision}.onnx"
+
+
+class Session:
+    """Runs one of a model's graphs. It opens no file, so a graph cannot name one elsewhere."""
+
+    def __init__(self, files: ModelFiles, name: str, threads: int) -> None:
+        self._files, self._name, self._threads = files, name, threads
+        self._start()
+        self.inputs = [entry.name for entry in self._session.get_inputs()]
+        self.outputs = [entry.name for entry in self._session.get_outputs()]
+
+    def _start(self) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = self._threads, 4
+        options.enable_mem_pattern = False  # it plans for shapes that repeat, and ours do not
+        folder = self._name.rpartition("/")[0]
+        names = [name for name in WEIGHT_FILES if f"{folder}/{name}" in self._files]
+        buffers = [self._files[f"{folder}/{name}"] for name in names]
+        options.add_external_initializers_from_files_in_memory(names, buffers, [*map(len, buffers)])
+        graph = bytes(self._files[self._name])
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        except Exception as error:  # its errors have no common class
+            raise self._damaged(error) from None
+        self._process = os.getpid()
+
+    def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> list[Any]:
+        if self._is_forked():
+            self._abandon()
+            self._start()
+        try:
+            return self._session.run(self.outputs, {name: feeds[name] for name in self.inputs})
+        except Exception as error:
+            raise self._damaged(error) from None
+
+    # These three may run while Python exits, when this module's names are gone.
+    def __del__(self) -> None:
+        if "_process" in vars(self) and self._is_forked():
+            self._abandon()
+
+    def _is_forked(self, getpid: Any = os.getpid) -> bool:
+        return self._threads > 1 and self._process != getpid()
+
+    def _abandon(
+        self, keep: Any = ctypes.pythonapi.Py_IncRef, wrap: Any = ctypes.py_object
+    ) -> None:
+        """A fork has none of its parent's threads, and freeing the session would wait for them."""
+        keep(wrap(self._session))
+
+    def _damaged(self, error: Exception) -> NatlevError:
+        cause = " ".join(str(error).split())[-200:]
+        return NatlevError(
+            f"{self._files.folder / self._name}: cannot run: {cause}; {DAMAGE_ADVICE}"
+        )

@@ -1,0 +1,157 @@
+"""`natlev translate`: a file or a pipe through a `Translator`, line for line."""
+
+import json
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from ..errors import NatlevError
+from ..formats.destinations import new_file, writing
+from ..results import Translation
+from ..text.reader import STDIN, clean, name_of
+from ..translator import trace
+from ..translator.translator import Translator
+from ..utils.progress import note, progress
+from .feeding import Row, read_blocks
+
+# Lines that are sorted by length together, as a multiple of the batch size.
+_BATCHES_SORTED_TOGETHER = 16
+_GLOSSARY_ADVICE = "--terms takes each line's target terms; a list of pairs goes to --glossary"
+_LINES_FOR_A_BAR = 200
+
+
+@dataclass
+class StreamSettings:
+    input: str = STDIN
+    drafts: str | None = None
+    terms: str | None = None
+    batch_size: int = 64
+    trace: bool = False
+    html: Path | None = None
+    encoding: str | None = None
+    overwrite: bool = False
+    json: bool = False
+    workers: int = 1
+
+    @property
+    def files(self) -> dict[str, str]:
+        given = {"input": self.input, "drafts": self.drafts, "terms": self.terms}
+        return {role: path for role, path in given.items() if path is not None}
+
+
+def translate_stream(translator: Translator, settings: StreamSettings) -> None:
+    if [*settings.files.values()].count(STDIN) > 1:
+        raise NatlevError("only one of --input, --drafts and --terms can be standard input")
+    if translator.generator.options.soft_terms and settings.terms is None:
+        raise NatlevError("--soft-terms needs --terms")
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    totals: Counter[str] = Counter()
+    started = time.perf_counter()
+    with ExitStack() as stack:
+        add_to_page = None
+        if settings.html is not None:
+            stack.enter_context(writing(settings.html))
+            stream = stack.enter_context(new_file(settings.html, settings.overwrite))
+            add_to_page = stack.enter_context(trace.page(stream))
+        blocks, size = _blocks(settings, stack)
+        bar = None
+        if (size or 0) >= _LINES_FOR_A_BAR and not settings.trace:
+            bar = stack.enter_context(progress("translating", total=size))
+        for block, results in _translated(translator, blocks, settings, is_live=size is None):
+            if totals["lines"] == 0 and settings.terms is not None and _is_a_glossary(block):
+                note(f"natlev: warning: {settings.terms}: {_GLOSSARY_ADVICE}")
+            for row, result in zip(block, results, strict=True):
+                _count(result, totals)
+                _warn(row, result, totals["lines"], settings)
+                sys.stdout.buffer.write(_as_line(result, settings).encode() + b"\n")
+                if settings.trace:
+                    note(trace.as_text(totals["lines"], result, colour))
+                if add_to_page is not None:
+                    add_to_page(totals["lines"], result)
+            sys.stdout.buffer.flush()
+            if bar is not None:
+                bar.update(len(block))
+    matches = f"; {totals['matches']} had a match in the memory" if translator.memory else ""
+    note(
+        f"translated {totals['lines']} lines in {time.perf_counter() - started:.2f} s, "
+        f"{totals['iterations'] / max(totals['decoded'], 1):.2f} iterations on average; "
+        f"{totals['unconverged']} hit the iteration limit, {totals['cut']} the length limit, "
+        f"{totals['too long']} were too long; {totals['unknown']} unknown characters{matches}"
+    )
+
+
+def _blocks(settings: StreamSettings, stack: ExitStack) -> tuple[Iterator[list[Row]], int | None]:
+    size = settings.batch_size * _BATCHES_SORTED_TOGETHER
+    try:
+        return read_blocks([*settings.files.values()], settings.encoding, size, stack)
+    except NatlevError as error:
+        if settings.terms is None or not str(error).startswith("unequal"):
+            raise
+        raise NatlevError(f"{error} ({_GLOSSARY_ADVICE})") from None
+
+
+def _translated(
+    translator: Translator, blocks: Iterator[list[Row]], settings: StreamSettings, is_live: bool
+) -> Iterator[tuple[list[Row], list[Translation]]]:
+    if settings.workers == 1:
+        return ((block, translate_block(translator, block, settings)) for block in blocks)
+    from .workers import in_processes
+
+    return in_processes(translate_block, translator, blocks, settings, settings.workers, is_live)
+
+
+def translate_block(
+    translator: Translator, block: list[Row], settings: StreamSettings
+) -> list[Translation]:
+    readable = [tuple("" if None in row else line for line in row) for row in block]
+    sides = dict(zip(settings.files, zip(*readable, strict=True), strict=True))
+    terms = [line.split("\t") for line in sides["terms"]] if "terms" in sides else None
+    steps = settings.trace or settings.json or settings.html is not None
+    results = translator.translate_detailed(
+        sides["input"], sides.get("drafts"), terms, settings.batch_size, steps
+    )
+    return [
+        replace(result, too_long=True) if None in row else result
+        for row, result in zip(block, results, strict=True)
+    ]
+
+
+def _as_line(result: Translation, settings: StreamSettings) -> str:
+    if settings.json:
+        return json.dumps(asdict(result), ensure_ascii=False)
+    return "\t".join(found.text for found in (result, *result.alternatives))
+
+
+def _is_a_glossary(block: list[Row]) -> bool:
+    """Whether most lines of terms are a word of the sources and then a word that they lack."""
+    sources = " ".join(f" {row[0]} " for row in block).casefold()
+    lines = [clean_terms for row in block if (clean_terms := (row[-1] or "").casefold().strip())]
+    pairs = [line.split("\t") for line in lines if line.count("\t") == 1]
+    like = sum(f" {first}" in sources and f" {second}" not in sources for first, second in pairs)
+    return len(pairs) == len(lines) and like > 0 and 2 * like >= len(lines)
+
+
+def _warn(row: Row, result: Translation, number: int, settings: StreamSettings) -> None:
+    if result.too_long:
+        cause = "too long for the model; left empty"
+    elif not result.source and any(clean(line or "") for line in row[1:]):
+        cause = "the source is empty, so its draft or terms are left out"
+    else:
+        return
+    note(f"natlev: warning: {name_of(settings.input)}, line {number}: {cause}")
+
+
+def _count(result: Translation, totals: Counter[str]) -> None:
+    totals["lines"] += 1
+    totals["decoded"] += result.iterations > 0
+    totals["iterations"] += result.iterations
+    totals["unconverged"] += not result.converged
+    totals["cut"] += result.hit_length_limit
+    totals["too long"] += result.too_long
+    totals["unknown"] += result.unknown_characters
+    totals["matches"] += result.match is not None

@@ -1,0 +1,90 @@
+"""A T5 or a Marian model from Hugging Face: its vocabulary, settings and weights, as ours."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import NatlevError
+from ..formats.folder import Folder
+from ..modules.config import NetworkSettings
+from ..modules.heads import ScoringNetwork
+from ..modules.network import Vocabularies
+from ..symbols import BOS, CONTROL_SYMBOLS
+from ..text.hub import load_pretrained, model_file
+from ..text.pieces import PieceTokenizer, read_model
+from ..text.settings import TextSettings
+from . import marian, t5
+
+_FAMILIES: dict[str, Any] = {"t5": t5, "mt5": t5, "marian": marian}
+_NEVER = -1e4
+
+
+class Pretrained:
+    """Raises NatlevError if `name` is no model of those families."""
+
+    def __init__(self, name: str | Path) -> None:
+        self.name, self.config = str(name), load_pretrained("AutoConfig", name)
+        if self.config.model_type not in _FAMILIES:
+            family = self.config.model_type
+            raise NatlevError(f"{name}: is a {family}; a student can start only from T5 or Marian")
+        if not getattr(self.config, "share_encoder_decoder_embeddings", True):
+            raise NatlevError(
+                f"{name}: has separate_vocabs, so a student cannot take its vocabulary"
+            )
+        self._family = _FAMILIES[self.config.model_type]
+
+    def text_settings(self) -> TextSettings:
+        source, *target = (read_model(model_file(self.name, f)) for f in self._family.PIECES)
+        return replace(TextSettings(), pieces=source, target_pieces=next(iter(target), None))
+
+    def ids(self) -> dict[str, int]:
+        """The row of each piece in its tables."""
+        if self._family is marian:
+            if load_pretrained("AutoTokenizer", self.name).separate_vocabs:
+                raise NatlevError(
+                    f"{self.name}: has separate_vocabs, so a student cannot take them"
+                )
+            return dict(json.loads(model_file(self.name, "vocab.json").read_bytes()))
+        return PieceTokenizer(read_model(model_file(self.name, t5.PIECES[0]))).ids()
+
+    def symbols(self) -> list[str]:
+        ids = self.ids()
+        pieces = sorted(ids, key=ids.__getitem__)
+        return [
+            piece for piece in pieces if piece not in CONTROL_SYMBOLS and piece.split() == [piece]
+        ]
+
+    def settings(self) -> dict[str, Any]:
+        """The network settings that hold its weights."""
+        return {"output_bias": True, **self._family.settings(self.config)}
+
+    @torch.no_grad()
+    def network(self, folder: Folder, prompt_ids: str = "") -> ScoringNetwork:
+        """The whole model, with a row for each symbol of the folder's dictionary."""
+        ids, symbols = self.ids(), folder.symbols[1]
+        is_added = lambda symbol: len(symbol) == 1 or symbol.startswith("madeupword")  # noqa: E731
+        foreign = [s for s in symbols[len(CONTROL_SYMBOLS) :] if s not in ids and not is_added(s)]
+        if foreign or folder.symbols[0] != symbols:
+            advice = f"prepare the data with --vocabulary-from {self.name}"
+            raise NatlevError(f"{self.name}: has another vocabulary than {folder.path}; {advice}")
+        # The model knows a letter that its pieces lack as <unk>, and its decoder starts from <pad>.
+        rows = torch.tensor([ids.get(symbol, ids["<unk>"]) for symbol in symbols])
+        rows[BOS] = ids["<pad>"]
+        with torch.random.fork_rng([]):
+            model = load_pretrained("AutoModelForSeq2SeqLM", self.name).float()
+            weights: dict[str, Tensor] = self._family.weights(model, rows)
+            config = NetworkSettings(**self.settings(), prompt_ids=prompt_ids, dropout=0)
+            network = ScoringNetwork(config, Vocabularies.of(*folder.symbols))
+        is_filler = [s.startswith("madeupword") and s not in ids for s in symbols]
+        weights["word_output.bias"][torch.tensor(is_filler)] = _NEVER
+        weights["word_output.bias"][BOS] = _NEVER
+        own = network.state_dict()
+        for name, weight in weights.items():
+            own[name][: len(weight)] = weight[: len(own[name])]  # position tables may differ
+        assert own.keys() == weights.keys()
+        network.start_token = BOS
+        return network.eval()

@@ -1,0 +1,179 @@
+"""The decoding settings that do best on a valid set, stored in the model."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ..backends.caching import CachingBackend
+from ..errors import NatlevError
+from ..formats.data_folder import MEMORY_LANG, DataFolder
+from ..formats.destinations import sole_writer, write_manifest
+from ..formats.folder import Folder
+from ..options import OPTIONS, DecodingOptions, tuning_values
+from ..text.metrics import Metrics
+from ..text.reader import read_texts
+from ..translator.translator import Translator
+from ..utils.progress import note
+
+Grid = dict[str, Sequence[Any]]
+Scores = dict[str, Any]
+Trials = dict[DecodingOptions, Scores]
+"""What was tried, best first."""
+
+# BLEU hides garbled words, and rewards little for the right length.
+_BLEU_PER_GARBLED_PER_CENT = 0.02
+_FAIR_LENGTH, _BLEU_PER_LENGTH = 0.03, 50
+_ROUNDS = 2
+_SAMPLE_LINES = 300
+# The passes of so many lines are kept between trials. More would take gigabytes.
+_MOST_CACHED_LINES = 3000
+
+
+@dataclass
+class TuneSettings:
+    model: Path
+    input: str
+    reference: str
+    drafts: str | None = None
+    memory: str | None = None
+    encoding: str | None = None
+    device: str | None = None
+    threads: int | None = None
+    user_dir: str | None = None
+    grid: Grid = field(default_factory=dict)
+    """Values to try, in place of the usual ones."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Decoding options that are stored as they are, and not searched."""
+    start: Mapping[str, Any] | None = None
+    """Options to start from, in place of the stored ones."""
+
+
+def objective(scores: Scores) -> float:
+    unfair_length = max(0, abs(scores["length_ratio"] - 1) - _FAIR_LENGTH)
+    garbled = _BLEU_PER_GARBLED_PER_CENT * (scores["garbled"] or 0)
+    return float(scores["bleu"] - garbled - _BLEU_PER_LENGTH * unfair_length)
+
+
+def coordinate_search(
+    start: DecodingOptions,
+    values: Callable[[str, DecodingOptions], Sequence[Any]],
+    score: Callable[[DecodingOptions], Scores],
+    is_quick: bool = False,
+) -> Trials:
+    """Tries the `values` of one option at a time. The best never has less BLEU than the start.
+
+    A quick search walks from each option's value to its neighbours, for as long as that gains.
+    """
+    tried = {start: score(start)}
+
+    def rank(options: DecodingOptions) -> tuple[bool, float]:
+        return tried[options]["bleu"] >= tried[start]["bleu"], objective(tried[options])
+
+    def attempt(origin: DecodingOptions, name: str, value: Any) -> DecodingOptions:
+        options = replace(origin, **{name: value})
+        if options not in tried:
+            tried[options] = score(options)
+        return max(tried, key=rank)
+
+    best = start
+    # Whether to search comes first, since the other options depend on it.
+    for name in sorted(OPTIONS, key=lambda name: name != "search") * _ROUNDS:
+        origin, own, choices = best, getattr(best, name), values(name, best)
+        above, below = [v for v in choices if v > own], [v for v in choices[::-1] if v < own]
+        for walk in (above, below):
+            for value in walk:
+                best = attempt(origin, name, value)
+                if is_quick and getattr(best, name) != value:
+                    break
+            if is_quick and best != origin:
+                break
+    return {options: tried[options] for options in sorted(tried, key=rank, reverse=True)}
+
+
+def summary(options: DecodingOptions, scores: Scores) -> str:
+    chrf = "" if scores["chrf"] is None else f", chrF {scores['chrf']:.2f}"
+    garbled = "" if scores["garbled"] is None else f", {scores['garbled']:.0f}% garbled"
+    length = f"length {scores['length_ratio']:.3f}"
+    return f"BLEU {scores['bleu']:.2f}{chrf}{garbled}, {length}: {options.as_flags()}"
+
+
+def tune(settings: TuneSettings) -> Trials:
+    """`natlev tune`. Raises NatlevError for bad input, or if another process writes the model."""
+    paths = [settings.input, settings.reference, *filter(None, [settings.drafts])]
+    texts = read_texts(paths, settings.encoding)
+    for path, lines in zip(paths[:2], texts, strict=False):
+        if not any(lines):
+            raise NatlevError(f"{path}: holds no text")
+    with sole_writer(settings.model):
+        keywords = ("memory", "encoding", "device", "threads", "user_dir")
+        given = {name: getattr(settings, name) for name in keywords}
+        translator = Translator.load(
+            settings.model, **given, **settings.options, stored=settings.start
+        )
+        grid: Grid = {
+            name: sorted(v) for name, v in settings.grid.items() if name not in settings.options
+        }
+        start = translator.generator.options
+        # A given grid is all that may be chosen from.
+        start = replace(start, **{n: v[0] for n, v in grid.items() if getattr(start, n) not in v})
+        grid |= dict.fromkeys(settings.options, ())
+        return _tune_and_store(translator, start, texts, grid, is_quick=False)
+
+
+def tune_on_sample(translator: Translator, data: Folder, fixed: Collection[str]) -> None:
+    """Tunes a new export quickly, on some of its data folder's valid set."""
+    if not (isinstance(data, DataFolder) and data.has("valid", data.target_lang)):
+        note(f"{data.path} has no valid set, so the model is not tuned; run `natlev tune`")
+        return
+    model, draft_lang = translator.folder, data.manifest.draft_lang
+    # The model may know subwords or a tokeniser that its data folder does not record.
+    texts = [list(data.sources("valid")), data.references("valid")]
+    if model.text_settings != data.text_settings:
+        sides = (side.block(0, len(side)).sentences() for side in data.read("valid"))
+        texts = [[model.as_text(ids, n) for ids in side] for n, side in enumerate(sides)]
+    if (
+        translator.kind == "levenshtein"
+        and draft_lang not in (None, MEMORY_LANG)
+        and not translator.drafter
+    ):
+        texts.append(list(data.texts("valid", str(draft_lang))))
+    step = max(1, len(texts[0]) / _SAMPLE_LINES)
+    rows = [int(n * step) for n in range(min(len(texts[0]), _SAMPLE_LINES))]
+    sample = [[side[row] for row in rows] for side in texts]
+    grid: Grid = dict.fromkeys(["search", *fixed], ())
+    _tune_and_store(translator, translator.generator.options, sample, grid, is_quick=True)
+
+
+def _tune_and_store(
+    translator: Translator,
+    start: DecodingOptions,
+    texts: list[list[str]],
+    grid: Grid,
+    is_quick: bool,
+) -> Trials:
+    (sources, references, *drafts), folder = texts, translator.folder
+    is_known = folder.tables.has_word if "words" in folder.tables else None
+    raw, lowercase = folder.pipelines[1].reads_raw_text, folder.text_settings.lowercase
+    metrics = Metrics(sources, references, folder.target_lang, raw, is_known, lowercase)
+    for model in filter(None, [translator, translator.drafter]):
+        if len(sources) <= _MOST_CACHED_LINES:
+            model.generator.backend = CachingBackend(model.generator.backend)
+
+    def values(name: str, options: DecodingOptions) -> Sequence[Any]:
+        use = translator.use._replace(options=options, has_drafts=bool(drafts))
+        return grid[name] if name in grid else tuning_values(name, use)
+
+    def score(options: DecodingOptions) -> Scores:
+        lines = translator.with_options(options).translate(sources, drafts[0] if drafts else None)
+        scores = metrics(lines, chrf=not is_quick)
+        if not is_quick:
+            note(summary(options, scores))
+        return scores
+
+    tried = coordinate_search(start, values, score, is_quick)
+    best, scores = next(iter(tried.items()))
+    (note if is_quick else print)(f"stored {summary(best, scores)}")
+    folder.manifest.decoding, folder.manifest.tuned = best.changed(), scores
+    write_manifest(folder.path, folder.manifest)
+    return tried

@@ -1,5 +1,0 @@
-"""Repairs to fairseq, and reading its checkpoints."""
-
-from .. import register
-
-register()

@@ -1,0 +1,1 @@
+"""What translators bring and need kept: protected spans, glossaries and memories."""

@@ -1,0 +1,5 @@
+"""Repairs to fairseq, and checks on what its commands read."""
+
+from .. import register
+
+register()

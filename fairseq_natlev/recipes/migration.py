@@ -1,0 +1,93 @@
+"""Opening a work folder of version 1, whose finished trainings must not be made again.
+
+Its keys hashed a list of flags that is no longer built. But a checkpoint holds its settings, so
+a training counts as done if those are today's.
+"""
+
+import json
+import re
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+from fairseq import models
+
+from ..formats.destinations import own_file
+from ..models.checkpoints import load_state
+from .stages import Marker, Stage, Stages
+from .training import Job
+
+_TRAININGS = {
+    **{name: name for name in ("teacher", "fertility", "ctc", "shallow", "levenshtein")},
+    "finetune": "finetuned",
+    "train": "editor",
+}
+# These depend on the machine or on a path, or fairseq changes them as it starts.
+_IGNORED = re.compile(
+    r"data|teacher|start_from|finetune_from_model|user_dir|save_.*|log_.*|keep_.*|distributed_.*"
+    r"|max_tokens.*|update_freq|fp16|bf16_autocast|device_id|nprocs_per_node|.*_lang|_name"
+    r"|(en|de)coder_layers_to_keep|warmup_init_lr|batch_size_valid"
+)
+_SLACK_SECONDS = 60
+
+
+def migrate(stages: Stages) -> None:
+    work, current = stages.work, set[str]()
+    planned = {stage.name: stage for stage in stages.planned}
+    for name, training in _TRAININGS.items():
+        old = stages.marker(name, "started") or stages.marker(name)
+        if old is not None and not old.lineage:
+            with own_file(work.path / "started" / name) as stream:
+                lineage = f"version-1-{old.key}"
+                stream.write(msgspec.json.encode(Marker(old.key, None, lineage, training)).decode())
+    for stage in stages.planned:
+        done = stages.marker(stage.name)
+        # The shell recipes' markers have no key. Their scores are made again.
+        is_keyless = done == Marker() and not stage.name.startswith(("tune", "test", "edit"))
+        is_fresh = all(name in current for name in stage.after if name in planned)
+        if is_keyless or (stage.job and is_fresh and _is_this_training(stage, stages)):
+            stages.mark(stage, "started")
+            if done is not None:
+                stages.mark(stage, "done", run=done.run, cpu_minutes=done.cpu_minutes)
+        if stage.output.name.endswith(".choices.json") and stage.output.with_suffix("").exists():
+            _convert_choices(stage)
+        if stages.is_done(stage):
+            current.add(stage.name)
+
+
+def _is_this_training(stage: Stage, stages: Stages) -> bool:
+    assert stage.job is not None
+    path, done = stage.job.folder / "checkpoint_last.pt", stages.work.path / "done"
+    if not path.is_file():
+        return False
+    own = done / stage.name if (done / stage.name).exists() else path
+    earlier = [(done / name).stat().st_mtime for name in stage.after if (done / name).exists()]
+    if max(earlier, default=0) > own.stat().st_mtime + _SLACK_SECONDS:
+        return False  # an earlier stage has run again since
+    return not _differences(stage.job, load_state(path)["cfg"])
+
+
+def _differences(job: Job, stored: Any) -> list[str]:
+    today, then = vars(job.parsed()), dict(vars(stored.model))
+    model = models.ARCH_MODEL_REGISTRY[today["arch"]]
+    if hasattr(model, "config_class"):
+        today |= asdict(model.config_class.rebuild(job.parsed()))
+        then |= asdict(model.config_class.rebuild(stored.model))
+    names = (name for name in today.keys() & then.keys() if not _IGNORED.fullmatch(name))
+    different = [name for name in names if today[name] is not None and today[name] != then[name]]
+    tokens = [
+        a["max_tokens"] * a["update_freq"][0] * a["distributed_world_size"]
+        for a in (today, then)
+        if a["max_tokens"]
+    ]
+    return different + ["tokens"] * (max(tokens, default=0) > 1.02 * min(tokens, default=0))
+
+
+def _convert_choices(stage: Stage) -> None:
+    old = stage.output.with_suffix("")
+    rows = ([*line.split(maxsplit=2), ""] for line in old.read_text().splitlines())
+    with own_file(stage.output) as stream:
+        json.dump(
+            [{"bleu": float(r[0]), "model": r[1], "flags": r[2]} for r in rows], stream, indent=1
+        )
+    old.unlink()

@@ -1,0 +1,88 @@
+"""A recipe's work folder: where things are in it, and how a finished training is kept."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..errors import NatlevError
+from ..formats.destinations import inside, remove, visible_names, write_manifest
+from ..formats.manifests import DESCRIPTIONS, WorkManifest, kind_of, read_manifest
+
+_RESULTS = ("data", "distilled", "checkpoints", "models", "drafted", "earlier")
+_PARTS = (*_RESULTS, "done", "started", "logs", "output")
+
+
+class Work:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.data, self.distilled = path / "data", path / "distilled"
+        self.models, self.drafted, self.output = path / "models", path / "drafted", path / "output"
+
+    def checkpoints(self, name: str) -> Path:
+        return self.path / "checkpoints" / name
+
+    def model(self, name: str) -> Path:
+        return self.models / name
+
+    def log(self, name: str) -> Path:
+        return self.path / "logs" / f"{name}.log"
+
+    def check(self, corpus: Path, inputs: Iterable[str | Path | None]) -> None:
+        """Raises NatlevError unless a run can write here without harm to anything of the user's."""
+        for path in filter(None, inputs):
+            if any(
+                Path(path).resolve().is_relative_to((self.path / n).resolve()) for n in _RESULTS
+            ):
+                raise NatlevError(
+                    f"{path}: this run may replace it; copy it out of {self.path} first"
+                )
+        if not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise NatlevError(f"{self.path}: is a file, not a folder")
+        kind = kind_of(self.path)
+        others = [
+            n for n in visible_names(self.path) if (self.path / n).resolve() != corpus.resolve()
+        ]
+        if kind != "work" and others:
+            content = (
+                DESCRIPTIONS[kind] if kind else f"{min(others)}, which `natlev run` did not make"
+            )
+            raise NatlevError(f"{self.path}: holds {content}; give the recipe a folder of its own")
+        read_manifest(self.path, WorkManifest)
+        for part in _PARTS:
+            inside(self.path, part)
+            for entry in (
+                [*(self.path / part).glob("*")] if part not in ("data", "distilled") else ()
+            ):
+                inside(self.path, entry.relative_to(self.path))
+
+    def claim(self) -> None:
+        write_manifest(self.path, WorkManifest())
+        for part in ("done", "started", "logs", "output"):
+            (self.path / part).mkdir(exist_ok=True)
+
+    def put_aside(self, name: str, lineage: str) -> None:
+        """Keeps a training of other settings in `earlier/`. Nothing there is ever deleted."""
+        for place, kept in self._places(name, lineage):
+            if place.exists():
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                # Only a copy that the user has made can be in the way.
+                free = (kept.with_name(kept.name + "+" * count) for count in range(99))
+                place.rename(next(path for path in free if not path.exists()))
+
+    def bring_back(self, name: str, lineage: str) -> None:
+        for place, kept in self._places(name, lineage):
+            if kept.exists() and not place.exists():
+                place.parent.mkdir(exist_ok=True)
+                kept.rename(place)
+                if not any(kept.parent.iterdir()):
+                    remove(kept.parent)
+
+    def _places(self, name: str, lineage: str) -> list[tuple[Path, Path]]:
+        aside = self.path / "earlier" / f"{name}-{lineage}"
+        own = {
+            "checkpoints": self.checkpoints(name),
+            "model": self.model(name),
+            "log": self.log(name),
+        }
+        return [(place, aside / part) for part, place in own.items()]

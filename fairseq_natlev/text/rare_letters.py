@@ -1,0 +1,60 @@
+"""Letters that a vocabulary lacks: reading them as plain ones, and writing them back."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+UNKNOWN = "\ufffd"
+"""Stands in a teacher's output for what its pieces cannot spell."""
+_LATIN_NAME = re.compile(r"LATIN (CAPITAL|SMALL) (?:LETTER|LIGATURE) (?:DOTLESS )?([A-Z])[A-Z]?\b")
+_WITH_UNKNOWN = re.compile(rf"[\w{UNKNOWN}]+")
+
+
+def plain_letter(character: str) -> str:
+    """`n` for `ñ` and `L` for `Ł`. Anything but a Latin letter stays as it is."""
+    match = _LATIN_NAME.match(unicodedata.name(character, ""))
+    if match is None:
+        return character
+    return match[2] if match[1] == "CAPITAL" else match[2].lower()
+
+
+class Speller:
+    """Fills the gaps in a teacher's output, from its source or else from real text."""
+
+    def __init__(self, lacks: Callable[[str], bool], real_text: Iterable[str]) -> None:
+        """`lacks` says whether the teacher lacks a character."""
+        self._lacks, self._real_text = lacks, real_text
+        self._lexicon: dict[str, str] | None = None
+
+    def restore(self, output: str, source: str) -> str | None:
+        """The output with each UNKNOWN spelled out, or None if one cannot be."""
+        if UNKNOWN not in output:
+            return output
+        unused = self._spellings(source)
+
+        def spelled(match: re.Match[str]) -> str:
+            for number, (gapped, word) in enumerate(unused):
+                if gapped == match[0]:
+                    unused.append(unused.pop(number))  # the next such gap takes the next such word
+                    return word
+            return self._known_words().get(match[0], match[0]) if UNKNOWN in match[0] else match[0]
+
+        restored = _WITH_UNKNOWN.sub(spelled, output)
+        return None if UNKNOWN in restored else restored
+
+    def _spellings(self, text: str) -> list[tuple[str, str]]:
+        """Each word that has a lacking character, as the teacher would write it and as it is."""
+        lacking = re.escape("".join(filter(self._lacks, set(text))))
+        if not lacking:
+            return []
+        words = re.findall(rf"[\w{lacking}]+", text)
+        pairs = ((re.sub(f"[{lacking}]+", UNKNOWN, word), word) for word in words)
+        return [pair for pair in pairs if UNKNOWN in pair[0]]
+
+    def _known_words(self) -> dict[str, str]:
+        if self._lexicon is None:
+            counts = Counter(pair for line in self._real_text for pair in self._spellings(line))
+            rarest_first = (pair for pair, _ in reversed(counts.most_common()))
+            self._lexicon = {gapped: word for gapped, word in rarest_first if word.isalpha()}
+        return self._lexicon

@@ -1,0 +1,124 @@
+"""From a sentence's text to a search's request, and from a hypothesis back to text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ..formats.folder import Folder
+from ..generators import Hypothesis, Request
+from ..results import Step
+from ..symbols import UNK
+from ..text.spans import find_spans
+
+PLACEHOLDER = "[_]"
+_WORD = re.compile(r"\w+(?:[.,:/-]\w+)*|[$%\xa3\xa5\u20a0-\u20bf]")  # or a number's unit
+
+
+@dataclass
+class EncodedText:
+    source: str
+    draft: str
+    terms: Sequence[str]
+    source_tokens: list[str]
+    request: Request
+    unknown: list[str] = field(default_factory=list)
+    """The text of each negative id: -1 is the first."""
+
+
+class Codec:
+    def __init__(self, folder: Folder) -> None:
+        self.source_text, self.target_text = folder.pipelines
+        self.source_vocabulary, self.target_vocabulary = folder.vocabularies
+
+    def encode(
+        self, source: str, draft: str, terms: Sequence[str], whole_words: bool
+    ) -> EncodedText:
+        tokens = self.source_text.encode(source)
+        request = Request(self.source_vocabulary.encode(tokens))
+        if not (draft or terms):
+            return EncodedText(source, draft, terms, tokens, request)
+        known, unknown = self.target_vocabulary.ids, dict[str, int]()
+
+        def ids(own: list[str]) -> list[int]:
+            return [known.get(t) or unknown.setdefault(t, -1 - len(unknown)) for t in own]
+
+        draft_tokens = self.target_text.encode(draft)
+        request.draft = ids(draft_tokens)
+        request.terms = [ids(self.target_text.encode(term)) for term in terms]
+        request.unknown_boundaries = {i: self.target_text.boundary(t) for t, i in unknown.items()}
+        if terms and unknown:
+            request.unknown_as = self._rare_word
+        if whole_words and draft:
+            request.whole_words = True
+            request.locked = self._shared_names(source, draft, draft_tokens)
+        return EncodedText(source, draft, terms, tokens, request, list(unknown))
+
+    @cached_property
+    def _rare_word(self) -> int:
+        """Models meet no <unk> in training, and stock LevT even takes it for a placeholder."""
+        rows, text = self.target_vocabulary.rows, self.target_text
+        spelled = ((text.spelling(symbol), symbol) for symbol, count in rows[::-1] if count > 4)
+        words = (symbol for word, symbol in spelled if " " in word and word.strip().isalpha())
+        return self.target_vocabulary.ids.get(next(words, ""), UNK)
+
+    def _shared_names(self, source: str, draft: str, tokens: list[str]) -> set[int]:
+        """The draft's tokens in names and numbers that the source has too, and as often."""
+        available = [_without_separators(word) for word in _WORD.findall(source)]
+        places = []
+        for match in _WORD.finditer(draft):
+            word = _without_separators(match[0])
+            if word in available and self._is_name(match[0], is_first=match.start() == 0):
+                available.remove(word)
+                places.append(match.span())
+        offsets = enumerate(self.target_text.offsets(tokens, draft) if places else ())
+        return {n for n, (start, end) in offsets if any(a < end and start < b for a, b in places)}
+
+    def _is_name(self, word: str, is_first: bool) -> bool:
+        if not word[0].isalpha():
+            return True
+        if any(map(str.isdecimal, word)) or (len(word) > 1 + is_first * 2 and word[0].isupper()):
+            return True
+        # Without capitals, a name shows by being rare enough to be cut into subwords.
+        return (
+            self.target_text.lowercase and len(word) > 3 and len(self.target_text.encode(word)) > 1
+        )
+
+    def spell(self, item: EncodedText, ids: Sequence[int]) -> list[str]:
+        symbols = self.target_vocabulary.symbols
+        return [
+            item.unknown[-1 - i] if i < 0 else symbols[i] if i < len(symbols) else PLACEHOLDER
+            for i in ids
+        ]
+
+    def decode(self, item: EncodedText, found: Hypothesis) -> str:
+        if found.tokens and found.tokens == item.request.draft and not item.terms:
+            return item.draft
+        typed = list(item.terms)
+        if self.target_text.respaces:
+            typed += [span[0] for span in find_spans(item.source)]
+        return self.target_text.decode(self.spell(item, found.tokens), typed, item.draft)
+
+    def steps(self, item: EncodedText, found: Hypothesis) -> tuple[Step, ...]:
+        sources = self.source_vocabulary.symbols
+        return tuple(
+            Step(
+                iteration,
+                action,
+                tuple(
+                    [sources[i] for i in ids] if action == "fertility" else self.spell(item, ids)
+                ),
+                tuple(marks),
+            )
+            for iteration, action, ids, marks in found.steps
+        )
+
+    def unknown_characters(self, item: EncodedText) -> int:
+        if UNK not in item.request.source:
+            return 0
+        pairs = zip(item.source_tokens, item.request.source, strict=True)
+        return sum(len(self.source_text.spelling(t).strip()) for t, i in pairs if i == UNK)
+
+
+def _without_separators(word: str) -> str:
+    return re.sub("[.,]", "", word) if word[0].isdecimal() else word

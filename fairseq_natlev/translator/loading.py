@@ -1,0 +1,132 @@
+"""Opening exported models on a back end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..backends.base import Scorer
+from ..errors import NatlevError
+from ..formats.manifests import Graphs
+from ..formats.model_folder import GRAPHS, MODEL_FILE, TEACHER, ModelFolder
+from ..generators import Generator, WordBoundaries, make_generator
+from ..options import DecodingOptions
+from ..utils.optional import needed_for
+
+BACKENDS = ("auto", "torch", "onnx")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how the networks run."""
+
+    backend: str = "auto"
+    device: Any = None
+    fp16: bool = False
+    threads: int | None = None
+
+    def uses_onnx(self, folders: Sequence[ModelFolder]) -> bool:
+        if self.backend not in BACKENDS:
+            raise NatlevError(f"--backend must be one of {', '.join(BACKENDS)}")
+        lacking = [folder.path for folder in folders if folder.manifest.network is None]
+        on_cpu = str(self.device or "cpu") == "cpu" and not self.fp16
+        if self.backend == "onnx" and lacking:
+            raise NatlevError(f"{lacking[0]}: has no ONNX graphs; add them with `natlev upgrade`")
+        if self.backend == "onnx" and not on_cpu:
+            raise NatlevError("--backend onnx runs on a CPU; a GPU and --fp16 need --backend torch")
+        if self.backend == "auto":
+            return on_cpu and not lacking and (self.device is not None or not _sees_a_gpu())
+        return self.backend == "onnx"
+
+    def for_int8(self) -> "Runtime":
+        """int8 runs only on a CPU, so that is its default device."""
+        return replace(self, device="cpu") if self.device is None and not self.fp16 else self
+
+
+def _sees_a_gpu() -> bool:
+    """Asks torch, which takes seconds to import, only where a driver is present."""
+    if not any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")):
+        return False
+    try:
+        from ..backends.devices import choose_device
+    except ModuleNotFoundError:
+        return False
+    return choose_device(None).type == "cuda"
+
+
+def import_plugin(user_dir: str | Path) -> None:
+    with needed_for("--user-dir"):
+        from ..patches.plugin import import_user_dir
+    import_user_dir(user_dir)
+
+
+def load_generator(
+    folders: Sequence[ModelFolder],
+    options: DecodingOptions,
+    runtime: Runtime,
+    teacher: str | Path | None,
+) -> Generator:
+    runtime = runtime.for_int8() if options.int8 else runtime
+    first, on_onnx = folders[0], runtime.uses_onnx(folders)
+    models = [
+        _onnx_backend(folder, GRAPHS, folder.manifest.network, options, runtime)
+        if on_onnx
+        else _torch_network(folder, MODEL_FILE, runtime)
+        for folder in folders
+    ]
+    scorer: Scorer | None = None
+    if teacher is not None:
+        with needed_for("--teacher"):
+            from ..teachers.scorer import TransformerScorer
+        scorer = loaded = TransformerScorer.load(teacher, first)
+        if not on_onnx:
+            loaded.to(models[0].device, models[0].output_table.dtype)
+    elif options.ranks_candidates:
+        scorer = carried_teacher(first, options, runtime, on_onnx)
+    boundaries = WordBoundaries.of(first.joiners[1], first.symbols[1])
+    return make_generator(models, options, boundaries, scorer, first.tables)
+
+
+def carried_teacher(
+    folder: ModelFolder, options: DecodingOptions, runtime: Runtime, on_onnx: bool
+) -> Scorer | None:
+    if folder.manifest.teacher is None:
+        return None
+    if on_onnx:
+        from ..backends.onnx import OnnxScorer
+
+        within = f"{TEACHER}/{GRAPHS}"
+        return OnnxScorer(_onnx_backend(folder, within, folder.manifest.teacher, options, runtime))
+    from ..backends.torch_scoring import TorchScorer
+
+    return TorchScorer(_torch_network(folder, f"{TEACHER}/{MODEL_FILE}", runtime))
+
+
+def _onnx_backend(
+    folder: ModelFolder,
+    within: str,
+    graphs: Graphs | None,
+    options: DecodingOptions,
+    runtime: Runtime,
+) -> Any:
+    from ..backends.onnx import OnnxBackend
+
+    assert graphs is not None
+    return OnnxBackend(folder.files, within, graphs, folder.sizes, options.int8, runtime.threads)
+
+
+def _torch_network(folder: ModelFolder, name: str, runtime: Runtime) -> Any:
+    purpose = "--backend torch"
+    if folder.manifest.network is None:
+        purpose = f"{folder.path}, which has no ONNX graphs (see `natlev upgrade`),"
+    with needed_for(purpose):
+        from ..backends.devices import place
+        from ..backends.weights import load_network
+
+        if folder.manifest.architecture and name == MODEL_FILE:
+            from ..models.checkpoints import load_model
+
+            network = load_model([folder.path / name], folder)
+        else:
+            network = load_network(folder, name)
+    return place(network, runtime.device, runtime.fp16, runtime.threads)

@@ -1,0 +1,339 @@
+"""The Python interface: text in, text out."""
+
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import NatlevError
+from ..formats.model_folder import DRAFTER, ModelFolder, Paths, check_same_pair, open_ensemble
+from ..generators import Generator, Hypothesis, make_generator
+from ..localization.glossary import Glossary
+from ..localization.masking import Masked, mask
+from ..localization.names import with_names_as_typed, with_rare_letters
+from ..localization.output import Links
+from ..options import FOR_A_DRAFTER, OPTIONS, DecodingOptions, Use, check_given, overriding
+from ..results import Translation
+from ..text.reader import LONE_SURROGATE, MAX_LINE_CHARACTERS, clean
+from ..text.sentences import split_sentences
+from ..utils.batching import by_length
+from ..utils.progress import progress
+from . import loading
+from .codec import Codec, EncodedText
+from .segments import MAX_SPANS, Line, Segment, quieted
+
+if TYPE_CHECKING:
+    from ..localization.memory import Memory
+
+logger = logging.getLogger(__name__)
+
+Terms = Sequence[Sequence[str] | None]
+
+
+class Translator:
+    """Translates with a folder from `natlev export`. Make one with `Translator.load`.
+
+    Threads can share one. A pickle of one holds its arguments, and loads the model again.
+    """
+
+    def __init__(
+        self,
+        folder: ModelFolder,
+        generator: Generator,
+        drafter: "Translator | None" = None,
+        glossary: Glossary | None = None,
+        memory: "Memory | None" = None,
+    ) -> None:
+        self.folder, self.generator, self.drafter = folder, generator, drafter
+        self.glossary, self.memory = glossary, memory
+        self._codec, self._familiar = Codec(folder), dict(folder.manifest.familiar_spans)
+        self._arguments: dict[str, Any] = {}
+        if self.kind != "levenshtein":
+            if drafter is not None:
+                raise NatlevError("--draft-model needs a Levenshtein model to edit the drafts")
+            if memory is not None:
+                raise NatlevError("--memory needs a Levenshtein model to edit the matches")
+        if drafter is not None:
+            check_same_pair(folder, drafter.folder)
+
+    @classmethod
+    def load(
+        cls,
+        model: Paths,
+        *,
+        device: Any = None,
+        fp16: bool = False,
+        teacher: str | Path | None = None,
+        draft_model: "str | Path | Translator | bool | None" = None,
+        backend: str = "auto",
+        threads: int | None = None,
+        glossary: str | Path | Glossary | None = None,
+        memory: "str | Path | Memory | None" = None,
+        encoding: str | None = None,
+        user_dir: str | Path | None = None,
+        stored: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> "Translator":
+        """`model` is a folder, or for an ensemble a list of them or `A:B`.
+
+        `teacher` is a fairseq checkpoint that ranks the candidates. `draft_model` writes the drafts
+        that this model edits, and gets the options that are only for fertility models; False turns
+        off one that the model carries. `options` are the fields of `DecodingOptions`, and override
+        those that the model stores, or `stored` in their place. The other keywords are flags of
+        `natlev translate`.
+
+        Raises NatlevError for a damaged model, a bad file, or an option that would have no effect.
+        """
+        if user_dir is not None:
+            loading.import_plugin(user_dir)
+        folders = open_ensemble(model)
+        folder, runtime = folders[0], loading.Runtime(backend, device, fp16, threads)
+        arguments = {
+            "model": [member.path.resolve() for member in folders],
+            "teacher": teacher,
+            "draft_model": draft_model,
+            "glossary": glossary,
+            "memory": memory,
+            "encoding": encoding,
+            "user_dir": user_dir,
+            **vars(runtime),
+        }
+        if draft_model is None and folder.manifest.drafter:
+            draft_model = folder.path / DRAFTER
+        theirs = {}
+        if isinstance(draft_model, str | Path):
+            theirs = {name: options.pop(name) for name in FOR_A_DRAFTER & set(options)}
+            theirs |= {name: False for name in ("search", "protect") if options.get(name) is False}
+        decoding = overriding(folder.manifest.decoding if stored is None else stored, options)
+        arguments |= options | theirs | {"stored": decoding.changed()}
+        generator = loading.load_generator(folders, decoding, runtime, teacher)
+        if isinstance(draft_model, str | Path):
+            theirs |= {"int8": decoding.int8, "split_sentences": False}
+            if theirs.get("fertility_decoding") == "npd":
+                theirs |= {"teacher": teacher, "seed": decoding.seed}
+            draft_model = Translator.load(draft_model, **vars(runtime), **theirs)
+        if isinstance(glossary, str | Path):
+            glossary = Glossary.read(glossary, folder.languages, encoding)
+        if isinstance(memory, str | Path):
+            from ..localization.memory import Memory
+
+            memory = Memory.read(memory, folder.languages, encoding)
+        drafter = draft_model if isinstance(draft_model, Translator) else None
+        translator = cls(folder, generator, drafter, glossary, memory)
+        check_given(options, translator.use)
+        translator._arguments = arguments
+        return translator
+
+    def with_options(self, options: DecodingOptions) -> "Translator":
+        """Another that shares this one's loaded networks, and so their precision."""
+        own = self.generator
+        generator = make_generator(
+            [own.backend], options, own.boundaries, own.teacher, self.folder.tables
+        )
+        other = type(self)(self.folder, generator, self.drafter, self.glossary, self.memory)
+        if self._arguments:
+            kept = {
+                n: v
+                for n, v in self._arguments.items()
+                if n not in OPTIONS or (self.drafter and n in FOR_A_DRAFTER)
+            }
+            other._arguments = kept | {"stored": options.changed()}
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._arguments:
+            raise TypeError("only a Translator from Translator.load can be pickled")
+        return _load_again, (type(self), self._arguments, self.folder.manifest.checksums)
+
+    def translate(
+        self,
+        sentences: Sequence[str],
+        drafts: Sequence[str | None] | None = None,
+        terms: Terms | None = None,
+        batch_size: int = 64,
+        show_progress: bool = False,
+    ) -> list[str]:
+        """Returns a translation for each sentence.
+
+        `drafts` has a text to edit or None for each sentence, and `terms` a list of target terms.
+        Both need a Levenshtein model. Raises NatlevError if the lists differ in length or hold
+        what is not text, and TypeError for a string in place of a list.
+        """
+        results = self.translate_detailed(
+            sentences, drafts, terms, batch_size, steps=False, show_progress=show_progress
+        )
+        for number, result in enumerate(results, 1):
+            if result.too_long:
+                logger.warning("sentence %d is too long for the model; it is left empty", number)
+        return [result.text for result in results]
+
+    def translate_detailed(
+        self,
+        sentences: Sequence[str],
+        drafts: Sequence[str | None] | None = None,
+        terms: Terms | None = None,
+        batch_size: int = 64,
+        steps: bool = True,
+        show_progress: bool = False,
+    ) -> list[Translation]:
+        """Like `translate`, with scores, iterations, limits, steps and other candidates."""
+        _check_arguments(sentences, drafts, terms, batch_size)
+        if (drafts is not None or terms is not None) and self.kind != "levenshtein":
+            raise NatlevError("drafts and terms need a Levenshtein model; try --glossary for terms")
+        if drafts is not None and self.drafter is not None and not self._carries_its_drafter:
+            raise NatlevError("give drafts or a draft model, not both")
+        nothing = [None] * len(sentences)
+        lines = list(map(self._line, sentences, drafts or nothing, terms or nothing))
+        segments = [segment for line in lines for segment in line.segments]
+        if self.drafter is not None:
+            self._draft(self.drafter, [s for s in segments if not s.draft.text], batch_size)
+        items = list(map(self._encode, segments))
+        lengths = [max(len(item.request.source), len(item.request.draft)) + 1 for item in items]
+        batches = by_length(lengths, self.generator.backend.tokens_at_once, batch_size)
+        for rows in progress("translating", batches, unit="batches") if show_progress else batches:
+            ranked = self.generator.generate([items[row].request for row in rows], steps)
+            for row, hypotheses in zip(rows, ranked, strict=True):
+                segment, item = segments[row], items[row]
+                segment.results = [self._result(segment, item, found) for found in hypotheses]
+        return [line.result() for line in lines]
+
+    @property
+    def kind(self) -> str:
+        """Either "levenshtein" or "fertility"."""
+        return self.generator.backend.info.kind
+
+    @property
+    def use(self) -> Use:
+        """What decides whether an option has an effect."""
+        return Use(
+            self.generator.backend.info,
+            self.generator.options,
+            has_ngrams="ngrams" in self.folder.tables,
+            has_drafter=self.drafter is not None,
+            has_memory=self.memory is not None,
+        )
+
+    @property
+    def _carries_its_drafter(self) -> bool:
+        return bool(self._arguments) and self._arguments["draft_model"] is None
+
+    def _line(self, source: str, draft: str | None, terms: Sequence[str] | None) -> Line:
+        options, draft, terms = self.generator.options, draft or "", terms or ()
+        if max(len(source), len(draft), sum(map(len, terms))) > MAX_LINE_CHARACTERS:
+            return Line("", too_long=True)
+        line, draft, terms = Line(clean(source)), clean(draft), [*filter(None, map(clean, terms))]
+        if not line.source:
+            return line
+        if self.memory is not None and not draft:
+            from ..localization.memory import draft_from
+
+            line.match = self.memory.nearest(line.source, options.memory_threshold)
+            if line.match is not None and line.match.source == line.source and not terms:
+                return line
+            draft = draft_from(line.match, line.source) if line.match else ""
+        pairs = [(line.source, draft)]
+        if options.split_sentences and not terms and line.match is None:
+            pairs = self._sentence_pairs(line.source, draft)
+        line.segments = [self._segment(*pair, terms, line.match is not None) for pair in pairs]
+        if any(len(segment.source.spans) > MAX_SPANS for segment in line.segments):
+            return Line(line.source, too_long=True)
+        return line
+
+    def _sentence_pairs(self, source: str, draft: str) -> list[tuple[str, str]]:
+        """A line stays whole if its draft has another number of sentences."""
+        sources = split_sentences(source, self.folder.source_lang)
+        if len(sources) == 1 or not draft:
+            return [(sentence, draft) for sentence in sources]
+        drafts = split_sentences(draft, self.folder.target_lang)
+        return (
+            list(zip(sources, drafts, strict=True))
+            if len(drafts) == len(sources)
+            else [(source, draft)]
+        )
+
+    def _segment(self, source: str, draft: str, terms: list[str], is_match: bool) -> Segment:
+        quiet = None if draft or terms or self._codec.source_text.lowercase else quieted(source)
+        segment = Segment(Masked(quiet or source), Masked(draft), terms, typed_draft=draft)
+        segment.is_shouted = quiet is not None
+        if self.generator.options.protect or is_match:
+            unreadable = self._codec.source_text.unreadable(source)
+            segment.source = mask(segment.source.text, self._familiar, unreadable=unreadable)
+            if draft:
+                segment.draft = mask(draft, self._familiar, segment.source, unreadable)
+        if self.glossary is not None:
+            segment.hits = self.glossary.find(segment.source.text)
+        return segment
+
+    def _draft(self, drafter: "Translator", segments: list[Segment], batch_size: int) -> None:
+        sources = [segment.source.text for segment in segments]
+        drafted = drafter.translate_detailed(sources, batch_size=batch_size, steps=False)
+        for segment, result in zip(segments, drafted, strict=True):
+            segment.draft, segment.typed_draft = Masked(result.text), result.text
+            segment.whole_words = not self.generator.options.edit_subwords
+            segment.is_own_draft = True
+
+    def _encode(self, segment: Segment) -> EncodedText:
+        texts = segment.source.text, segment.draft.text, segment.terms
+        item = self._codec.encode(*texts, segment.whole_words)
+        item.request.is_own_draft = segment.is_own_draft
+        return item
+
+    def _result(self, segment: Segment, item: EncodedText, found: Hypothesis) -> Translation:
+        codec = self._codec
+        if not self.generator.fits(item.request):
+            return Translation(item.source, "", 0.0, 0, True, too_long=True)
+        text = codec.decode(item, found)
+        links = functools.partial(self._links, item, found, text)
+        text = segment.finish(text, links, codec.target_text.lowercase)
+        text = with_rare_letters(text, item.source, codec.source_text.readable)
+        if self.generator.options.protect and not codec.target_text.lowercase:
+            text = with_names_as_typed(text, item.source, codec.target_vocabulary.ids)
+        return Translation(
+            item.source,
+            text,
+            found.score,
+            found.iterations,
+            found.converged,
+            found.hit_length_limit,
+            steps=codec.steps(item, found) if found.steps else (),
+            unknown_characters=codec.unknown_characters(item),
+        )
+
+    def _links(self, item: EncodedText, found: Hypothesis, text: str) -> Links:
+        codec = self._codec
+        return Links(
+            self.generator.attention(item.request, found),
+            codec.target_text.offsets(codec.spell(item, found.tokens), text),
+            codec.source_text.offsets(item.source_tokens, item.source),
+        )
+
+
+def _load_again(
+    cls: type[Translator], arguments: dict[str, Any], checksums: dict[str, str]
+) -> Translator:
+    translator = cls.load(**arguments)
+    if translator.folder.manifest.checksums != checksums:
+        raise NatlevError(
+            f"{translator.folder.path}: another model has replaced the one that was loaded"
+        )
+    return translator
+
+
+def _check_arguments(sentences: Any, drafts: Any, terms: Any, batch_size: int) -> None:
+    if batch_size < 1:
+        raise NatlevError(f"batch_size must be at least 1, not {batch_size}")
+    for name, values in (("sentences", sentences), ("drafts", drafts), ("terms", terms)):
+        if isinstance(values, str | bytes):
+            raise TypeError(f"{name} must be a list with an entry for each sentence, not a string")
+        if values is not None and len(values) != len(sentences):
+            raise NatlevError(f"there are {len(sentences)} sentences but {len(values)} {name}")
+    if not all(isinstance(sentence, str) for sentence in sentences):
+        raise TypeError("every sentence must be a string")
+    if any(isinstance(entry, str) for entry in terms or ()):
+        raise TypeError("terms must hold a list of terms for each sentence, not a string")
+    joined_terms = [" ".join(entry or ()) for entry in terms or ()]
+    for name, texts in (("sentence", sentences), ("draft", drafts or ()), ("terms", joined_terms)):
+        for number, text in enumerate(texts, 1):
+            if text and LONE_SURROGATE.search(text):
+                raise NatlevError(f"{name} {number}: holds a lone surrogate, which is not text")

@@ -1,0 +1,243 @@
+"""Exported models: both back ends, stored settings, tuning, and the light wheel."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from commands import ROOT, assert_refused, lines_of, natlev, spawn, text_of, write
+from sacrebleu import corpus_bleu
+
+from fairseq_natlev import Translator
+from fairseq_natlev.backends.base import Restrictions, Shortlist
+from fairseq_natlev.backends.onnx import OnnxBackend
+from fairseq_natlev.backends.torch import TorchBackend
+from fairseq_natlev.export.graphs import recording_ranges, write_graphs
+from fairseq_natlev.export.tuning import coordinate_search
+from fairseq_natlev.formats.model_files import ModelFiles, file_checksum
+from fairseq_natlev.modules import Layout
+from fairseq_natlev.modules.config import SIZES
+from fairseq_natlev.modules.heads import NETWORKS
+from fairseq_natlev.modules.network import Vocabularies
+from fairseq_natlev.options import DecodingOptions
+
+V2 = Path(__file__).parents[1] / "frozen/v2"
+SOURCES, SEQUENCES = [[4, 5, 6], [7], [8, 9, 4, 5, 6, 7]], [[0, 5, 2], [0, 2], [0, 6, 40, 8, 9, 2]]
+
+T5 = {"t5_layers": True, "attention_head_dim": 24, "output_bias": True, "prompt_ids": "9 8", "adapt_copies": True}
+
+
+def network(kind, **settings):
+    torch.manual_seed(0)
+    network_class, settings_class = NETWORKS[kind]
+    sizes = {"encoder_layers": 1, "decoder_layers": 2, "max_target_positions": 20}
+    made = network_class(
+        settings_class(**SIZES["tiny"] | sizes | settings), Vocabularies(40, 40, True)
+    )
+    for weight in made.parameters():
+        weight.data += 0.03 * torch.randn_like(weight)  # biases and norms start trivial
+    return made.eval()
+
+
+def every_output(backend):
+    encoding, rows, found = backend.encode(SOURCES), [2, 0, 0], []
+    if backend.info.max_fertility is not None:
+        found.append(backend.plan_logits(encoding)[2])
+        states = backend.copy_pass(encoding, rows, [[0, 0, 3, 5], [1], [0, 2]])
+        found += [
+            backend.word_logits(states, slice(1, 6)),
+            backend.word_logits(states, slice(7), np.array([0, 9])),
+        ]
+        found.append(backend.attention(backend.encode(SOURCES[:1]), [0, 2, 2], are_copies=True))
+    if backend.info.kind == "levenshtein":
+        found += [
+            backend.edit_pass(encoding, rows, SEQUENCES, head)[n]
+            for n, head in enumerate(("deletion", "placeholder"))
+        ]
+        found.append(
+            backend.word_logits(backend.fill_pass(encoding, rows, SEQUENCES, [7]), slice(1))
+        )
+    return [np.asarray(part) for part in found]
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_the_native_shortlist_chooses_as_torch_does(count, tmp_path):
+    model = network("levenshtein", fertility_start=True, no_share_embeddings=True)
+    manifest = write_graphs(model, {}, tmp_path / "onnx")
+    random, copies = np.random.default_rng(0), [[0, 1, 2] * 6, [0], [5, 0, 3]]
+    shortlist = Shortlist(np.arange(37) < 9, random.integers(0, 37, (40, 3), np.int32))
+
+    def choices(backend):
+        states = backend.copy_pass(backend.encode(SOURCES), range(3), copies)
+        return backend.best_listed(states, [18, 1, 3], SOURCES, shortlist, count, Restrictions(2))
+
+    expected = choices(TorchBackend(model))
+    found = choices(OnnxBackend(files, "onnx", graphs, (40, 40), int8=False))
+    assert found.classes.tolist() == expected.classes.tolist()
+    assert np.allclose(found.scores, expected.scores, atol=1e-4)
+    assert set(found.classes[18]) <= {*range(9), *shortlist.translations[7]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("fertility", {"copy_encoder_states": True, "source_bos": True}),
+        ("fertility", {"uniform_copy": True, "post_norm": True, "activation_fn": "swish"}),
+        ("fertility", T5 | {"copy_encoder_states": True}),
+        ("levenshtein", T5 | {"fertility_start": True, "activation_fn": "gated-gelu"}),
+        ("levenshtein", {"fertility_start": True, "no_share_embeddings": True}),
+        (
+            "levenshtein",
+            {"early_exit": "1,2", "no_share_discriminator": True, "activation_fn": "gelu"},
+        ),
+    ],
+)
+def test_the_graphs_match_torch_and_int8_stays_close(kind, settings, tmp_path):
+    model = network(kind, **settings)
+    with recording_ranges(model) as ranges:
+        expected = every_output(TorchBackend(model))
+    graphs = write_graphs(model, ranges, tmp_path / "onnx")
+    files = ModelFiles(tmp_path, {f"onnx/{p.name}": file_checksum(p) for p in tmp_path.glob("*/*")})
+
+    def error(backend):
+        pairs = zip(every_output(backend), expected, strict=True)
+        return max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs)
+
+    assert error(OnnxBackend(files, "onnx", graphs, (40, 40), int8=False)) < 1e-5
+    assert 1e-4 < error(OnnxBackend(files, "onnx", graphs, (40, 40), int8=True)) < 0.05
+    assert 1e-4 < error(TorchBackend(model, int8=True)) < 0.05
+
+
+def test_torch_export_of_the_encoder_and_each_head():
+    class Passes(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = network("levenshtein", fertility_start=True)
+
+        def forward(self, source, target):
+            model, layouts = self.model, [Layout(n, source.device) for n in ([3, 2], [2, 4])]
+            encoded = model.encoder(source, layouts[0])
+            memory = model.decoder.project_source(encoded, layouts[0])
+            states = model.read(target, layouts[1], memory, model.token_layers)
+            heads = (model.deletion_logits, model.gap_logits, model.word_logits)
+            return encoded, model.plan_head(encoded), *(head(states) for head in heads)
+
+    passes, traced_on, other = (
+        Passes(),
+        *([torch.randint(4, 40, (n,)) for n in (5, 6)] for _ in "ab"),
+    )
+    program = torch.export.export(passes, tuple(traced_on)).module()
+    for found, expected in zip(program(*other), passes(*other), strict=True):
+        assert torch.allclose(found, expected, atol=1e-5)
+
+
+def test_a_flag_overrides_what_is_stored(raw_models):
+    stored = Translator.load(raw_models["levenshtein"])
+    assert (stored.generator.options.keep_bias, stored.drafter.generator.options.search) == (
+        0.5,
+        True,
+    )
+    plain = Translator.load(
+        raw_models["levenshtein"], keep_bias=0.0, search=False, draft_model=False
+    )
+    assert plain.generator.options.changed() == {"protect": True, "split_sentences": True}
+    assert plain.drafter is None
+    trace = natlev(
+        "translate",
+        raw_models["levenshtein"],
+        "--no-draft-model",
+        "--from-nothing",
+        "--trace",
+        stdin="The dog.",
+    ).err
+    assert "start" not in trace
+
+
+def test_pickles_threads_and_workers_give_the_same_text(raw_models):
+    translator, lines = (
+        Translator.load(raw_models["levenshtein"], int8=True),
+        lines_of(V2 / "raw.en") * 4,
+    )
+    expected = translator.translate(lines)
+    assert pickle.loads(pickle.dumps(translator)).translate(lines) == expected
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda line: translator.translate([line])[0], lines)) == expected
+    flags = ("--int8", "--workers", 2, "--batch-size", 1)
+    assert (
+        spawn("natlev", "translate", raw_models["levenshtein"], *flags, input=text_of(lines)).lines
+        == expected
+    )
+
+
+def test_tune_stores_the_best_and_the_model_then_needs_no_flags(
+    exported, corpus, references, tmp_path
+):
+    model = shutil.copytree(exported("fertility"), tmp_path / "model")
+    files = ("--input", corpus / "test.en", "--reference", corpus / "test.de")
+    result = natlev("tune", model, *files, "--try", "eos-penalty=-9,0,30")
+    record = json.loads((model / "natlev.json").read_text())
+    found = natlev("translate", model, *files[:2]).lines
+    assert record["tuned"]["bleu"] == round(
+        corpus_bleu(found, [references], tokenize="none", force=True).score, 2
+    )
+    assert "eos_penalty" not in record["decoding"]
+    assert "--eos-penalty 30" in result.err
+    assert "% garbled" in result.out
+
+
+def test_settings_are_ranked_by_bleu_garbled_lines_and_length():
+    table = {0: (20, 50, 1), 1: (21.2, 60, 1), 2: (21, 10, 1), 3: (22, 10, 0.9), 4: (19.9, 0, 1)}
+
+    def score(options):
+        return dict(
+            zip(("bleu", "garbled", "length_ratio"), table[options.eos_penalty], strict=True)
+        )
+
+    ranked = coordinate_search(DecodingOptions(), lambda name, _: [1, 2, 3, 4] * (name == "eos_penalty"), score)
+    assert [options.eos_penalty for options in ranked] == [2, 1, 0, 3, 4]
+
+
+def test_importing_changes_nothing_and_fairseq_still_registers():
+    code = """
+import sys
+before = (sys.excepthook, list(sys.meta_path))
+import fairseq_natlev
+assert not {"numpy", "torch", "fairseq"} & set(sys.modules)
+assert (sys.excepthook, sys.meta_path) == before
+import fairseq
+assert "natlev_fertility" in fairseq.tasks.TASK_REGISTRY
+"""
+    spawn(sys.executable, "-c", code)
+
+
+def test_the_light_wheel_translates_without_torch_or_fairseq(raw_models, tmp_path):
+    (wheel,) = spawn(sys.executable, ROOT / "tools/light_wheel.py", tmp_path).lines
+    venv = tmp_path / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-compile")
+    spawn(*pip, "--only-binary", ":all:", "--constraint", ROOT / "constraints.txt", wheel)
+    assert not [path for name in ("torch", "fairseq") for path in venv.glob(f"lib/*/*/{name}")]
+    model = shutil.copytree(
+        raw_models["levenshtein"], tmp_path / "model", ignore=lambda *_: ["model.pt"]
+    )
+
+    def light(*arguments, **options):
+        return spawn(venv / "bin/natlev", *arguments, cwd=tmp_path, **options)
+
+    assert light("translate", model, "--input", V2 / "raw.en").lines == lines_of(
+        V2 / "raw.expected.de"
+    )
+    assert "light install" in light("doctor").out
+    write(tmp_path / "text", ["a"])
+    for command in (
+        ("export", model, "--path", "x.pt", "--destdir", "out"),
+        ("run", "toy", "--workdir", "work"),
+        ("translate", V2.with_name("v1") / "fertility-model", "--input", "text"),
+    ):
+        assert_refused(light(*command, check=False), "full fairseq_natlev package")
