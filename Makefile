@@ -25,7 +25,13 @@ $(VENV)/.installed: $(VENV)/.dependencies pyproject.toml setup.py natlev_boot.pt
 	touch $@
 
 demo: install
-	$(IN_VENV) examples/toy.sh work/demo
+	$(IN_VENV) natlev run toy --workdir work/demo
+	@for model in levenshtein fertility; do \
+		printf '\nThe %s model, step by step:\n\n' $$model; \
+		head -n 3 work/demo/corpus/test.en \
+			| "$(BIN)/natlev" translate work/demo/models/$$model --trace 2>&1 >/dev/null || exit; \
+	done
+	@printf '\nThis corpus is a toy: its scores show that the parts work, and no more.\n'
 
 test: install
 	$(IN_VENV) python -m compileall -q fairseq_natlev _natlev_boot.py  # hundreds of commands import it
@@ -52,7 +58,9 @@ bench: install
 	$(IN_VENV) python -m benchmarks $(BENCH_FLAGS)
 
 runtime:
-	$(PYTHON) tools/light_wheel.py dist
+	$(PYTHON) -m venv build/wheel
+	build/wheel/bin/python -m pip install --quiet --constraint constraints.txt wheel
+	build/wheel/bin/python tools/light_wheel.py dist
 
 gpu-check: install
 	$(IN_VENV) python -m benchmarks.gpu_check

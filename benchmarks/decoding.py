@@ -66,7 +66,9 @@ class Corpus:
     def metrics(self) -> Metrics:
         raw = self.folder.pipelines[1].reads_raw_text
         known = word_set(read_texts([self.training_targets])[0], raw)
-        return Metrics(self.sources, self.references, self.folder.target_lang, raw, known.__contains__)
+        return Metrics(
+            self.sources, self.references, self.folder.target_lang, raw, known.__contains__
+        )
 
     def load(self, row: str, **options: Any) -> Translator:
         return Translator.load(self.work / MODELS[row], device="cpu", threads=1, **options)

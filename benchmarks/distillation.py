@@ -16,8 +16,12 @@ def measure(corpus: Corpus, repeats: int, sentences: int = 200) -> Rows:
     sources = [Source(0, line, data.as_ids(line, 0)) for line in corpus.sources[:sentences]]
     for name in ("fairseq float32", "ctranslate2 float32", "ctranslate2 int8"):
         engine, precision = name.split()
-        teacher = CheckpointTeacher(corpus.teacher, data, CPU, TeacherOptions(engine, precision=precision))
+        teacher = CheckpointTeacher(
+            corpus.teacher, data, CPU, TeacherOptions(engine, precision=precision)
+        )
         teacher.translate(sources[:16])  # warm-up
         jobs[name] = functools.partial(teacher.translate, sources)
     times = interleaved(jobs, repeats)
-    return [{"system": name, "ms": round(1e3 * time / len(sources), 2)} for name, time in times.items()]
+    return [
+        {"system": name, "ms": round(1e3 * time / len(sources), 2)} for name, time in times.items()
+    ]

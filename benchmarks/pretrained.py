@@ -25,20 +25,26 @@ from .timing import hardware
 _CORPORA = {"europarl": "europarl/{}.{}.gz", "messages": "messages/{}.{}"}
 
 
-def teacher(name: str, device: torch.device, precision: str, real_text: Sequence[str]) -> systems.System:
+def teacher(
+    name: str, device: torch.device, precision: str, real_text: Sequence[str]
+) -> systems.System:
     """Greedy. It gets its rare letters back as in distillation, which only helps its scores."""
     tokens = HubTokens(name, ("en", "fr"), TeacherOptions(prompt="translate English to French:"))
     speller = Speller(tokens.lacks, real_text)
     speller.restore(UNKNOWN, "")  # reads the real text now, and not while it is timed
     with converted_hub_model(name) as folder:
-        model = ctranslate2.Translator(str(folder), device.type, compute_type=precision, intra_threads=1)
+        model = ctranslate2.Translator(
+            str(folder), device.type, compute_type=precision, intra_threads=1
+        )
     batch_tokens = OnnxBackend.tokens_at_once if device.type == "cpu" else 0
 
     def translate(lines: Sequence[str], batch_size: int) -> list[str]:
         texts = []
         for start in range(0, len(lines), batch_size):
             sources = list(map(tokens.encode, lines[start : start + batch_size]))
-            found = model.translate_batch(sources, beam_size=1, batch_type="tokens", max_batch_size=batch_tokens)
+            found = model.translate_batch(
+                sources, beam_size=1, batch_type="tokens", max_batch_size=batch_tokens
+            )
             texts += [tokens.join(result.hypotheses[0]) for result in found]
         pairs = zip(texts, lines, strict=True)
         return [speller.restore(text, line) or text.replace(UNKNOWN, "") for text, line in pairs]
@@ -46,16 +52,24 @@ def teacher(name: str, device: torch.device, precision: str, real_text: Sequence
     return translate
 
 
-def measure(data: Path, name: str, models: Sequence[Path], device: torch.device, repeats: int) -> Rows:
+def measure(
+    data: Path, name: str, models: Sequence[Path], device: torch.device, repeats: int
+) -> Rows:
     def read(corpus: str, split: str) -> list[list[str]]:
         return read_texts([data / _CORPORA[corpus].format(split, side) for side in ("en", "fr")])
 
     on_gpu, real_text = device.type == "cuda", read("europarl", "train")[1]
     precision = "bfloat16" if on_gpu else "int8"
-    found = {f"{name}, CTranslate2 {precision}, greedy": teacher(name, device, precision, real_text)}
+    found = {
+        f"{name}, CTranslate2 {precision}, greedy": teacher(name, device, precision, real_text)
+    }
     for model in models:
-        options: dict[str, Any] = {"fp16": True, "int8": False, "shortlist": False} if on_gpu else {}
-        found[str(model)] = systems.ours(Translator.load(model, device=device, threads=1, **options))
+        options: dict[str, Any] = (
+            {"fp16": True, "int8": False, "shortlist": False} if on_gpu else {}
+        )
+        found[str(model)] = systems.ours(
+            Translator.load(model, device=device, threads=1, **options)
+        )
     rows = timed_rows(found, read("europarl", "test")[0], repeats)
     for corpus in _CORPORA:
         sources, references = read(corpus, "test")
@@ -77,7 +91,9 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     rows = measure(args.data, args.teacher, args.models, args.device, args.repeats)
-    print(json.dumps({"hardware": hardware(args.device), "rows": rows}, indent=1, ensure_ascii=False))
+    print(
+        json.dumps({"hardware": hardware(args.device), "rows": rows}, indent=1, ensure_ascii=False)
+    )
 
 
 if __name__ == "__main__":

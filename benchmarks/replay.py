@@ -45,7 +45,9 @@ def large_twin(model: ModelFolder, scratch: Path, size: str, device: torch.devic
         return torch_backend(large.to(device, torch.float16))
     layers = [large.word_output, *filter(is_worth_quantizing, large.modules())]
     graphs = write_graphs(large, dict.fromkeys(layers, (-8.0, 8.0)), scratch / GRAPHS)
-    checksums = {f"{GRAPHS}/{path.name}": file_checksum(path) for path in (scratch / GRAPHS).iterdir()}
+    checksums = {
+        f"{GRAPHS}/{path.name}": file_checksum(path) for path in (scratch / GRAPHS).iterdir()
+    }
     return OnnxBackend(ModelFiles(scratch, checksums), GRAPHS, graphs, (WORDS, WORDS), True, 1)
 
 
@@ -110,7 +112,9 @@ def _baselines(
     found, precision = {}, "float16" if device.type == "cuda" else "int8"
     for name, beam in (("greedy", 1), ("beam 4", 4)):
         try:
-            baseline = systems.in_ctranslate2(teacher, folder, precision, beam, device, length=length)
+            baseline = systems.in_ctranslate2(
+                teacher, folder, precision, beam, device, length=length
+            )
             baseline([probe], 1)
         except (NatlevError, RuntimeError, ValueError) as error:
             note(f"CTranslate2 is left out: {error}")

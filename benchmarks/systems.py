@@ -12,7 +12,6 @@ from fairseq import models as fairseq_models
 from fairseq.data import Dictionary, data_utils
 from fairseq.iterative_refinement_generator import IterativeRefinementGenerator
 from fairseq.sequence_generator import SequenceGenerator
-from fairseq_natlev.teachers.ctranslate2 import converted_checkpoint
 
 from fairseq_natlev import Translator
 from fairseq_natlev.backends.onnx import OnnxBackend
@@ -21,6 +20,7 @@ from fairseq_natlev.formats.tables import Tables
 from fairseq_natlev.models.checkpoints import load_state
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.symbols import BOS, EOS, FIRST_WORD, PAD
+from fairseq_natlev.teachers.ctranslate2 import converted_checkpoint
 from fairseq_natlev.teachers.scorer import TransformerScorer
 from fairseq_natlev.utils.batching import Sentences, by_length
 from fairseq_natlev.utils.optional import needed_for
@@ -115,7 +115,11 @@ def in_ctranslate2(
         if shortlist is not None:
             (path / "vmap.txt").write_text(_vocabulary_map(shortlist, folder), "utf-8")
         translator = ctranslate2.Translator(
-            str(path), device.type, device_index=device.index or 0, compute_type=precision, intra_threads=1
+            str(path),
+            device.type,
+            device_index=device.index or 0,
+            compute_type=precision,
+            intra_threads=1,
         )
 
     # Like ours, on a CPU it is fastest with batches that stay in the cache.

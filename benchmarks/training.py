@@ -18,9 +18,9 @@ from fairseq_natlev.edits.randomness import SentenceRandom
 from fairseq_natlev.edits.rollin import drop_random_share
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models import LevenshteinModel
-from fairseq_natlev.modules.network import Vocabularies
 from fairseq_natlev.models.config import LevenshteinConfig
 from fairseq_natlev.modules.config import SIZES
+from fairseq_natlev.modules.network import Vocabularies
 from fairseq_natlev.symbols import BOS, EOS, PAD
 
 from .systems import as_batch, dictionary_of, untrained_stock

@@ -116,6 +116,35 @@ def raw_models():
     return {"levenshtein": editor, "fertility": editor / "drafter"}
 
 
+@pytest.fixture(scope="session")
+def hub_model(built, corpus):
+    """hub_model(family) is the folder of a tiny Hugging Face model with random weights."""
+    pytest.importorskip("transformers")
+    import hub
+
+    return lambda family: built(f"hub {family}", lambda folder: hub.make(family, corpus, folder))
+
+
+@pytest.fixture(scope="session")
+def t5_small():
+    """The real model, from the hub or its cache."""
+    hub = pytest.importorskip("huggingface_hub")
+    files = ["config.json", "model.safetensors", "spiece.model", "tokenizer*.json"]
+    try:
+        return hub.snapshot_download("google-t5/t5-small", allow_patterns=files)
+    except OSError as error:
+        pytest.skip(f"t5-small cannot be downloaded: {error}")
+
+
+@pytest.fixture
+def text(corpus, tmp_path):
+    """A small copy of the corpus, for a test to change."""
+    for path in corpus.iterdir():
+        lines = commands.lines_of(path)[: 100 if "train" in path.name else 6]
+        commands.write(tmp_path / "some text" / path.name, lines)
+    return tmp_path / "some text"
+
+
 @pytest.fixture(params=["levenshtein", "fertility"])
 def kind(request):
     return request.param

@@ -1,13 +1,12 @@
 """The benchmarks and ablations run, and count what they say. Nothing here is timed."""
 
 import gzip
-import json
 import shutil
 import sys
 
 import pytest
 import torch
-from commands import ROOT, SMALL, lines_of, spawn, text_of, write
+from commands import ROOT, lines_of, spawn, text_of
 from sacrebleu import corpus_bleu
 
 from benchmarks import decoding, editing, protection, replay, report, training
@@ -35,16 +34,23 @@ def test_the_table_scores_the_systems_that_it_times(bench, exported, tmp_path):
     assert report.table([*rows.values()]).count("\n") == 2 + len(rows)
 
 
-def test_a_rival_gets_the_length_penalty_that_is_best_on_valid(references):
+def test_a_baseline_gets_the_length_penalty_that_is_best_on_valid(references):
     def with_penalty(penalty):
         return lambda lines, _: lines if penalty == 2 else [line[:-2] for line in lines]
 
     assert decoding.best_length_penalty(with_penalty, [references, references]) == 2
 
 
-def test_the_rival_starts_from_the_teachers_top_layer(data, teacher, tmp_path):
+def test_the_baseline_starts_from_the_teachers_top_layer(data, teacher, tmp_path):
     spawn(
-        sys.executable, "-m", "benchmarks.baseline", data, teacher, tmp_path, "--updates=1", cwd=ROOT
+        sys.executable,
+        "-m",
+        "benchmarks.baseline",
+        data,
+        teacher,
+        tmp_path,
+        "--updates=1",
+        cwd=ROOT,
     )
     theirs, ours = (
         load_state(path)["model"] for path in (teacher, tmp_path / "checkpoint_last.pt")
@@ -95,24 +101,3 @@ def test_the_term_rows_give_the_model_its_references_longest_words(raw_models, t
     for row, found in (("0 terms", own), ("1 terms", given)):
         assert rows[row] == round(corpus_bleu(found, [references]).score, 2)
     assert rows["0 terms"] != rows["1 terms"]
-
-
-def test_an_ablation_changes_the_one_thing_that_it_names(corpus, data, teacher, tmp_path):
-    for path in corpus.iterdir():
-        write(tmp_path / "text" / path.name, lines_of(path)[:4])
-    for name in ("data", "distilled"):
-        shutil.copytree(data, tmp_path / "work" / name)
-    shape = " ".join([*SMALL, "--post-norm"])
-    settings = {"ROWS": "fertility-no-positional", "UPDATES": "5", "PENALTIES": "1", "SHAPE": shape}
-    spawn(
-        ROOT / "examples/ablations.sh",
-        tmp_path / "work",
-        tmp_path / "text",
-        env=settings | {"TEACHER": str(teacher)},
-    )
-    (row,) = json.loads((tmp_path / "work/ablations/results.json").read_text())["rows"]
-    model = Translator.load(
-        tmp_path / "work/ablations" / row["system"] / "models/fertility", backend="torch"
-    )
-    assert model.generator.models[0].cfg.no_positional_attention
-    assert model.generator.options.changed() == {"eos_penalty": 1, "collapse_repeats": True}

@@ -1,18 +1,17 @@
-"""`make runtime`: the light wheel, from the same source. Needs only Python and a C++ compiler.
+"""`make runtime`: the light wheel, from the same source. Needs `wheel` and a C++ compiler.
 
 It has the full package's name, so that pip replaces one with the other and no file has two owners.
 """
 
-import base64
-import hashlib
 import os
 import re
 import subprocess
 import sys
 import sysconfig
 import tempfile
-import zipfile
 from pathlib import Path
+
+from wheel.wheelfile import WheelFile
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = ROOT / "fairseq_natlev"
@@ -57,13 +56,10 @@ def build(destination: Path) -> Path:
     }
     files |= {f"{info}/{name}": text.encode() for name, text in texts.items()}
     destination.mkdir(parents=True, exist_ok=True)
-    path, record = destination / f"fairseq_natlev-{version}-{tag}.whl", ""
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+    path = destination / f"fairseq_natlev-{version}-{tag}.whl"
+    with WheelFile(path, "w") as wheel:
         for name, content in files.items():
             wheel.writestr(name, content)
-            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode()
-            record += f"{name},sha256={digest.rstrip('=')},{len(content)}\n"
-        wheel.writestr(f"{info}/RECORD", f"{record}{info}/RECORD,,\n")
     return path
 
 

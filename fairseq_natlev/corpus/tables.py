@@ -64,8 +64,8 @@ def search_tables(data: Folder, model: Folder, target_text: Path | None) -> Tabl
         words=word_table(lines, text.reads_raw_text),
         joints=WordBoundaries.of(text, symbols).flags,
     )
-    for side, name in enumerate(("source", "target")):
-        spelling = spelling_table(model.joiners[side], model.symbols[side])
+    for name, joiner, own in zip(("source", "target"), model.joiners, model.symbols, strict=True):
+        spelling = spelling_table(joiner, own)
         tables[f"{name}_letters"], tables[f"{name}_starts"] = spelling
     return tables
 

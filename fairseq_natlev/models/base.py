@@ -120,7 +120,9 @@ def register_with_sizes(model: type[Model], name: str | None = None) -> type[Mod
     return model
 
 
-def _fill_in(model: type[NatlevModel], size: dict[str, Any], args: Any, is_hydra: bool = False) -> None:
+def _fill_in(
+    model: type[NatlevModel], size: dict[str, Any], args: Any, is_hydra: bool = False
+) -> None:
     """Adds to the flags that were given, or under hydra to the model's group.
 
     fairseq calls it again whenever it builds the model. The settings then have a `_name`.

@@ -6,13 +6,13 @@ import time
 import pytest
 import torch
 from commands import BIN, assert_refused, contents, generate, lines_of, natlev, prepare, write
-from fairseq_natlev.teachers.base import Dropped, TeacherOptions
-from fairseq_natlev.teachers.checkpoint import CheckpointTeacher
 
 from fairseq_natlev.corpus import distill as distilling
+from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.formats.destinations import workplace
 from fairseq_natlev.formats.manifests import SplitFacts
-from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.teachers.base import Dropped, TeacherOptions
+from fairseq_natlev.teachers.checkpoint import CheckpointTeacher
 from fairseq_natlev.teachers.scorer import TransformerScorer
 
 
@@ -29,7 +29,19 @@ def small(built, corpus, data):
 
 @pytest.fixture(scope="module")
 def command(small, teacher):
-    return ["distill", small, "--path", teacher, "--chunk-size", 10, "--engine", "fairseq", "--device", "cpu", "--destdir"]
+    return [
+        "distill",
+        small,
+        "--path",
+        teacher,
+        "--chunk-size",
+        10,
+        "--engine",
+        "fairseq",
+        "--device",
+        "cpu",
+        "--destdir",
+    ]
 
 
 @pytest.fixture(scope="module")

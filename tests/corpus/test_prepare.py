@@ -5,8 +5,8 @@ import pytest
 from commands import assert_refused, contents, natlev, prepare, run, spawn, write
 from messy import LINES, REFUSED, SAME
 
-from fairseq_natlev.formats.destinations import workplace
 from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.formats.destinations import workplace
 
 
 def stored(path, split, side=0):

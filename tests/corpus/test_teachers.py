@@ -1,13 +1,11 @@
-"""Teachers that are not a current fairseq checkpoint."""
+"""Teachers with the data's own dictionary: old checkpoints, CTranslate2 and ready text."""
 
-import json
 import shutil
 import sys
 import types
 from argparse import Namespace
 
 import pytest
-import sentencepiece
 import torch
 from commands import (
     SMALL,
@@ -16,29 +14,22 @@ from commands import (
     generate,
     lines_of,
     natlev,
-    prepare,
     write,
 )
 from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_natlev import NatlevError
-from fairseq_natlev.convert import marian
-from fairseq_natlev.corpus.distill import DistillSettings, Search, distill, open_teacher
+from fairseq_natlev.corpus.distill import DistillSettings, distill
 from fairseq_natlev.corpus.prepare import PrepareSettings
 from fairseq_natlev.corpus.prepare import prepare as prepare_here
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models import checkpoints
-from fairseq_natlev.modules.config import FertilitySettings
-from fairseq_natlev.modules.heads import FertilityNetwork
-from fairseq_natlev.modules.network import Vocabularies
-from fairseq_natlev.teachers import engines, huggingface
+from fairseq_natlev.teachers.base import Source, TeacherOptions
+from fairseq_natlev.teachers.checkpoint import CheckpointTeacher
 from fairseq_natlev.teachers.scorer import TransformerScorer
 
 CPU = torch.device("cpu")
-SIZES = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 1, "encoder_attention_heads": 2,
-         "decoder_attention_heads": 2, "encoder_ffn_dim": 24, "decoder_ffn_dim": 24,
-         "max_position_embeddings": 64, "init_std": 0.3}  # fmt: skip
 
 
 @pytest.fixture
@@ -75,135 +66,19 @@ def test_given_translations_stay_beside_their_sources(few, tmp_path):
     ]
 
 
-@pytest.fixture(scope="module")
-def hub_model(tmp_path_factory, corpus):
-    """hub_model(family) is the folder of a tiny model with random weights."""
-    transformers, root = pytest.importorskip("transformers"), tmp_path_factory.mktemp("hub")
-    files = f"{corpus}/train.en,{corpus}/train.de"
-    sentencepiece.SentencePieceTrainer.train(
-        input=files, model_prefix=root / "spm", vocab_size=70, minloglevel=2
-    )
-    spm, pieces = (
-        str(root / "spm.model"),
-        [line.split()[0] for line in lines_of(root / "spm.vocab")[3:]],
-    )
-
-    def make(family):
-        first = ["</s>", "<unk>"] if family == "Marian" else ["<s>", "<pad>", "</s>", "<unk>"]
-        ids = {
-            piece: n for n, piece in enumerate([*first, *pieces, *["<pad>"] * (family == "Marian")])
-        }
-        vocabulary = str(write(root / f"{family}.json", [json.dumps(ids)]))
-        torch.manual_seed(0)
-        if family == "Marian":
-            tokenizer = transformers.MarianTokenizer(spm, spm, vocabulary)
-            special = {
-                "pad_token_id": len(ids) - 1,
-                "decoder_start_token_id": len(ids) - 1,
-                "eos_token_id": 0,
-            }
-            config = transformers.MarianConfig(
-                vocab_size=len(ids),
-                activation_function="swish",
-                scale_embedding=True,
-                **SIZES,
-                **special,
-            )
-        elif family == "T5":
-            tokenizer = transformers.ByT5Tokenizer()
-            config = transformers.T5Config(
-                vocab_size=384,
-                d_model=16,
-                d_kv=8,
-                d_ff=16,
-                num_layers=1,
-                num_heads=2,
-                decoder_start_token_id=0,
-            )
-        else:
-            tokenizer = (
-                transformers.M2M100Tokenizer(vocabulary, spm)
-                if family == "M2M100"
-                else transformers.NllbTokenizer(vocab=ids, merges=[])
-            )
-            config = transformers.M2M100Config(vocab_size=400, **SIZES)
-        transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(root / family)
-        tokenizer.save_pretrained(root / family)
-        return root / family
-
-    return make
-
-
-@pytest.mark.parametrize(
-    ("family", "settings", "first"),
-    [
-        ("Marian", {}, None),
-        ("T5", {"prompt": "translate English to German:"}, None),
-        ("M2M100", {}, "__de__"),
-        ("NLLB", {"source_code": "eng_Latn", "target_code": "deu_Latn"}, "deu_Latn"),
-    ],
-)
-def test_each_family_is_asked_as_it_expects(hub_model, few, tmp_path, family, settings, first):
-    path = hub_model(family)
-    if settings:
-        with pytest.raises(NatlevError, match=r"--prompt|--source-code"):
-            open_teacher(few, DistillSettings(path, tmp_path, Search(), "cpu"))
-    teacher = open_teacher(few, DistillSettings(path, tmp_path, Search(beam=2, **settings), "cpu"))
-    tokenizer, real, asked = teacher.model.tokenizer, teacher.model.model.generate, []
-
-    def answers(**arguments):
-        asked.append((arguments["input_ids"], real(**arguments)))
-        tokenizer.tgt_lang = settings.get("target_code", "de")
-        return tokenizer(text_target=["der hund"], return_tensors="pt")["input_ids"]
-
-    teacher.model.model.generate = answers
-    sources = few.read("train")[0].block(0, 1).sentences()
-    assert few.as_text(teacher.targets(sources, 0)[0]).replace(" ", "") == "derhund"
-    ((inputs, outputs),) = asked
-    text = f"{settings.get('prompt', '')} {few.as_text(sources[0], 0)}".strip()
-    assert inputs.tolist() == [tokenizer(text)["input_ids"]]
-    assert first is None or tokenizer.convert_ids_to_tokens(int(outputs[0, 1])) == first
-
-
-def test_a_models_own_code_is_never_run(few, tmp_path):
-    pytest.importorskip("transformers")
-    classes = {"AutoConfig": "own.Config", "AutoModelForSeq2SeqLM": "own.Model"}
-    write(tmp_path / "hub/config.json", [json.dumps({"model_type": "own", "auto_map": classes})])
-    write(tmp_path / "hub/own.py", [f"open({str(tmp_path / 'ran')!r}, 'w')"])
-    with pytest.raises(NatlevError, match="never run"):
-        distill(few, DistillSettings(tmp_path / "hub", tmp_path / "out", Search()))
-    assert not (tmp_path / "ran").exists()
-
-
-@torch.no_grad()
-def test_a_marian_models_encoder_becomes_the_students(hub_model, few, tmp_path):
-    path = str(hub_model("Marian"))
-    prepare(tmp_path / "text", tmp_path / "theirs", "--vocabulary-from", path)
-    folder, line = DataFolder(tmp_path / "theirs"), "the old dog sees the mice ."
-    size = len(folder.vocabularies[0])
-    student = FertilityNetwork(
-        FertilitySettings(**marian.marian_settings(path)), Vocabularies(size, size, True)
-    ).eval()
-    marian.start_from_marian(student, path, folder, with_decoder=True)
-    inputs = huggingface.load_pretrained("AutoTokenizer", path)(line, return_tensors="pt")
-    expected = huggingface.load_pretrained("AutoModelForSeq2SeqLM", path).get_encoder()(**inputs)
-    found = student.encode([folder.vocabularies[0].encode(folder.pipelines[0].encode(line))])
-    assert torch.allclose(found.states, expected.last_hidden_state[0], atol=1e-4)
-    with pytest.raises(NatlevError, match="--vocabulary-from"):
-        marian.start_from_marian(student, path, few, with_decoder=False)
-
-
 def test_a_ctranslate2_folder(few, teacher, tmp_path):
     ctranslate2 = pytest.importorskip("ctranslate2")
     ctranslate2.converters.FairseqConverter(str(teacher), str(few.path)).convert(
         str(tmp_path / "ct2")
     )
     for name, path in (("a", tmp_path / "ct2"), ("b", teacher)):
-        distill(few, DistillSettings(path, tmp_path / name, Search(), "cpu"))
-    assert DataFolder(tmp_path / "a").references("train") == DataFolder(tmp_path / "b").references("train")
+        distill(few, DistillSettings(path, tmp_path / name, TeacherOptions(), "cpu"))
+    assert DataFolder(tmp_path / "a").references("train") == DataFolder(tmp_path / "b").references(
+        "train"
+    )
     write(tmp_path / "ct2/shared_vocabulary.json", ["[]"])
     with pytest.raises(NatlevError, match=r"source\.spm"):
-        distill(few, DistillSettings(tmp_path / "ct2", tmp_path / "c", Search(), "cpu"))
+        distill(few, DistillSettings(tmp_path / "ct2", tmp_path / "c", TeacherOptions(), "cpu"))
 
 
 def as_version_0_9(model, args, path, monkeypatch):
@@ -249,27 +124,27 @@ def test_checkpoints_of_fairseq_0_9(few, tmp_path, monkeypatch, arch):
 def test_ctranslate2_takes_hydras_checkpoint_and_fairseq_stands_in_if_it_fails(
     few, teacher, tmp_path, monkeypatch
 ):
-    pytest.importorskip("ctranslate2")
-    state, sources = torch.load(teacher), few.read("train")[0].block(0, 9).sentences()
+    ctranslate2, state = pytest.importorskip("ctranslate2"), torch.load(teacher)
+    sources = [Source(0, "", ids) for ids in few.read("train")[0].block(0, 9).sentences()]
     state["cfg"]["model"] = {
         k: v for k, v in vars(state["cfg"]["model"]).items() if isinstance(v, int | float | str)
     }
     torch.save(state, tmp_path / "hydra.pt")
-    loaded = TransformerScorer.load(tmp_path / "hydra.pt", few)
-    expected = engines.make_engine(loaded, few, CPU, Search())(sources)
-    assert engines.make_engine(loaded, few, CPU, Search("ctranslate2"))(sources) == expected
+
+    def translated(engine):
+        own = CheckpointTeacher(tmp_path / "hydra.pt", few, CPU, TeacherOptions(engine))
+        return own.translate(sources)
 
     def without_cublas(*_, **__):
         raise RuntimeError("Library libcublas.so.12 is not found")
 
-    monkeypatch.setattr(
-        engines,
-        "load_ctranslate2",
-        lambda *_: types.SimpleNamespace(translate_batch=without_cublas),
-    )
-    assert engines.make_engine(loaded, few, CPU, Search("auto"))(sources) == expected
+    expected = translated("fairseq")
+    assert translated("ctranslate2") == expected
+    broken = types.SimpleNamespace(translate_batch=without_cublas)
+    monkeypatch.setattr(ctranslate2, "Translator", lambda *_, **__: broken)
+    assert translated("auto") == expected
     with pytest.raises(NatlevError, match="libcublas"):
-        engines.make_engine(loaded, few, CPU, Search("ctranslate2"))
+        translated("ctranslate2")
 
 
 def test_a_teacher_of_another_size_as_the_last_path(data, checkpoint, teacher, tmp_path):

@@ -52,7 +52,16 @@ def every_output(backend, lengths):
         ("fertility", {"uniform_copy": True}),
         ("levenshtein", {"early_exit": "1,2", "no_share_discriminator": True}),
         ("levenshtein", {"fertility_start": True}),
-        ("levenshtein", {"fertility_start": True, "t5_layers": True, "adapt_copies": True, "prompt_ids": "9 8", "output_bias": True}),
+        (
+            "levenshtein",
+            {
+                "fertility_start": True,
+                "t5_layers": True,
+                "adapt_copies": True,
+                "prompt_ids": "9 8",
+                "output_bias": True,
+            },
+        ),
     ],
 )
 def test_padding_changes_no_number(kind, settings, device):

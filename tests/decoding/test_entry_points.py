@@ -4,7 +4,7 @@ import pytest
 from commands import generate, interactive, natlev, text_of, write
 
 from fairseq_natlev import Translator
-from fairseq_natlev.options import FROM_FAIRSEQ
+from fairseq_natlev.options import OPTIONS
 
 CASES = [
     ("levenshtein", {}),
@@ -20,7 +20,7 @@ CASES = [
 
 
 def as_flags(options):
-    names = {ours: theirs for theirs, ours in FROM_FAIRSEQ.items()}
+    names = {name: option.fairseq for name, option in OPTIONS.items() if option.fairseq}
     flags = [
         [f"--{names.get(name, name).replace('_', '-')}", value] for name, value in options.items()
     ]

@@ -13,8 +13,8 @@ from fairseq_natlev.backends.base import Backend, Restrictions, log_softmax
 from fairseq_natlev.backends.torch import top_k_on_device
 from fairseq_natlev.corpus import ngrams
 from fairseq_natlev.formats.binarized import Block
-from fairseq_natlev.formats.model_folder import ModelFolder
 from fairseq_natlev.formats.hashing import hash_of, look_up
+from fairseq_natlev.formats.model_folder import ModelFolder
 from fairseq_natlev.formats.tables import Tables
 from fairseq_natlev.generators import WordBoundaries
 from fairseq_natlev.generators.ngram_search import NgramSearch

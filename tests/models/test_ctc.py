@@ -56,7 +56,15 @@ def spare_model(built, data, checkpoint):
         train(
             data, "fertility", folder, 120, *flags, "--glancing-ratio", 0.3, "--copy-encoder-states"
         )
-        natlev("export", data, "--path", folder / "checkpoint_last.pt", "--no-tune", "--destdir", folder / "m")
+        natlev(
+            "export",
+            data,
+            "--path",
+            folder / "checkpoint_last.pt",
+            "--no-tune",
+            "--destdir",
+            folder / "m",
+        )
 
     return built("spare", make) / "m"
 
@@ -96,7 +104,15 @@ def test_levt_takes_the_pass_over(spare_model, data, sources, tmp_path):
         train(data, "levenshtein", tmp_path, 1, *flags, check=False), "--fertility-start"
     )
     train(data, "levenshtein", tmp_path, 2, *flags, "--fertility-start", "--disable-validation")
-    natlev("export", data, "--path", tmp_path / "checkpoint_last.pt", "--no-tune", "--destdir", tmp_path / "m")
+    natlev(
+        "export",
+        data,
+        "--path",
+        tmp_path / "checkpoint_last.pt",
+        "--no-tune",
+        "--destdir",
+        tmp_path / "m",
+    )
     unedited = Translator.load(tmp_path / "m", keep_bias=99, eos_penalty=-99, first_pass_penalty=2)
     assert unedited.translate(sources) == Translator.load(spare_model, eos_penalty=2).translate(
         sources

@@ -3,9 +3,9 @@ import torch
 
 from fairseq_natlev.edits.randomness import SentenceRandom
 from fairseq_natlev.models import LevenshteinModel
-from fairseq_natlev.modules.network import Vocabularies
 from fairseq_natlev.models.config import LevenshteinConfig
 from fairseq_natlev.modules.config import SIZES
+from fairseq_natlev.modules.network import Vocabularies
 
 ROWS = 50
 SOURCE, TARGET, DRAFT = (

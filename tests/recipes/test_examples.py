@@ -1,98 +1,166 @@
-"""The scripts in examples/, for a few updates."""
+"""The recipes in examples/, for a few updates."""
 
 import json
+import re
 
 import pytest
-from commands import ROOT, SMALL, lines_of, spawn, write
+from commands import SMALL, assert_refused, lines_of, natlev, write
 
-EXAMPLES = ROOT / "examples"
-BRIEF = {
-    "TEACHER_UPDATES": "150", "UPDATES": "3", "FINETUNE_UPDATES": "2", "PENALTIES": "0",
-    "FIRST_LENGTH_SCALES": "1.2", "KEEP_BIASES": "0", "NPD_SAMPLES": "3", "SHAPE": " ".join(SMALL),
-    "CUDA_VISIBLE_DEVICES": "",
-}  # fmt: skip
+from fairseq_natlev import Translator
+from fairseq_natlev.formats.model_folder import ModelFolder
+
+SHAPE = f"training.shape={' '.join(SMALL)}"
+BRIEF = ["tuning.eos_penalties=0", "tuning.first_length_scales=1", "tuning.keep_biases=0"]
+BRIEF += ["training.tokens_per_update=300", "training.average=1"]
+
+
+def run(recipe, text, *settings, **options):
+    folders = ("--corpus", text, "--workdir", text.with_name("some work"))
+    return natlev("run", recipe, *folders, "--set", *BRIEF, *settings, **options)
+
+
+def rows_of(text):
+    results = json.loads((text.with_name("some work") / "results.json").read_text())
+    return {row["system"]: row for row in results["rows"]}
 
 
 @pytest.fixture
-def text(corpus, tmp_path):
-    for path in corpus.iterdir():
-        write(
-            tmp_path / "some text" / path.name, lines_of(path)[: 100 if "train" in path.name else 8]
-        )
-    return tmp_path / "some text"
+def given_teacher(data, teacher):
+    subwords = [f"corpus.dictionary={data / 'dict.en.txt'}", f"corpus.bpe_codes={data / 'codes'}"]
+    return [f"teacher.path={teacher}", *subwords, f"{SHAPE} --post-norm"]
 
 
-def test_the_distillation_recipe_from_text_to_table_and_again(text, tmp_path):
-    work = tmp_path / "some work"
-    quick = "--max-tokens 300 --lr 0.005 --lr-scheduler inverse_sqrt --warmup-updates 20"
-    quick += " --save-interval 9 --validate-interval 9"
-    settings = BRIEF | {"SIZE": "tiny", "TRAINING": quick}
-    first = spawn(EXAMPLES / "distill.sh", text, work, "en", "de", env=settings)
-    results = json.loads((work / "results.json").read_text())
-    assert [row["system"] for row in results["rows"]] == [
-        "teacher",
-        "levenshtein",
-        "levenshtein-drafted",
-        "fertility",
-        "fertility-npd3",
-    ]
-    assert results["rows"][0]["chrf"] > 20
-    assert "tok:none" in results["signatures"]["bleu"]
-    for row in results["rows"]:
-        assert len(lines_of(work / f"output/{row['system']}.txt")) == 8
-    assert {path.name for path in (work / "models").iterdir()} == {
-        "levenshtein",
-        "fertility",
-        "finetuned",
-    }
-    again = spawn(EXAMPLES / "distill.sh", text, work, "en", "de", env=settings)
-    assert again.out.count("done before") == first.out.count("== ") == 15
-    assert again.lines[-8:] == first.lines[-8:]
+@pytest.mark.parametrize("recipe", ["iwslt", "wmt14"])
+def test_the_papers_recipes_from_text_to_table_and_again(recipe, text, given_teacher):
+    write(text / "test.de", [line.replace(" ", "-", 1) for line in lines_of(text / "test.de")])
+    settings = ["fertility.updates=2", "tuning.npd_samples=10", *given_teacher]
+    if recipe == "iwslt":
+        settings += ["fertility.finetune_updates=1", "levenshtein.updates=0"]
+    else:
+        settings += [
+            "fertility.finetune_updates=0",
+            "levenshtein.updates=2",
+            "levenshtein.decoding=--max-len-b 20",
+        ]
+    first, rows = run(recipe, text, *settings), rows_of(text)
+    assert rows["teacher"]["tokenized_bleu"] > 10
+    assert rows["fertility"]["differs"]
+    if recipe == "iwslt":
+        assert [row["published_bleu"] for row in rows.values()] == [29.7, 26.52, 27.44]
+    else:
+        assert rows["levenshtein"]["published_bleu"] == 27.27
+        assert rows["teacher"]["compound_split_bleu"] != rows["teacher"]["tokenized_bleu"]
+        assert "levenshtein-drafted" in rows
+    again = run(recipe, text, *settings)
+    assert again.out.count("done before") == first.out.count("== ")
+    assert again.lines[-6:] == first.lines[-6:]
 
 
-def test_a_failed_stage_stops_the_recipe_and_is_not_marked_done(text, tmp_path):
+def test_a_failed_stage_stops_the_recipe_and_is_not_marked_done(text):
     write(text / "train.de", ["one line"])
-    result = spawn(EXAMPLES / "distill.sh", text, tmp_path / "work", "en", "de", check=False)
-    assert result.code != 0
-    assert "unequal line counts" in result.err
-    assert not any((tmp_path / "work/done").iterdir())
+    assert_refused(run("distill", text, check=False), "unequal line counts", one_line=False)
+    assert not any(text.with_name("some work").glob("done/*"))
 
 
-@pytest.mark.parametrize("recipe", ["iwslt", "wmt14", "multi30k"])
-def test_the_papers_settings_train(recipe, text, data, teacher, tmp_path):
-    work = tmp_path / "work"
-    given = {
-        "TEACHER": str(teacher),
-        "DICT": str(data / "dict.en.txt"),
-        "CODES": str(data / "codes"),
-    }
-    settings = BRIEF | given | {"STAGES": "prepare distill align fertility levenshtein"}
-    settings["SHAPE"] += " --post-norm --disable-validation" + " --warmup-updates 1" * (
-        recipe == "multi30k"
+def test_a_download_and_an_ablation_that_changes_what_it_names(text, given_teacher, tmp_path):
+    for ours, theirs in {"valid": "val", "test": "test_2016_flickr"}.items():
+        for side in ("en", "de"):
+            (text / f"{ours}.{side}").rename(text / f"{theirs}.{side}")
+    settings = [f"corpus.url={text.as_uri()}/{{split}}.{{language}}", "no-positional.updates=2"]
+    settings += ["run.stages=prepare distill align no-positional tune-no-positional"]
+    natlev(
+        "run",
+        "ablations",
+        "--workdir",
+        tmp_path / "work",
+        "--set",
+        *BRIEF,
+        *given_teacher,
+        *settings,
     )
-    arguments = [text, work]
-    if recipe == "multi30k":  # also through its download
-        for ours, theirs in {"train": "train", "valid": "val", "test": "test_2016_flickr"}.items():
-            for side in ("en", "de"):
-                (text / f"{ours}.{side}").rename(text / f"{theirs}.lc.norm.tok.{side}")
-        arguments, settings["MULTI30K_URL"] = [work], text.as_uri()
-    spawn(EXAMPLES / f"{recipe}.sh", *arguments, env=settings)
-    for kind in ("levenshtein", "fertility"):
-        assert json.loads((work / "models" / kind / "natlev.json").read_text())["kind"] == kind
+    generator = Translator.load(tmp_path / "work/models/no-positional", backend="torch").generator
+    assert generator.models[0].cfg.no_positional_attention
+    assert generator.options.changed() == {"collapse_repeats": True}
 
 
-def test_post_editing_does_no_harm_to_good_drafts(real_data, tmp_path):
-    for path in (real_data / "mlqe-pe").glob("[td]*"):
-        write(tmp_path / "text" / path.name, lines_of(path)[:60])
-    settings = {
-        "UPDATES": "3",
-        "KEEP_BIASES": "0 16",
-        "PENALTIES": "0",
-        "FLAGS": " ".join(SMALL),
-        "CUDA_VISIBLE_DEVICES": "",
-    }
-    result = spawn(EXAMPLES / "post_edit.sh", tmp_path / "text", tmp_path / "work", env=settings)
-    before, after = (part.strip() for part in result.out.split("Before:")[1].split("After:"))
-    assert "BLEU" in before
-    assert "TER" in before
-    assert after == before
+def test_post_editing_does_no_harm_to_good_drafts(text):
+    for path in text.glob("*.de"):
+        write(path.with_suffix(".pe"), lines_of(path))
+        write(path.with_suffix(".src"), lines_of(path.with_suffix(".en")))
+    run("post_edit", text, SHAPE, "levenshtein.updates=3", "tuning.keep_biases=0 16")
+    rows = rows_of(text)
+    assert rows["edited"]["bleu"] >= rows["drafts"]["bleu"] > 30
+    assert rows["drafts"]["ter"] > 0
+
+
+def test_the_memory_recipe_edits_matches_from_the_training_pairs(text):
+    for side in ("en", "de"):
+        write(text / f"test.{side}", lines_of(text / f"train.{side}")[:4])
+    settings = (
+        "corpus.target=de",
+        "corpus.sentencepiece_size=400",
+        "levenshtein.decoding=--max-len-b 20",
+    )
+    run("memory", text, SHAPE, "levenshtein.updates=2", *settings)
+    rows = rows_of(text)
+    assert rows["edited"]["bleu"] == rows["drafts"]["bleu"] == 100
+    assert rows["without-memory"]["bleu"] < 50
+
+
+def test_the_t5_recipe_needs_no_training_references(text, t5_small):
+    english = ["The vote is closed.", "Thank you, Mr Álvarez.", "The report is on the table."]
+    french = ["Le vote est clos.", "Merci, Monsieur Álvarez.", "Le rapport est sur la table."]
+    folder = write(text.with_name("news") / "train.en", english * 2).parent
+    write(folder / "valid.en", english)
+    write(folder / "valid.fr", french)
+    more = write(folder / "more.fr", ["Un ornithorynque."])
+    result = run(
+        "t5_quick",
+        folder,
+        f"teacher.path={t5_small}",
+        f"corpus.target_text={more}",
+        "training.lr=1e-4",
+    )
+    assert "will not do" not in result.err
+    assert rows_of(folder)["teacher"]["bleu"] > 50
+    model = ModelFolder(folder.with_name("some work") / "models/fertility")
+    assert model.tables.has_word("ornithorynque")
+    assert model.manifest.decoding.items() >= {"int8": True, "shortlist": True}.items()
+
+
+def test_for_marian_the_name_is_enough(text, hub_model):
+    settings = (f"teacher.path={hub_model('Marian')}", "corpus.target=de", "teacher.distill=false")
+    run("marian", text, *settings, "run.stages=prepare align fertility")
+    model = text.with_name("some work") / "models/fertility"
+    config = Translator.load(model, backend="torch").generator.models[0].cfg
+    assert (config.decoder_embed_dim, config.activation_fn, config.output_bias) == (
+        16,
+        "swish",
+        True,
+    )
+
+
+def test_adapting_a_shipped_model_keeps_its_words_and_learns_new_ones(raw_models, tmp_path):
+    shipped, text = raw_models["fertility"], tmp_path / "text"
+    sources = lines_of(shipped.parents[1] / "raw.en")
+    before = Translator.load(shipped).translate(sources)
+    for split in ("train", "valid"):
+        write(text / f"{split}.en", ["The dog sleeps."] * 20)
+        write(text / f"{split}.de", ["Der Wauwau ruht."] * 20)
+    run(
+        "adapt",
+        text,
+        f"corpus.vocabulary_from={shipped}",
+        "adapted.updates=40",
+        "adapted.warmup=2",
+        "training.lr=0.05",
+    )
+    adapted = tmp_path / "some work/models/adapted"
+    assert Translator.load(adapted).translate(["The dog sleeps."]) == ["Der Wauwau ruht."]
+    known = [
+        word
+        for word in re.findall(r"\w+", " ".join(before))
+        if ModelFolder(shipped).tables.has_word(word)
+    ]
+    assert len(known) > 10
+    assert all(map(ModelFolder(adapted).tables.has_word, [*known, "Wauwau"]))

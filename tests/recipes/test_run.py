@@ -8,12 +8,19 @@ from commands import ROOT, SMALL, assert_refused, lines_of, natlev, write
 
 from fairseq_natlev import NatlevError
 from fairseq_natlev.recipes.reading import read_recipe
-from fairseq_natlev.recipes.stages import Stage, Stages
+
+NEEDED = {
+    "adapt": ["corpus.vocabulary_from=MODEL"],
+    "marian": ["teacher.path=Helsinki-NLP/opus-mt-en-fr"],
+    "pretrained": ["teacher.path=google-t5/t5-small"],
+}
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.toml")))
 def test_our_recipes_load_by_name(name):
-    recipe = read_recipe(name, ["training.lr=1e-3", "tuning.keep_biases=0 1.5"])
+    recipe = read_recipe(
+        name, ["training.lr=1e-3", "tuning.keep_biases=0 1.5", *NEEDED.get(name, ())]
+    )
     assert (recipe.training.lr, recipe.tuning.keep_biases) == (0.001, [0, 1.5])
 
 
@@ -22,14 +29,15 @@ def test_our_recipes_load_by_name(name):
     [
         ("fertility.updats = 5", "did you mean fertility.updates"),
         ("updates = 5", "there is no setting updates"),
-        ('fertility.updates = "many"', "a whole number"),
+        ('fertility.updates = "many"', "Expected `int`"),
         ('training.size = "huge"', "one of 'tiny'"),
         ('corpus.dictionary = "missing.txt"', "a file that exists"),
         ("training.lr = ", "line 2"),
+        pytest.param("training.lr = " + "[" * 5000, "nested|line 2", id="nested"),
     ],
 )
 def test_bad_settings_are_named(tmp_path, line, cause):
-    with pytest.raises(NatlevError, match=f"own.toml: .*{cause}"):
+    with pytest.raises(NatlevError, match=f"own.toml: .*({cause})"):
         read_recipe(str(write(tmp_path / "own.toml", ['extends = "toy"', line])))
 
 
@@ -38,42 +46,6 @@ def test_a_misspelt_flag_stops_it_before_any_stage(corpus, tmp_path):
     assert_refused(natlev(*command, "levenshtein.flags=--rolin-own 0", check=False), "--rolin-own")
     assert_refused(natlev(*command, "fertility.decoding=--beam 4", check=False), "--beam")
     assert not (tmp_path / "work").exists()
-
-
-def test_a_stage_is_redone_only_for_its_settings_and_inputs(tmp_path):
-    given, ran = write(tmp_path / "input", ["a"]), []
-
-    def run(b=1, fails=None):
-        def stage(name, settings, after):
-            def work():
-                ran.append(name)
-                assert name != fails
-
-            return Stage(
-                name, work, settings, after, tmp_path, lambda: ran.append(f"discard {name}")
-            )
-
-        ran.clear()
-        Stages(tmp_path).run(
-            [
-                stage("a", given, []),
-                stage("b", b, ["a"]),
-                stage("c", 0, ["b"]),
-                stage("d", 0, ["a"]),
-            ],
-            [],
-        )
-        return " ".join(ran)
-
-    with pytest.raises(AssertionError):
-        run(fails="b")
-    assert run() == "b c d"  # it resumes, and discards nothing
-    assert run() == ""
-    assert run(b=2) == "discard b b discard c c"
-    write(given, ["another corpus"])
-    assert run(b=2).split().count("discard") == 4
-    write(tmp_path / "done/d", ["0m0.01s 0m0.00s"])  # as the shell recipes marked a stage
-    assert run(b=2) == ""
 
 
 def test_raw_text_and_given_translations_to_tuned_models_and_a_page(corpus, tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.formats.model_folder import ModelFolder
-from fairseq_natlev.text.metrics import Judge
+from fairseq_natlev.text.metrics import Metrics
 from fairseq_natlev.text.pipeline import TextPipeline
 from fairseq_natlev.text.reader import clean
 
@@ -36,9 +36,9 @@ def test_chinese_gets_no_spaces_and_its_own_bleu(tmp_path):
     assert folder.references("train") == chinese
     assert {"2", "0", "4", "8"} <= set(folder.pipelines[1].encode(chinese[0]))
     for language, name in (("zh-CN", "tok:zh"), ("ja", "tok:ja-mecab")):
-        judge = Judge(chinese, chinese, language, raw=True)
-        assert judge(chinese)["bleu"] == 100
-        assert name in judge.signatures()["bleu"]
+        metrics = Metrics(chinese, chinese, language, raw=True)
+        assert metrics(chinese)["bleu"] == 100
+        assert name in metrics.signatures()["bleu"]
 
 
 def test_separate_codes_and_dictionaries_and_lower_casing(tmp_path):
@@ -49,7 +49,9 @@ def test_separate_codes_and_dictionaries_and_lower_casing(tmp_path):
     ]
     flags = ("--bpe-codes", codes[0], "--target-bpe-codes", codes[1], "--lowercase")
     prepare(tmp_path, tmp_path / "data", *flags)
-    source, target = ({s for s, n in v.rows if n} for v in DataFolder(tmp_path / "data").vocabularies)
+    source, target = (
+        {s for s, n in v.rows if n} for v in DataFolder(tmp_path / "data").vocabularies
+    )
     assert (source, target) == ({"ab"}, {"a@@", "b", "cd"})
     given = ("--srcdict", tmp_path / "data/dict.en.txt", "--tgtdict", tmp_path / "data/dict.de.txt")
     prepare(tmp_path, tmp_path / "again", *flags, *given)

@@ -11,13 +11,11 @@ import torch.nn.functional as F
 from commands import ROOT, spawn
 from fairseq.optim.adam import Adam
 from fairseq.trainer import Trainer
-from fairseq_natlev.teachers.base import TeacherOptions
 
 from benchmarks import gpu_check
 from fairseq_natlev.criterions import FertilityFinetuneCriterion, LevenshteinCriterion
 from fairseq_natlev.edits import oracle
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.generators import make_generator
 from fairseq_natlev.models import checkpoints
 from fairseq_natlev.modules import (
     Embedder,
@@ -27,9 +25,9 @@ from fairseq_natlev.modules import (
     TableProjection,
     make_table,
 )
-from fairseq_natlev.options import DecodingOptions
 from fairseq_natlev.patches import optimizers
 from fairseq_natlev.recipes.training import batching
+from fairseq_natlev.teachers.base import TeacherOptions
 from fairseq_natlev.teachers.scorer import TransformerScorer
 
 

@@ -133,8 +133,12 @@ def test_starting_from_the_teacher(data, teacher, tmp_path, kind, part):
     assert_fairseq_refused(train(data, kind, tmp_path, 1, *flags, check=False), "--post-norm")
     train(data, kind, tmp_path, 1, *flags, "--post-norm")
     lent.unlink()
-    student = checkpoints.load_model([tmp_path / "checkpoint_last.pt"], DataFolder(data)).state_dict()
-    for name, weight in TransformerScorer.load(teacher, DataFolder(data)).network.state_dict().items():
+    student = checkpoints.load_model(
+        [tmp_path / "checkpoint_last.pt"], DataFolder(data)
+    ).state_dict()
+    for name, weight in (
+        TransformerScorer.load(teacher, DataFolder(data)).network.state_dict().items()
+    ):
         if weight.dim() == 2:
             copied = torch.allclose(student[name][: len(weight)], weight, atol=1e-6)
             assert copied == (part == "all" or not name.startswith("decoder.") or "embed" in name)

@@ -66,7 +66,15 @@ def train_on(workers, arguments):
     )
     with ThreadPoolExecutor() as pool:
         ranks = [
-            pool.submit(run, "fairseq-train", *arguments, *group, "--distributed-no-spawn", "--distributed-rank", r)
+            pool.submit(
+                run,
+                "fairseq-train",
+                *arguments,
+                *group,
+                "--distributed-no-spawn",
+                "--distributed-rank",
+                r,
+            )
             for r in range(workers)
         ]
         [rank.result() for rank in ranks]

@@ -30,7 +30,13 @@ from fairseq_natlev.options import DecodingOptions
 V2 = Path(__file__).parents[1] / "frozen/v2"
 SOURCES, SEQUENCES = [[4, 5, 6], [7], [8, 9, 4, 5, 6, 7]], [[0, 5, 2], [0, 2], [0, 6, 40, 8, 9, 2]]
 
-T5 = {"t5_layers": True, "attention_head_dim": 24, "output_bias": True, "prompt_ids": "9 8", "adapt_copies": True}
+T5 = {
+    "t5_layers": True,
+    "attention_head_dim": 24,
+    "output_bias": True,
+    "prompt_ids": "9 8",
+    "adapt_copies": True,
+}
 
 
 def network(kind, **settings):
@@ -43,6 +49,14 @@ def network(kind, **settings):
     for weight in made.parameters():
         weight.data += 0.03 * torch.randn_like(weight)  # biases and norms start trivial
     return made.eval()
+
+
+def in_onnx(model, folder, ranges=None):
+    """With `ranges`, in int8."""
+    folder.mkdir(exist_ok=True)
+    graphs = write_graphs(model, ranges or {}, folder / "onnx")
+    files = ModelFiles(folder, {f"onnx/{p.name}": file_checksum(p) for p in folder.glob("*/*")})
+    return OnnxBackend(files, "onnx", graphs, (40, 40), int8=ranges is not None)
 
 
 def every_output(backend):
@@ -69,7 +83,6 @@ def every_output(backend):
 @pytest.mark.parametrize("count", [1, 8])
 def test_the_native_shortlist_chooses_as_torch_does(count, tmp_path):
     model = network("levenshtein", fertility_start=True, no_share_embeddings=True)
-    manifest = write_graphs(model, {}, tmp_path / "onnx")
     random, copies = np.random.default_rng(0), [[0, 1, 2] * 6, [0], [5, 0, 3]]
     shortlist = Shortlist(np.arange(37) < 9, random.integers(0, 37, (40, 3), np.int32))
 
@@ -78,7 +91,7 @@ def test_the_native_shortlist_chooses_as_torch_does(count, tmp_path):
         return backend.best_listed(states, [18, 1, 3], SOURCES, shortlist, count, Restrictions(2))
 
     expected = choices(TorchBackend(model))
-    found = choices(OnnxBackend(files, "onnx", graphs, (40, 40), int8=False))
+    found = choices(in_onnx(model, tmp_path))
     assert found.classes.tolist() == expected.classes.tolist()
     assert np.allclose(found.scores, expected.scores, atol=1e-4)
     assert set(found.classes[18]) <= {*range(9), *shortlist.translations[7]}
@@ -102,15 +115,13 @@ def test_the_graphs_match_torch_and_int8_stays_close(kind, settings, tmp_path):
     model = network(kind, **settings)
     with recording_ranges(model) as ranges:
         expected = every_output(TorchBackend(model))
-    graphs = write_graphs(model, ranges, tmp_path / "onnx")
-    files = ModelFiles(tmp_path, {f"onnx/{p.name}": file_checksum(p) for p in tmp_path.glob("*/*")})
 
     def error(backend):
         pairs = zip(every_output(backend), expected, strict=True)
         return max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs)
 
-    assert error(OnnxBackend(files, "onnx", graphs, (40, 40), int8=False)) < 1e-5
-    assert 1e-4 < error(OnnxBackend(files, "onnx", graphs, (40, 40), int8=True)) < 0.05
+    assert error(in_onnx(model, tmp_path / "float")) < 1e-5
+    assert 1e-4 < error(in_onnx(model, tmp_path / "int8", ranges)) < 0.05
     assert 1e-4 < error(TorchBackend(model, int8=True)) < 0.05
 
 
@@ -199,7 +210,9 @@ def test_settings_are_ranked_by_bleu_garbled_lines_and_length():
             zip(("bleu", "garbled", "length_ratio"), table[options.eos_penalty], strict=True)
         )
 
-    ranked = coordinate_search(DecodingOptions(), lambda name, _: [1, 2, 3, 4] * (name == "eos_penalty"), score)
+    ranked = coordinate_search(
+        DecodingOptions(), lambda name, _: [1, 2, 3, 4] * (name == "eos_penalty"), score
+    )
     assert [options.eos_penalty for options in ranked] == [2, 1, 0, 3, 4]
 
 

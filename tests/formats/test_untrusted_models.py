@@ -1,0 +1,135 @@
+"""A model folder's links, paths and tables may be anything, and other processes may write it."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import assert_refused, contents, lines_of, natlev, spawn, write
+
+from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev.formats.destinations import sole_writer, write_manifest
+from fairseq_natlev.formats.model_files import file_checksum
+from fairseq_natlev.formats.model_folder import ModelFolder
+
+FROZEN = Path(__file__).parents[1] / "frozen"
+LINES = lines_of(FROZEN / "v2/raw.en")
+
+
+@pytest.fixture
+def model(raw_models, tmp_path):
+    return shutil.copytree(raw_models["fertility"], tmp_path / "model")
+
+
+@pytest.fixture
+def private(tmp_path):
+    return write(tmp_path / "private/notes.txt", ["mine"]).parent
+
+
+def tune(model, **options):
+    text = ("--input", FROZEN / "v2/raw.en", "--reference", FROZEN / "v2/raw.expected.de")
+    return natlev("tune", model, *text, **options)
+
+
+@pytest.mark.parametrize("name", [".natlev.partial", ".natlev.replaced"])
+def test_upgrade_leaves_a_linked_folder_alone(private, tmp_path, name):
+    old = shutil.copytree(FROZEN / "v1/fertility-model", tmp_path / "old")
+    (old / name).symlink_to(private)
+    natlev("upgrade", old)
+    assert contents(private) == {"notes.txt": b"mine\n"}
+
+
+def test_tune_leaves_a_linked_file_alone(model, private):
+    (model / ".natlev.natlev.json").symlink_to(private / "notes.txt")
+    tune(model)
+    assert contents(private) == {"notes.txt": b"mine\n"}
+
+
+def test_export_ships_nothing_that_a_link_leads_to(model, private, tmp_path):
+    command = ("export", model, "--path", model / "model.pt", "--destdir")
+    (model / "tables/more").symlink_to(private)
+    (model / "tables/notes.npy").symlink_to(private / "notes.txt")
+    natlev(*command, tmp_path / "out")
+    assert b"mine\n" not in contents(tmp_path / "out").values()
+    (model / "tables/words.npy").rename(private / "words.npy")
+    (model / "tables/words.npy").symlink_to(private / "words.npy")
+    assert_refused(natlev(*command, tmp_path / "other", check=False), "words.npy", "link")
+
+
+def test_a_hub_caches_links_load(model, tmp_path):
+    expected, snapshot = Translator.load(model).translate(LINES), tmp_path / "repo/snapshots/abc"
+    for number, (name, content) in enumerate(contents(model).items()):
+        blob = write(tmp_path / f"repo/blobs/{number}", [])
+        blob.write_bytes(content)
+        (snapshot / name).parent.mkdir(parents=True, exist_ok=True)
+        (snapshot / name).symlink_to(blob)
+    assert Translator.load(snapshot).translate(LINES) == expected
+
+
+@pytest.mark.parametrize("field", ["checksums", "source_lang"])
+def test_a_path_out_of_the_folder(model, private, field):
+    manifest = ModelFolder(model).manifest
+    outside = {"../private/notes.txt": file_checksum(private / "notes.txt")}
+    setattr(manifest, field, manifest.checksums | outside if field == "checksums" else "../en")
+    write_manifest(model, manifest)
+    assert_refused(natlev("translate", model, check=False), "natlev.json", field)
+
+
+def test_tables_of_the_wrong_size_with_right_checksums(model):
+    manifest = ModelFolder(model).manifest
+    for path in sorted(model.glob("tables/*.npy")):
+        whole, name = np.load(path), f"tables/{path.name}"
+        for cut in (whole[:0], whole[:2], whole[: len(whole) // 3]):
+            np.save(path, cut)
+            manifest.checksums[name] = file_checksum(path)
+            write_manifest(model, manifest)
+            with pytest.raises(NatlevError, match=r"\.npy: damaged"):
+                Translator.load(model, search=True)
+        np.save(path, whole)
+        manifest.checksums[name] = file_checksum(path)
+    write_manifest(model, manifest)
+    assert all(Translator.load(model, search=True).translate(LINES))
+
+
+def test_one_writer_at_a_time_and_a_loaded_model_keeps_its_text(model, data, checkpoint):
+    command = (
+        "export",
+        data,
+        "--path",
+        checkpoint("fertility"),
+        "--no-tune",
+        "--overwrite",
+        "--destdir",
+        model,
+    )
+    with sole_writer(model):
+        assert_refused(natlev(*command, check=False), "another process")
+        assert_refused(tune(model, check=False), "another process")
+    expected, loaded = Translator.load(model).translate(LINES), Translator.load(model)
+    natlev(*command)
+    assert loaded.translate(LINES) == expected != Translator.load(model).translate(LINES)
+
+
+KILLED_AT_A_RENAME = """
+import os, pathlib, sys
+from fairseq_natlev.export.model import upgrade
+rename, model = pathlib.Path.rename, pathlib.Path(sys.argv[1])
+def rename_or_die(path, target):
+    if target == model / "model.pt":
+        os._exit(9)
+    return rename(path, target)
+pathlib.Path.rename = rename_or_die
+upgrade(model)
+"""
+
+
+def test_a_killed_upgrade_says_so_and_can_be_finished(tmp_path):
+    old = shutil.copytree(FROZEN / "v1/fertility-model", tmp_path / "old")
+    assert spawn(sys.executable, "-c", KILLED_AT_A_RENAME, old, check=False).code == 9
+    assert_refused(natlev("translate", old, check=False), "interrupted", "again")
+    natlev("upgrade", old)
+    assert json.loads((old / "natlev.json").read_text())["version"] > 1
+    found = natlev("translate", old, "--input", FROZEN / "v1/input.en").lines
+    assert found == lines_of(FROZEN / "v1/fertility.expected.de")
