@@ -52,11 +52,8 @@ def translating(raw_models):
     with subprocess.Popen(command, text=True, **pipes) as process:
         print("The dog.", file=process.stdin, flush=True)
         assert process.stdout.readline()
-        yield process, until(lambda: children(process, WORKER))
+        yield process, until(lambda: children(process, "spawn_main"))
         process.kill()
-
-
-WORKER = "spawn_main"
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
@@ -89,3 +86,23 @@ def test_a_training_ends_with_its_run(text, tmp_path):
 @pytest.mark.parametrize("backend", ["onnx", "torch"])
 def test_a_fork_translates_and_exits(raw_models, backend):
     spawn(sys.executable, "-c", FORK, raw_models["fertility"], backend, timeout=120)
+
+
+TELEMETRY = """
+import os, sys
+os.environ.pop("ORT_DISABLE_TELEMETRY")
+if sys.argv[2]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = sys.argv[2]
+def watch(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime":
+        print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+sys.addaudithook(watch)
+from fairseq_natlev import Translator
+Translator.load(sys.argv[1], backend="onnx")
+"""
+
+
+@pytest.mark.parametrize(("given", "expected"), [("", "1"), ("true", "true")])
+def test_telemetry_is_off_before_onnx_runtime_loads(raw_models, given, expected):
+    result = spawn(sys.executable, "-c", TELEMETRY, raw_models["fertility"], given)
+    assert result.lines == [expected]

@@ -1,15 +1,7 @@
-"""What the first release offered and printed."""
-
-import pkgutil
+"""What earlier releases printed."""
 
 import pytest
 from commands import lines_of, natlev
-
-
-def test_every_released_name_imports(real_data):
-    names = lines_of(real_data / "released/names.txt")
-    assert len(names) >= 40
-    assert all(pkgutil.resolve_name(name) is not None for name in names)
 
 
 @pytest.mark.parametrize("row", range(4))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,8 @@ class Pipeline:
             job = self.jobs.teacher()
             yield self._training("teacher", job, job.run, ["prepare"], Path(self.jobs.teacher_path))
         if recipe.distills:
-            key = [self._teacher_options().identity(), self._teacher, recipe.teacher.translations]
+            search = self._distill_settings().options.identity()
+            key = [search, self._teacher, recipe.teacher.translations]
             yield Stage(
                 "distill",
                 self._distill,
@@ -117,20 +118,20 @@ class Pipeline:
 
     def _teacher_options(self) -> TeacherOptions:
         own = self.recipe.teacher
-        if own.translations:
-            return TeacherOptions()
         texts: dict[str, Any] = {
             n: getattr(own, n) or None for n in ("prompt", "source_code", "target_code")
         }
         return TeacherOptions(own.engine, own.beam, precision=own.precision, **texts)
 
     def _distill_settings(self) -> DistillSettings:
-        translations = self.recipe.teacher.translations
-        path = None if translations else Path(self.jobs.teacher_path)
-        options = self._teacher_options()
-        return DistillSettings(
-            path, self.work.distilled, options, overwrite=True, translations=translations
-        )
+        if given := self.recipe.teacher.translations:
+            settings = DistillSettings(None, self.work.distilled, TeacherOptions(), overwrite=True)
+            return replace(settings, translations=given)
+        return self._teacher_settings()
+
+    def _teacher_settings(self) -> DistillSettings:
+        path = Path(self.jobs.teacher_path)
+        return DistillSettings(path, self.work.distilled, self._teacher_options(), overwrite=True)
 
     def _distill(self) -> None:
         """Each GPU gets a process, which gives its memory back before training starts."""
@@ -159,9 +160,8 @@ class Pipeline:
     def _training(
         self, name: str, job: Job, run: Callable[[], Any], after: list[str], output: Path
     ) -> Stage:
-        job.parsed(
-            start_from=None, finetune_from_model=None
-        )  # finds a misspelt flag before any stage has run
+        # This finds a misspelt flag before any stage has run.
+        job.parsed(start_from=None, finetune_from_model=None)
         training = self.recipe.training
         # The work folder's own files are covered by the stages that made them.
         given = [
@@ -324,7 +324,7 @@ class Pipeline:
 
     def _test_teacher(self) -> None:
         data = DataFolder(self.work.data)
-        teacher = open_teacher(data, self._distill_settings())
+        teacher = open_teacher(data, self._teacher_settings())
 
         def run(part: slice) -> tuple[list[str], None]:
             sources = [

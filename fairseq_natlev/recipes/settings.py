@@ -171,8 +171,6 @@ class Recipe(Struct):
                 "levenshtein.updates" if self.edits else "fertility.updates or levenshtein.updates"
             )
             raise NatlevError(f"set {wanted}: there is no student to train")
-        if teacher.path and teacher.translations:
-            raise NatlevError("give teacher.path or teacher.translations, not both")
         if self.trains_a_teacher and not teacher.updates:
             raise NatlevError("set teacher.path, or teacher.updates to train a teacher")
         if Path(teacher.path).is_file() and not (corpus.dictionary and corpus.has_given_subwords):

@@ -6,10 +6,10 @@ from commands import OPTIMISER, lines_of, natlev, prepare, run, write
 from hub import PROMPT
 
 from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev.backends.torch_scoring import TorchScorer
 from fairseq_natlev.convert.pretrained import Pretrained
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models.checkpoints import load_model
-from fairseq_natlev.teachers.scorer import load_scorer
 from fairseq_natlev.text.hub import load_pretrained
 
 SOURCE, TARGET = "the old dog sees the mice .", "der alte hund sieht die maus ."
@@ -36,13 +36,19 @@ def theirs(original, prompt):
     tokenizer = load_pretrained("AutoTokenizer", original)
     inputs = tokenizer(f"{prompt} {SOURCE}".strip(), text_target=TARGET, return_tensors="pt")
     output = load_pretrained("AutoModelForSeq2SeqLM", original)(**inputs)
-    return output.encoder_last_hidden_state[0], output.logits[0], inputs["labels"][0]
+    after_the_prompt = len(tokenizer(prompt)["input_ids"]) - 1
+    return (
+        output.encoder_last_hidden_state[0, after_the_prompt:],
+        output.logits[0],
+        inputs["labels"][0],
+    )
 
 
 @torch.no_grad()
 def test_the_imported_teacher_has_the_originals_states_and_scores(original, folder):
     prompt = PROMPT if "T5" in original.name else ""
-    scorer = load_scorer(original, folder, prompt)
+    prompt_ids = " ".join(map(str, folder.as_ids(prompt, 0)))
+    scorer = TorchScorer(Pretrained(original).network(folder, prompt_ids))
     states, logits, labels = theirs(original, prompt)
     source, target = folder.as_ids(SOURCE, 0), folder.as_ids(TARGET)
     assert torch.allclose(scorer.network.encode([source]).states, states, atol=1e-4)
@@ -51,8 +57,8 @@ def test_the_imported_teacher_has_the_originals_states_and_scores(original, fold
     logits[
         :, [n for n in range(logits.shape[1]) if n not in ids.values() or n == ids["<pad>"]]
     ] = -1e9
-    expected = logits.log_softmax(-1).gather(1, labels[:, None]).mean()
-    assert scorer.scores([source], [[target]])[0][0] == pytest.approx(float(expected), abs=2e-3)
+    expected = logits.log_softmax(-1).gather(1, labels[:, None]).flatten().tolist()
+    assert scorer.read([source]).token_scores([0], [target])[0] == pytest.approx(expected, abs=1e-3)
 
 
 def test_another_vocabulary_is_refused(original, data):

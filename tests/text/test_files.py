@@ -1,13 +1,26 @@
 """Files as people save them, and files that are not what a flag asks for."""
 
 import bz2
+import gzip
 import lzma
 import os
 import shutil
+import sys
 import threading
 
 import pytest
-from commands import assert_refused, contents, lines_of, natlev, prepare, text_of, train, write
+from commands import (
+    assert_fairseq_refused,
+    assert_refused,
+    contents,
+    lines_of,
+    natlev,
+    prepare,
+    spawn,
+    text_of,
+    train,
+    write,
+)
 from messy import CLEAN, LINES
 from xopen import xopen
 
@@ -131,3 +144,42 @@ def test_two_fifos_from_one_writer(raw_models, tmp_path):
         "translate", raw_models["levenshtein"], "--input", names[0], "--drafts", names[1]
     )
     assert result.out == text_of([""] * 6)
+
+
+def test_an_open_quote_in_a_large_csv_is_one_line(raw_models, tmp_path):
+    terms = write(tmp_path / "terms.csv", ["dog,Hund", '"cat,Katze', *["mouse,Maus"] * 20_000])
+    result = natlev("translate", raw_models["fertility"], "--glossary", terms, check=False)
+    assert_refused(result, "terms.csv", "2", "quote")
+
+
+def test_a_lone_surrogate_is_refused(raw_models):
+    with pytest.raises(NatlevError, match="surrogate"):
+        Translator.load(raw_models["fertility"]).translate(["The \ud800 dog."])
+
+
+def test_a_tmx_full_of_other_elements_needs_little_memory(raw_models, tmp_path):
+    unit = '<tu><tuv xml:lang="en"><seg>A.</seg></tuv><tuv xml:lang="de"><seg>B.</seg></tuv></tu>'
+    content = "<tmx><body>" + '<x a="1"/>' * 1_500_000 + f"{unit}</body></tmx>"
+    (tmp_path / "memory.tmx.gz").write_bytes(gzip.compress(content.encode(), 1))
+    command = (
+        "natlev",
+        "translate",
+        raw_models["levenshtein"],
+        "--memory",
+        tmp_path / "memory.tmx.gz",
+    )
+    measured = """import os, sys
+child = os.spawnvp(os.P_NOWAIT, "natlev", sys.argv[1:])
+print(os.wait4(child, 0)[2].ru_maxrss)"""
+    text, kilobytes = spawn(sys.executable, "-c", measured, *command, input="A.\n").lines
+    assert text == "B."
+    assert int(kilobytes) < 300_000
+
+
+def test_raw_datasets_ask_for_their_languages(data, corpus, tmp_path):
+    for path in [*data.glob("dict.*"), *corpus.glob("train.*")]:
+        shutil.copy(path, tmp_path / path.name.replace("train.", "train.en-de."))
+    result = train(
+        tmp_path, "levenshtein", tmp_path / "out", 1, "--dataset-impl", "raw", check=False
+    )
+    assert_fairseq_refused(result, "-s", "-t")

@@ -161,24 +161,15 @@ def test_a_kill_during_a_save_loses_no_earlier_checkpoint(six_pairs, tmp_path, v
     assert "Loaded checkpoint" in run("fairseq-train", *arguments(2)).log
 
 
-@pytest.mark.parametrize("launcher", ["spawn", "torchrun"])
-def test_launched_workers_find_the_plugin_from_any_folder(six_pairs, tmp_path, launcher):
-    start, flags = ["fairseq-train"], ["--batch-size", 3, "--distributed-world-size", 2]
-    if launcher == "torchrun":
-        start = [
-            "torchrun",
-            "--nproc-per-node",
-            2,
-            "--master-addr",
-            "127.0.0.1",
-            "--master-port",
-            free_port(),
-            BIN / "fairseq-train",
-        ]
-    result = spawn(
-        *start, *training_flags(six_pairs, "levenshtein", "out", 2, *flags), cwd=tmp_path
+@pytest.mark.parametrize("has_an_address", [False, True])
+def test_spawned_workers_find_the_plugin_from_any_folder(six_pairs, tmp_path, has_an_address):
+    flags = ["--batch-size", 3, "--distributed-world-size", 2]
+    if has_an_address:
+        flags += ["--distributed-init-method", f"tcp://127.0.0.1:{free_port()}"]
+    arguments = training_flags(six_pairs, "levenshtein", "out", 2, *flags)
+    assert (
+        "training on 2 devices" in spawn("fairseq-train", *arguments, cwd=tmp_path, timeout=300).log
     )
-    assert "training on 2 devices" in result.log
     assert (
         torch.load(tmp_path / "out/checkpoint_last.pt")["optimizer_history"][-1]["num_updates"] == 2
     )
@@ -201,3 +192,21 @@ def test_validation_with_a_batch_that_has_no_usable_pair(six_pairs, tmp_path, ki
     flags = ("--batch-size", 3, "--batch-size-valid", 1, "--eval-bleu")
     train_on(2, training_flags(copy, kind, tmp_path, 1, *flags))
     assert math.isfinite(torch.load(tmp_path / "checkpoint_last.pt")["extra_state"]["val_loss"])
+
+
+def test_two_nodes_reach_the_weights_of_one_node_with_two_workers(six_pairs, tmp_path, kind):
+    def arguments(name):
+        flags = ("--user-dir", WITNESS, "--batch-size", 2, "--required-batch-size-multiple", 1)
+        return training_flags(six_pairs, kind, tmp_path / name, 3, *flags, "--dropout", 0.1)
+
+    train_on(2, arguments("one"))
+    agent = ["torchrun", "--nnodes", 2, "--nproc-per-node", 1, "--master-addr", "127.0.0.1"]
+    agent += ["--master-port", free_port(), "--local-addr", "127.0.0.1", "--node-rank"]
+    with ThreadPoolExecutor() as pool:
+        nodes = [
+            pool.submit(spawn, *agent, node, BIN / "fairseq-train", *arguments("two"), timeout=300)
+            for node in range(2)
+        ]
+        assert "training on 2 devices" in "".join(node.result().log for node in nodes)
+    for rank in range(2):
+        assert torch.equal(weights(tmp_path / "two", rank), weights(tmp_path / "one"))

@@ -1,5 +1,6 @@
 """Exported models: both back ends, stored settings, tuning, and the light wheel."""
 
+import gzip
 import json
 import pickle
 import shutil
@@ -14,7 +15,7 @@ import torch
 from commands import ROOT, assert_refused, lines_of, natlev, spawn, text_of, write
 from sacrebleu import corpus_bleu
 
-from fairseq_natlev import Translator
+from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.backends.base import Restrictions, Shortlist
 from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.backends.torch import TorchBackend
@@ -229,12 +230,14 @@ assert "natlev_fertility" in fairseq.tasks.TASK_REGISTRY
     spawn(sys.executable, "-c", code)
 
 
-def test_the_light_wheel_translates_without_torch_or_fairseq(raw_models, tmp_path):
+def test_the_light_wheel_translates_with_the_lowest_versions_and_no_torch(raw_models, tmp_path):
     (wheel,) = spawn(sys.executable, ROOT / "tools/light_wheel.py", tmp_path).lines
     venv = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-compile")
-    spawn(*pip, "--only-binary", ":all:", "--constraint", ROOT / "constraints.txt", wheel)
+    lowest = [line.replace(">=", "==") for line in lines_of(ROOT / "requirements/runtime.txt")[1:]]
+    assert all("==" in line for line in lowest)
+    spawn(*pip, "--only-binary", ":all:", "--constraint", write(tmp_path / "pins", lowest), wheel)
     assert not [path for name in ("torch", "fairseq") for path in venv.glob(f"lib/*/*/{name}")]
     model = shutil.copytree(
         raw_models["levenshtein"], tmp_path / "model", ignore=lambda *_: ["model.pt"]
@@ -246,6 +249,11 @@ def test_the_light_wheel_translates_without_torch_or_fairseq(raw_models, tmp_pat
     assert light("translate", model, "--input", V2 / "raw.en").lines == lines_of(
         V2 / "raw.expected.de"
     )
+    memory = write(tmp_path / "past.po", ['msgid "Hello."', 'msgstr "Servus."'])
+    (tmp_path / "input").write_bytes(gzip.compress(b"Hello.\n"))
+    assert light("translate", model, "--memory", memory, "--input", "input", "--int8").lines == [
+        "Servus."
+    ]
     assert "light install" in light("doctor").out
     write(tmp_path / "text", ["a"])
     for command in (
@@ -254,3 +262,32 @@ def test_the_light_wheel_translates_without_torch_or_fairseq(raw_models, tmp_pat
         ("translate", V2.with_name("v1") / "fertility-model", "--input", "text"),
     ):
         assert_refused(light(*command, check=False), "full fairseq_natlev package")
+
+
+def test_a_carried_teacher_ranks_as_its_checkpoint_does(
+    data, checkpoint, exported, teacher, sources, tmp_path
+):
+    npd = {"fertility_decoding": "npd", "npd_samples": 5}
+    command = ("export", data, "--path", checkpoint("fertility"), "--no-tune", "--teacher", teacher)
+    natlev(
+        *command, "--fertility-decoding", "npd", "--npd-samples", 5, "--destdir", tmp_path / "model"
+    )
+    expected = Translator.load(exported("fertility"), teacher=teacher, **npd).translate(sources)
+    assert expected != Translator.load(exported("fertility")).translate(sources)
+    for backend in ("onnx", "torch"):
+        assert Translator.load(tmp_path / "model", backend=backend).translate(sources) == expected
+
+
+def test_target_text_gives_an_old_model_the_search(tmp_path):
+    old, text = (
+        V2.with_name("v1") / "fertility-model",
+        write(tmp_path / "text", ["der wauwau ."] * 3),
+    )
+    with pytest.raises(NatlevError, match="--target-text"):
+        Translator.load(old, search=True)
+    flags = ("--target-text", text, "--search", "--destdir", tmp_path / "model")
+    natlev("export", old, "--path", old / "model.pt", *flags)
+    translator = Translator.load(tmp_path / "model")
+    assert translator.folder.tables.has_word("wauwau")
+    assert not translator.folder.tables.has_word("katze")
+    assert all(translator.translate(["the dog ."]))
