@@ -107,8 +107,8 @@ def search_library() -> Extension:
     """Loaded with ctypes. tools/light_wheel.py builds it too."""
     return Extension(
         "_natlev_search",
-        [str(CSRC / f"{name}.cpp") for name in ("search", "best", "shortlist")],
-        depends=[str(CSRC / "search.h"), str(CSRC / "vectors.h")],
+        [str(CSRC / f"{name}.cpp") for name in ("search", "best", "shortlist", "links")],
+        depends=[str(path) for path in sorted(CSRC.glob("*.*"))],
         extra_compile_args=["-O3", "-std=c++17", "-g0", "-Wno-psabi"],
         py_limited_api=True,
     )

@@ -16,16 +16,19 @@ import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_natlev import Translator
+from fairseq_natlev.convert.pretrained import Pretrained
 from fairseq_natlev.corpus.align import align
 from fairseq_natlev.corpus.prepare import PrepareSettings, prepare
 from fairseq_natlev.corpus.toy import write_toy_corpus
 from fairseq_natlev.edits import oracle_actions
 from fairseq_natlev.edits.oracle import cuda_fault
+from fairseq_natlev.errors import NatlevError
 from fairseq_natlev.export.model import ExportSettings, export
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.recipes.training import parse_event
@@ -44,6 +47,7 @@ _TRAINING = """--user-dir fairseq_natlev --optimizer adam --lr 0.005 --lr-schedu
     --decoder-attention-heads 4 --distributed-world-size 1"""
 # Mixed precision's valid loss may be this much above that of full precision.
 _LOSS_MARGIN = 1.15
+_T5 = "google-t5/t5-small"
 
 
 class Skipped(Exception):
@@ -58,8 +62,8 @@ def expect(condition: object, fault: str) -> None:
 class Checks:
     """Each returns what it found, or raises. On a CPU they test only their own logic."""
 
-    def __init__(self, work: Path, device: torch.device, updates: int = 300) -> None:
-        self.work, self.device, self.updates = work, device, updates
+    def __init__(self, work: Path, device: torch.device, updates: int = 300, t5: str = _T5) -> None:
+        self.work, self.device, self.updates, self.t5 = work, device, updates, t5
         self.on_gpu = device.type == "cuda"
         write_toy_corpus(work / "text", 3000)
         splits = (f"{work}/text/{split}" for split in ("train", "valid"))
@@ -73,6 +77,8 @@ class Checks:
             "LevT training and resuming": lambda: self.training("levenshtein"),
             "fertility training and resuming": lambda: self.training("fertility"),
             "decoding against the CPU's text": self.decoding,
+            "a recipe, with distillation and CTC": self.recipe,
+            "a T5 student": self.t5_student,
             "two workers": self.workers,
             "the oracle's speed": lambda: report.table(oracle.measure(self.device)),
             "training speed": self.training_speed,
@@ -154,20 +160,51 @@ class Checks:
             export(self.data, [self.work / kind / "checkpoint_last.pt"], path, settings)
         return path
 
-    def decoding(self) -> str:
+    def _equal_shares(self, model: Path) -> dict[str, float]:
+        """How many lines are the CPU's, in each precision and batch size."""
+        plain: dict[str, Any] = {"int8": False, "shortlist": False}
+        expected = Translator.load(model, backend="onnx", **plain).translate(self.sources)
         shares = {}
-        for kind in KINDS:
-            expected = Translator.load(self._model(kind), backend="onnx").translate(self.sources)
-            for fp16, least in [(False, 0.98), (True, 0.9)][: 1 + self.on_gpu]:
-                translator = Translator.load(
-                    self._model(kind), backend="torch", device=self.device, fp16=fp16
-                )
-                for batch_size in (64, 1):  # one sentence goes through CUDA graphs
-                    found = translator.translate(self.sources, batch_size=batch_size)
-                    name = f"{kind}{' fp16' * fp16}, batch {batch_size}"
-                    shares[name] = statistics.fmean(map(str.__eq__, found, expected))
-                    expect(shares[name] >= least, f"too few lines are the same: {shares}")
+        for fp16, least in [(False, 0.98), (True, 0.9)][: 1 + self.on_gpu]:
+            translator = Translator.load(
+                model, backend="torch", device=self.device, fp16=fp16, **plain
+            )
+            for batch_size in (64, 1):  # one sentence goes through CUDA graphs
+                found = translator.translate(self.sources, batch_size=batch_size)
+                name = f"{'fp16, ' * fp16}batch {batch_size}"
+                shares[name] = statistics.fmean(map(str.__eq__, found, expected))
+                expect(shares[name] >= least, f"too few lines of {model.name} are equal: {shares}")
+        return shares
+
+    def decoding(self) -> str:
+        shares = {kind: self._equal_shares(self._model(kind)) for kind in KINDS}
         return f"shares of equal lines {json.dumps(shares)}"
+
+    def _run(self, recipe: str, student: str, *settings: str) -> str:
+        work = self.work / f"run-{recipe}"
+        command = [sys.executable, "-m", "fairseq_natlev.cli", "run", recipe, f"--workdir={work}"]
+        command += [f"--corpus={self.work / 'text'}", "--set", "training.workers=1", *settings]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        expect(done.returncode == 0, f"natlev run {recipe} failed:\n{done.stdout[-1500:]}")
+        rows = json.loads((work / "results.json").read_bytes())["rows"]
+        bleu = {row["system"]: round(row["bleu"], 1) for row in rows}
+        expect(bleu[student] >= bleu["teacher"] / 2, f"the student learned too little: {bleu}")
+        shares = self._equal_shares(work / "models" / student)
+        return f"BLEU {json.dumps(bleu)}; shares of equal lines {json.dumps(shares)}"
+
+    def recipe(self) -> str:
+        updates = [f"{name}.updates={self.updates}" for name in ("teacher", "fertility", "ctc")]
+        others = ("levenshtein.updates=0", "fertility.finetune_updates=0", "corpus.toy=false")
+        return self._run("toy", "ctc", *updates, *others)
+
+    def t5_student(self) -> str:
+        try:
+            Pretrained(self.t5)
+        except NatlevError as error:
+            raise Skipped(f"{error}; --t5 takes a folder") from None
+        teacher = (f"teacher.path={self.t5}", "teacher.prompt=translate English to German:")
+        size = ("corpus.max_pairs=1000", f"fertility.updates={self.updates // 2}")
+        return self._run("t5", "fertility", *teacher, *size, "corpus.target=de")
 
     def workers(self) -> str:
         if self.on_gpu and torch.cuda.device_count() < 2:
@@ -217,6 +254,7 @@ def main() -> int:
         "--device", type=torch.device, default="cuda", help="cpu tries the check itself"
     )
     parser.add_argument("--updates", type=int, default=300)
+    parser.add_argument("--t5", default=_T5, help="its folder, on a machine with no network")
     args = parser.parse_args()
     if args.device.type == "cuda" and not torch.cuda.is_available():
         print("gpu-check: torch sees no GPU, so nothing was checked", file=sys.stderr)
@@ -224,7 +262,7 @@ def main() -> int:
     logging.disable(logging.INFO)
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as work, contextlib.redirect_stdout(sys.stderr):
-        text, passed = run_checks(Checks(Path(work), args.device, args.updates).all())
+        text, passed = run_checks(Checks(Path(work), args.device, args.updates, args.t5).all())
     machine = "; ".join(f"{name}: {value}" for name, value in hardware(args.device).items())
     print(
         f"## gpu-check on {args.device}: {'passed' if passed else 'FAILED'}\n\n{machine}\n\n{text}"

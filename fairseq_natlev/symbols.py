@@ -6,6 +6,8 @@ CONTROL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
 FIRST_WORD = UNK
 # A pass with spare slots writes this for nothing, and so cannot write <unk>.
 BLANK = UNK
+# In a draft from a memory, this stands before and after each stretch that was changed.
+CHANGE_MARK = BOS
 # With uniform copy, class c means a target that is c - LENGTH_OFFSET tokens longer than its source.
 LENGTH_OFFSET = 128
 # A token's copies are told apart up to this many.

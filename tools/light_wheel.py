@@ -21,7 +21,8 @@ _FLAGS = """-O3 -std=c++17 -shared -fPIC -s -Wno-psabi -static-libstdc++ -static
 
 
 def _search_library() -> bytes:
-    sources = [PACKAGE / "csrc" / name for name in ("search.cpp", "best.cpp", "shortlist.cpp")]
+    names = ("search", "best", "shortlist", "links")
+    sources = [PACKAGE / "csrc" / f"{name}.cpp" for name in names]
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(scratch, "library")
         compiler = os.environ.get("CXX", "c++").split()

@@ -36,6 +36,11 @@ def initialise(student: CopyingNetwork, origin: Network, with_decoder: bool, nam
     _copy_into(student, weights, name)
     if student.cfg.adapt_copies and isinstance(origin, ScoringNetwork):
         _adapt(student, origin)
+    is_new_editor = student.kind == "levenshtein" and origin.kind != "levenshtein"
+    if student.cfg.adapt_copies and is_new_editor:
+        # The placeholder's row would otherwise be the blank's, which started as that of </s>.
+        table = student.decoder.embed.table
+        table[student.target_size] = table.mean(0)
 
 
 def _adapt(student: CopyingNetwork, teacher: ScoringNetwork) -> None:
@@ -48,8 +53,6 @@ def _adapt(student: CopyingNetwork, teacher: ScoringNetwork) -> None:
         student.output_table[BLANK] = student.output_table[EOS]
         if student.word_output.bias is not None:
             student.word_output.bias[BLANK] = student.word_output.bias[EOS]
-    if isinstance(student, LevenshteinNetwork):
-        student.decoder.embed.table[student.placeholder] = table.mean(0)
 
 
 def _matching_weights(student: Network, origin: Network) -> Weights:

@@ -143,6 +143,7 @@ def prepare(settings: PrepareSettings) -> None:
             source_lang=settings.source_lang,
             target_lang=settings.target_lang,
             draft_lang=draft_lang,
+            has_change_marks=settings.memory_drafts,
             max_length=settings.max_length,
             **text.write(path),
         )

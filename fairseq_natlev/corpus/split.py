@@ -13,11 +13,13 @@ from ..formats.binarized import BinarizedWriter
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import own_file
 from ..formats.manifests import SplitFacts
-from ..symbols import UNK
+from ..symbols import CHANGE_MARK, CONTROL_SYMBOLS, UNK
 from ..text.reader import clean, overlong_error, read_parallel
 from ..text.tokenizer import Tokenizer
 from ..utils.progress import note, progress
 from .memory_drafts import MemoryDrafts
+
+_MARK = CONTROL_SYMBOLS[CHANGE_MARK]  # no tokenizer gives this token
 
 
 class Row(NamedTuple):
@@ -26,7 +28,7 @@ class Row(NamedTuple):
     source: str
     """As it was given."""
     sides: list[list[str]]
-    """The source, and perhaps the target and a draft, as words or as tokens."""
+    """The source, and perhaps the target and a draft with its match, as words or as tokens."""
 
 
 class Split:
@@ -61,7 +63,7 @@ class Split:
                 if not self.is_training:
                     self.references.append(lines[1])
                 if drafts is not None:
-                    lines.append(drafts.draft(lines[0], self.is_training))
+                    lines += drafts.draft(lines[0], self.is_training)
                 words = [tokenizers[side > 0].tokenize(line) for side, line in enumerate(lines)]
                 yield Row(number, lines[0], words)
 
@@ -79,6 +81,9 @@ class Split:
                 tokens = [
                     tokenizers[side > 0].segment(words) for side, words in enumerate(row.sides)
                 ]
+                if len(tokens) == 4:
+                    for place in reversed(tokenizers[1].changes(tokens[2], tokens.pop())):
+                        tokens[2].insert(place, _MARK)
                 if self.is_training and max(map(len, tokens)) > self.max_length:
                     self.dropped[row.number] = "overlong"
                 else:
@@ -97,6 +102,9 @@ class Split:
             for place, row in enumerate(self._load(self.tokens, "binarising")):
                 for side, writer in enumerate(writers):
                     ids = folder.vocabularies[side > 0].encode(row.sides[side])
+                    if side == 2:
+                        pairs = zip(row.sides[side], ids, strict=True)
+                        ids = [CHANGE_MARK if token == _MARK else i for token, i in pairs]
                     writer.add(ids)
                     tokens, unknown = tokens + len(ids), unknown + ids.count(UNK)
                     if side == 0 and folder.as_text(ids, side) != row.source:

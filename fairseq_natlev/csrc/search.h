@@ -53,6 +53,10 @@ void natlev_best_listed(const NatlevShortlist* list, const float* table, const f
                         int32_t count, float first_penalty, float margin, int32_t* best,
                         float* scores);
 
+// Trains the aligner on the pairs, and writes each target token's source position.
+void natlev_align(int32_t pairs, const int32_t* source_lengths, const int32_t* sources,
+                  const int32_t* target_lengths, const int32_t* targets, int32_t* links);
+
 // `tokens` and `scores` hold `count` options for each slot, best first. Writes the option chosen
 // for each slot, or -1 if the slot is dropped, which a `required` one never is. With `has_blanks`
 // the slots are read as in CTC, and an output scores the sum over the ways to write it.

@@ -1,5 +1,7 @@
 """Edits on batches of right-padded sequences."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,6 +17,18 @@ def words(tokens: Tensor) -> Tensor:
 def empty_sequences(like: Tensor) -> Tensor:
     """[B, 2]: `<s> </s>` for each row of `like`."""
     return F.pad(like.new_full((len(like), 1), EOS), (1, 0), value=BOS)
+
+
+def as_batch(sentences: Sequence[Sequence[int]]) -> Tensor:
+    """A padded `<s> ... </s>` row for each sentence."""
+    width = max(map(len, sentences))
+    return torch.tensor([[BOS, *row, EOS, *[PAD] * (width - len(row))] for row in sentences])
+
+
+def with_rows(batch: Tensor, rows: Tensor, new: Tensor) -> Tensor:
+    """The batch, with `new` in place of the given rows. The widths may differ."""
+    width = max(batch.shape[1], new.shape[1])
+    return pad_to(batch, width).index_copy(0, rows, pad_to(new, width))
 
 
 def pad_to(tokens: Tensor, width: int) -> Tensor:

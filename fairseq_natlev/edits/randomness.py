@@ -14,7 +14,7 @@ def _shift_right(bits: Tensor, places: int) -> Tensor:
     return (bits >> places) & ((1 << (64 - places)) - 1)
 
 
-def _mix(bits: Tensor) -> Tensor:
+def mix(bits: Tensor) -> Tensor:
     bits = (bits ^ _shift_right(bits, 30)) * _MULTIPLIERS[0]
     bits = (bits ^ _shift_right(bits, 27)) * _MULTIPLIERS[1]
     return bits ^ _shift_right(bits, 31)
@@ -32,13 +32,13 @@ class SentenceRandom:
 
     @classmethod
     def for_update(cls, sentence_ids: Tensor, seed: int, update: int) -> "SentenceRandom":
-        return cls(_mix(_mix(_mix(sentence_ids * _STEP) + seed) + update))
+        return cls(mix(mix(mix(sentence_ids * _STEP) + seed) + update))
 
     def uniform(self, purpose: str, width: int = 1) -> Tensor:
         """float [B, width] in [0, 1). A wider draw starts with the narrower one."""
-        start = _mix(self.keys + zlib.crc32(purpose.encode()))
+        start = mix(self.keys + zlib.crc32(purpose.encode()))
         places = torch.arange(1, width + 1, device=start.device)
-        return _shift_right(_mix(start[:, None] + places * _STEP), 40).float() / (1 << 24)
+        return _shift_right(mix(start[:, None] + places * _STEP), 40).float() / (1 << 24)
 
     def chance(self, purpose: str, probability: float) -> Tensor:
         """bool [B]."""

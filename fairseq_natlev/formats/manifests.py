@@ -60,6 +60,7 @@ class SplitFacts(Struct, omit_defaults=True):
 
 class DataManifest(TextManifest, kw_only=True, tag="data"):
     draft_lang: Language | None = None
+    has_change_marks: bool = False
     max_length: Count = 1023
     splits: dict[str, SplitFacts] = {}
     distilled: dict[str, Any] | None = None
@@ -85,6 +86,9 @@ class ModelInfo(Struct, frozen=True):
     """Above 0, the fertility pass was trained with CTC."""
     prompt: tuple[Count, ...] = ()
     """Tokens that the encoder reads before each source."""
+    edits_words: bool = False
+    """Whether it learned to keep and delete words whole."""
+    reads_change_marks: bool = False
 
     @property
     def has_fertility_pass(self) -> bool:

@@ -12,7 +12,14 @@ from .boundaries import WordBoundaries
 from .fertility import FertilityGenerator
 from .levenshtein import LevenshteinGenerator
 
-__all__ = ["Generator", "Hypothesis", "Request", "WordBoundaries", "make_generator"]
+__all__ = [
+    "FertilityGenerator",
+    "Generator",
+    "Hypothesis",
+    "Request",
+    "WordBoundaries",
+    "make_generator",
+]
 
 
 def make_generator(

@@ -48,6 +48,8 @@ class Request:
     """Whether a word of the draft is kept or deleted whole."""
     locked: Container[int] = ()
     """The places in the draft whose words are never deleted."""
+    changes: Sequence[int] = ()
+    """The places in the draft where a stretch that differs from its match begins or ends."""
     is_own_draft: bool = False
     """Whether a first pass or a drafter wrote it, and not the user."""
 

@@ -1,6 +1,7 @@
 """Where the target's tokens join into words, which is all that a search knows of text."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -26,6 +27,10 @@ class WordBoundaries:
     @functools.cached_property
     def flags(self) -> NDArray[np.uint8]:
         return np.fromiter(map(self, range(self._size)), np.uint8)
+
+    def words(self, tokens: Sequence[int]) -> list[Sequence[int]]:
+        starts = itertools.compress(itertools.count(), word_starts([*map(self, tokens)]))
+        return [tokens[start:end] for start, end in itertools.pairwise([*starts, len(tokens)])]
 
 
 def word_starts(flags: Sequence[int]) -> list[bool]:

@@ -35,6 +35,8 @@ class Canvas:
     rank: int = 0
     """Which of the first step's best guesses it follows."""
     unknown_as: int = UNK
+    changes: Sequence[int] = ()
+    """See `Request.changes`."""
     iterations: int = 0
     converged: bool = False
     hit_length_limit: bool = False

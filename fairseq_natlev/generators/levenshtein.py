@@ -12,7 +12,7 @@ import numpy as np
 from ..backends.base import Backend, Choices, Encoding, Floats, Scorer, log_softmax
 from ..formats.tables import Tables
 from ..options import DecodingOptions
-from ..symbols import BOS, EOS
+from ..symbols import BOS, CHANGE_MARK, EOS
 from .base import TOKENS_PER_PASS, Generator, Hypothesis, Request, best_distinct, known, rescore
 from .boundaries import WordBoundaries
 from .canvas import Canvas, Fill
@@ -92,8 +92,9 @@ class LevenshteinGenerator(Generator):
                 request = requests[row]
                 if not (request.draft or request.prefix):
                     draft = found.tokens[: self.target_limit - sum(map(len, request.terms))]
+                    whole = self.backend.info.edits_words
                     requests[row] = replace(
-                        request, draft=draft, whole_words=False, is_own_draft=True
+                        request, draft=draft, whole_words=whole, is_own_draft=True
                     )
         return requests
 
@@ -104,6 +105,9 @@ class LevenshteinGenerator(Generator):
         choose = functools.partial(self._place_term, encoding, row, request.unknown_as)
         tokens, marks = starting_point(request, boundary, self.options.soft_terms, choose)
         limit, unknown = self._length_limit(request), request.unknown_as
+        changes: Sequence[int] = ()
+        if self.backend.info.reads_change_marks and tokens[1:-1] == list(request.draft):
+            changes = request.changes[: self.target_limit - len(request.draft)]
         return [
             Canvas(
                 row,
@@ -114,6 +118,7 @@ class LevenshteinGenerator(Generator):
                 [] if trace else None,
                 rank,
                 unknown,
+                changes,
             )
             for rank in range(self.options.candidates)
         ]
@@ -164,10 +169,17 @@ class LevenshteinGenerator(Generator):
         """Returns, by the `id` of a canvas, the gap logits that still hold: nothing was deleted."""
         canvases = [canvas for canvas in active if len(canvas.tokens) > 2]
         layers, reusable = self.backend.info.layers, {}
-        read = self._edit_pass(canvases, encoding, "deletion")
-        for canvas, (logits, gaps) in zip(canvases, read, strict=True):
+        if not canvases:
+            return reusable
+        sequences = [_with_change_marks(canvas) for canvas in canvases]
+        read = self._read(encoding, [canvas.row for canvas in canvases], sequences, "deletion")
+        for canvas, sequence, (logits, gaps) in zip(canvases, sequences, read, strict=True):
+            is_marked = len(sequence) > len(canvas.tokens)
+            if is_marked:
+                logits = np.delete(logits, [1 + n + p for n, p in enumerate(canvas.changes)], 0)
             margins = [drop - keep - self.options.keep_bias for keep, drop in logits.tolist()]
-            if not canvas.delete(margins) and layers["deletion"] == layers["placeholder"]:
+            deleted = canvas.delete(margins)
+            if not (deleted or is_marked) and layers["deletion"] == layers["placeholder"]:
                 reusable[id(canvas)] = gaps
         return reusable
 
@@ -252,6 +264,14 @@ class LevenshteinGenerator(Generator):
         lengths = [len(sequence) - 2 for sequence in sequences]
         chosen = self.ngram_search(sources, lengths, tokens[inner], scores[inner], required[inner])
         return chosen[inner.cumsum()[slots] - 1]
+
+
+def _with_change_marks(canvas: Canvas) -> list[int]:
+    """Only the first deletion reads them."""
+    tokens = canvas.as_read()
+    for place in reversed(canvas.changes if canvas.iterations == 0 else ()):
+        tokens = [*tokens[: place + 1], CHANGE_MARK, *tokens[place + 1 :]]
+    return tokens
 
 
 def _ranked_counts(logits: Floats, rank: int) -> list[int]:

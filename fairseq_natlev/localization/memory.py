@@ -1,6 +1,6 @@
-"""A translation memory: finding a line's nearest pair, and fitting its target to that line."""
+"""A translation memory: finding a line's nearest pair."""
 
-import itertools
+import functools
 import math
 import re
 from array import array
@@ -13,15 +13,17 @@ from rapidfuzz.distance import Levenshtein
 
 from ..results import Match
 from ..text.languages import UNSPACED
-from ..text.spans import find_spans
 from .bitexts import read_entries
+from .phrases import Phrases
+from .repair import Repaired, repair
 
 _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 # A word in more than this share of the sources is counted with one addition of whole rows.
 _FREQUENT = 1 / 40
 _FIRST_ROUND = 32
 _MOST_COUNTED = 255
-_EDGES = "\"'`()[]\u2018\u2019\u201c\u201d,.:;!?"
+# Fewer pairs give links that are mostly wrong. More are aligned in parts, each when it is needed.
+_FEWEST_TO_ALIGN, _MOST_TO_ALIGN = 200, 50_000
 
 
 def _words(line: str) -> list[str]:
@@ -35,6 +37,8 @@ class Memory:
     def __init__(self, pairs: Iterable[Sequence[str]]) -> None:
         self._targets = {pair[0]: pair[1] for pair in pairs}  # a later translation wins
         self._sources = list(self._targets)
+        self._rows = {source: row for row, source in enumerate(self._sources)}
+        self._phrases = functools.lru_cache(8)(self._align)
         self._ids: dict[str, int] = {}
         words, lengths = array("i"), array("i")
         for source in self._sources:
@@ -91,6 +95,18 @@ class Memory:
             return None
         return Match(self._sources[best], self._targets[self._sources[best]], round(best_score, 4))
 
+    def repaired(self, match: Match, source: str) -> Repaired:
+        """The target of one of its matches, fitted to the new source."""
+        if len(self._sources) < _FEWEST_TO_ALIGN:
+            return repair(match, source, None, 0)
+        parts = math.ceil(len(self._sources) / _MOST_TO_ALIGN)
+        size = math.ceil(len(self._sources) / parts)
+        part, row = divmod(self._rows[match.source], size)
+        return repair(match, source, self._phrases(part * size, size), row)
+
+    def _align(self, start: int, size: int) -> Phrases:
+        return Phrases([(s, self._targets[s]) for s in self._sources[start : start + size]])
+
     def _shared_words(self, query: list[int]) -> np.ndarray:
         """For each source, at least as many words as it shares with the query."""
         shared = np.zeros(len(self._sources), np.uint8)
@@ -101,50 +117,3 @@ class Memory:
             else:
                 shared[self._holding(word)] += count
         return shared
-
-
-def draft_from(match: Match, source: str) -> str:
-    """The match's target, in which the old source's spans and names have become the new one's."""
-    draft = _with_new_names(match.target, _words(match.source), _words(source))
-    old, new = ([span[0] for span in find_spans(text)] for text in (match.source, source))
-    changed: dict[str, list[str]] = {}
-    for _, start, end, new_start, new_end in Levenshtein.opcodes(old, new).as_list():
-        for before, after in itertools.zip_longest(old[start:end], new[new_start:new_end]):
-            if before is not None:
-                changed.setdefault(before, []).append(after or "")
-    parts, cursor = [], 0
-    for span in find_spans(draft):
-        # The target may write a number or a format string its own way: 2,5 or %1$s.
-        same = next((text for text in changed if _plain(text) == _plain(span[0])), None)
-        text = span[0]
-        if same is not None:
-            text = changed[same].pop(0) if changed[same] else ""
-        if text == same and span.lastgroup == "number":
-            text = span[0]
-        parts += [draft[cursor : span.start()], text]
-        cursor = span.end()
-    return " ".join(("".join(parts) + draft[cursor:]).split())
-
-
-def _plain(span: str) -> str:
-    return re.sub(r"(?<=%)\d+\$|(?<=\d)[., ](?=\d)", "", span)
-
-
-def _with_new_names(target: str, old: list[str], new: list[str]) -> str:
-    """A word that the translator left as it was, like an option or a file name, is swapped."""
-    swaps = {}
-    for kind, start, end, new_start, new_end in Levenshtein.opcodes(old, new).as_list():
-        if kind == "replace":
-            for before, after in zip(old[start:end], new[new_start:new_end], strict=True):
-                before, after = before.strip(_EDGES), after.strip(_EDGES)
-                has_spans = any(find_spans(f"{before} {after}")) and not before[:1].isalpha()
-                if _is_name(before) and after and not has_spans and old.count(before) < 2:
-                    swaps[before] = after
-    if not swaps:
-        return target
-    names = "|".join(map(re.escape, sorted(swaps, key=len, reverse=True)))
-    return re.sub(f"(?<![\\w-])(?:{names})(?![\\w-])", lambda name: swaps[name[0]], target)
-
-
-def _is_name(word: str) -> bool:
-    return any(map(str.isalpha, word)) and not (word.isalpha() and word.islower())

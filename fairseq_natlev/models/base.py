@@ -36,6 +36,8 @@ class HostBatch:
     source: Tensor
     target: Tensor
     draft: Tensor | None = None
+    reference: Tensor | None = None
+    """What a person wrote, where the target is a teacher's."""
 
 
 class Prediction(NamedTuple):
@@ -93,10 +95,10 @@ class NatlevModel(Network, BaseFairseqModel):
         return hub
 
     @contextmanager
-    def as_in_decoding(self) -> Iterator[None]:
-        """Inside a training step, run with no gradient and no dropout."""
+    def as_in_decoding(self, with_dropout: bool = False) -> Iterator[None]:
+        """Inside a training step, run with no gradient."""
         was_training = self.training
-        self.eval()
+        self.train(was_training and with_dropout)
         try:
             with torch.no_grad():
                 yield

@@ -4,38 +4,66 @@ Sequences are padded batches on the host, so that editing them never waits for a
 model's sampled fills stay on its device, where the oracle labels them.
 """
 
-import itertools
-from typing import NamedTuple
+import functools
+from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from ..edits import oracle_actions
+from ..backends.torch import TorchBackend
+from ..edits import Actions, oracle_actions
 from ..edits.operations import (
+    as_batch,
     delete_tokens,
     empty_sequences,
     insert_placeholders,
-    pad_to,
     select,
+    with_rows,
     words,
 )
 from ..edits.randomness import SentenceRandom, sample_classes
-from ..edits.rollin import drop_random_share, insertion_labels
-from ..generators.copying import copy_indices, mean_fertilities, round_fertilities
+from ..edits.rollin import (
+    PLANTING_DRAWS,
+    drop_random_share,
+    insertion_labels,
+    random_share,
+    with_errors,
+)
+from ..edits.words import Words, word_actions
+from ..formats.tables import Tables
+from ..generators import FertilityGenerator, Request, WordBoundaries
 from ..modules import Layout, SourceCache, send
 from ..modules.heads import LevenshteinNetwork
 from ..modules.network import Encoded, unpad
 from ..modules.scoring import best_classes
-from ..symbols import BLANK, BOS, EOS, FIRST_WORD, PAD
+from ..options import DecodingOptions
+from ..symbols import BOS, CHANGE_MARK, EOS, FIRST_WORD, PAD
 from ..utils.batching import Sentences
 from .base import HostBatch, Prediction, SoftPrediction, register_with_sizes
 from .config import LevenshteinConfig
 from .fertility_pass import FertilityPass
 
-# The most copies of a token in a first pass that is rolled in. An untrained head asks for dozens.
-_MOST_ROLLED_IN_COPIES = 5
+# An untrained head asks for dozens of copies of each token, so the length has a limit.
+_FIRST_PASS = functools.partial(
+    DecodingOptions, max_len_a=5, max_len_b=5, eos_penalty=1, length_bonus=1, collapse_repeats=True
+)
+# Of the targets with planted errors, so many are the real reference and not the teacher's.
+_REFERENCE_SHARE = 0.7
+
+
+class TargetText(Protocol):
+    """What roll-in knows of the training targets. The task provides it."""
+
+    @property
+    def boundaries(self) -> WordBoundaries: ...
+
+    @property
+    def words(self) -> Sentences:
+        """A sample of running text, as each word's tokens."""
+
+    @property
+    def tables(self) -> Tables: ...
 
 
 class LevenshteinOutput(NamedTuple):
@@ -51,20 +79,32 @@ class LevenshteinOutput(NamedTuple):
 class LevenshteinModel(FertilityPass, LevenshteinNetwork):
     config_class = LevenshteinConfig
     cfg: LevenshteinConfig
+    target_text: TargetText | None = None
 
     def initial_sequences(
         self, encoded: Encoded, target: Tensor, draft: Tensor | None, random: SentenceRandom
     ) -> Tensor:
         """Roll-in hook: where decoding would start, as `<s> ... </s>` rows on the host."""
-        initial = self._first_pass(encoded) if self.cfg.fertility_start else empty_sequences(target)
-        if draft is None:
-            return initial
-        unused = random.chance("draft", self.cfg.draft_dropout) | ~words(draft).any(1)
-        return select(unused, initial, draft)
+        initial, is_planted = empty_sequences(target), self._is_planted(random)
+        if draft is not None:
+            unused = random.chance("draft", self.cfg.draft_dropout) | ~words(draft).any(1)
+            initial = select(unused, initial, draft)
+        rows = (~words(initial).any(1) & ~is_planted).nonzero()[:, 0]
+        if self.cfg.fertility_start and len(rows):
+            sources = [encoded.sources[row] for row in rows.tolist()]
+            initial = with_rows(initial, rows, self._first_pass(sources))
+        if is_planted.any():
+            draws = random.uniform("errors", PLANTING_DRAWS)[is_planted]
+            planted = self._with_errors(target[is_planted], draws)
+            initial = with_rows(initial, is_planted.nonzero()[:, 0], planted)
+        return initial
 
     def corrupted_targets(self, target: Tensor, random: SentenceRandom) -> Tensor:
         """Roll-in hook: what insertion trains on where it does not get the initial sequence."""
-        return drop_random_share(target, random)
+        if not self.cfg.word_edits:
+            return drop_random_share(target, random)
+        whole = Words.of(target, self._boundaries(target))
+        return delete_tokens(target, whole.spread(random_share(whole.ids, random)))
 
     def forward(
         self,
@@ -76,14 +116,19 @@ class LevenshteinModel(FertilityPass, LevenshteinNetwork):
         on_host: HostBatch | None = None,
     ) -> LevenshteinOutput:
         """One step of dual-policy learning. `target` and `draft` are [B, M], ending in </s>."""
+        reference = None
         if on_host is not None:
             src_tokens, target, draft = on_host.source, on_host.target, on_host.draft
+            reference = on_host.reference
         cfg, encoded = self.cfg, self.encode(unpad(src_tokens))
         memory, random = encoded.memory, SentenceRandom(random.keys.cpu())
         first_pass = None
         if cfg.fertility_start:
             output = self.train_pass(encoded, unpad(target), fertilities, random)
             first_pass = output.fertility, output.token
+        if reference is not None:
+            is_real = self._is_planted(random) & random.chance("reference", _REFERENCE_SHARE)
+            target = select(is_real, reference, target)
         target = F.pad(target.cpu(), (1, 0), value=BOS)
         draft = None if draft is None else F.pad(draft.cpu(), (1, 0), value=BOS)
         delete_from_initial = random.chance("alpha", cfg.rollin_alpha)
@@ -93,8 +138,14 @@ class LevenshteinModel(FertilityPass, LevenshteinNetwork):
         own = random.chance("own", cfg.rollin_own) & (delete_from_initial | insert_into_initial)
         initial = self._refine_rows(initial, own.nonzero()[:, 0], memory)
 
+        deletions = []
+        if cfg.rollin_twice:
+            deletions.append(self._deletion(initial, target, memory))
+            initial = self._after_own_deletions(initial, deletions[0].logits.detach())
+            delete_from_initial = torch.zeros_like(delete_from_initial)
+
         start = select(insert_into_initial, initial, self.corrupted_targets(target, random))
-        expert = insertion_labels(start, target, cfg.max_insertions)
+        expert = insertion_labels(start, target, cfg.max_insertions, self._expert)
         placeholder = Prediction(
             self._counts_at_gaps(expert.state, memory),
             send(expert.counts[_gaps(expert.state)], self.device),
@@ -108,28 +159,42 @@ class LevenshteinModel(FertilityPass, LevenshteinNetwork):
         if cfg.rollin_argmax:
             fills = best_classes(token.logits.detach())
         else:
-            uniforms = random.uniform("fill", unfilled.shape[1])[expert.inserted]
-            fills = sample_classes(token.logits.detach(), send(uniforms, self.device)[:, None])[
-                :, 0
-            ]
+            uniforms = random.uniform("fill", unfilled.shape[1])[expert.inserted, None]
+            fills = sample_classes(token.logits.detach(), send(uniforms, self.device))[:, 0]
         # An empty initial sequence has nothing to teach about deletion.
         from_initial = delete_from_initial & words(initial).any(1)
         used = self._places(~from_initial[expert.inserted.nonzero()[:, 0]])
         noisy = select(from_initial, initial, unfilled)
-        deletion = self._deletion(noisy, fills.index_select(0, used) + FIRST_WORD, target, memory)
+        fills = fills.index_select(0, used) + FIRST_WORD
+        deletions.append(self._deletion(noisy, target, memory, fills))
+        deletion = Prediction(*map(torch.cat, zip(*deletions, strict=True)))
         return LevenshteinOutput(deletion, placeholder, token, expert.capped_gaps, first_pass)
+
+    @property
+    def _text(self) -> TargetText:
+        assert self.target_text is not None
+        return self.target_text
+
+    def _boundaries(self, like: Tensor) -> Tensor:
+        return send(torch.from_numpy(self._text.boundaries.flags), like.device)
+
+    def _expert(self, hypothesis: Tensor, target: Tensor) -> Actions:
+        if self.cfg.word_edits:
+            return word_actions(self._boundaries(target), hypothesis, target)
+        return oracle_actions(hypothesis, target)
 
     def _places(self, wanted: Tensor) -> Tensor:
         """The flat indexes of a mask on the host, on the model's device."""
         return send(wanted.flatten().nonzero()[:, 0], self.device)
 
     def _deletion(
-        self, batch: Tensor, fills: Tensor, target: Tensor, memory: SourceCache
+        self, batch: Tensor, target: Tensor, memory: SourceCache, fills: Tensor | None = None
     ) -> Prediction:
         """At every word of a batch whose placeholders take the `fills`."""
-        flat = send(batch, self.device).flatten()
-        filled = flat.index_copy(0, self._places(batch == self.placeholder), fills)
-        expert = oracle_actions(filled.view(batch.shape), send(target, self.device))
+        filled = send(batch, self.device).flatten()
+        if fills is not None:
+            filled = filled.index_copy(0, self._places(batch == self.placeholder), fills)
+        expert = self._expert(filled.view(batch.shape), send(target, self.device))
         labels = expert.delete.flatten().index_select(0, self._places(words(batch))).long()
         tokens = filled.index_select(0, self._places(batch != PAD))
         return Prediction(self._deletion_at_words(batch, memory, tokens), labels)
@@ -152,41 +217,43 @@ class LevenshteinModel(FertilityPass, LevenshteinNetwork):
         places = self._places(batch[batch != PAD] == self.placeholder)
         return self.word_logits(self.read(tokens, layout, memory, self.token_layers, places))
 
-    def _own_fertilities(self, encoded: Encoded) -> list[list[int]]:
-        logits = self.plan_logits(encoded)
-        if not self.cfg.spare_slots:
-            return best_classes(logits).clamp(max=_MOST_ROLLED_IN_COPIES).tolist()
-        means = mean_fertilities(logits.float().cpu().numpy()).clip(max=_MOST_ROLLED_IN_COPIES)
-        return round_fertilities(means + self.cfg.spare_slots).tolist()
+    def _is_planted(self, random: SentenceRandom) -> Tensor:
+        return random.chance("planted", self.cfg.rollin_planted)
 
-    def _first_pass(self, encoded: Encoded) -> Tensor:
-        """The model's own one-pass translations, with repeats merged."""
-        with self.as_in_decoding():
-            copies = [
-                copy_indices(counts, len(source), False)[: self.cfg.max_target_positions - 1] or [0]
-                for counts, source in zip(
-                    self._own_fertilities(encoded), encoded.sources, strict=True
-                )
-            ]
-            outputs = self.best_tokens(self.pass_logits(encoded, copies), copies)
-        merged = ([token for token, _ in itertools.groupby(output)] for output in outputs)
-        blank = BLANK if self.cfg.spare_slots else None
-        rows = [torch.tensor([BOS, *(t for t in row if t != blank), EOS]) for row in merged]
-        return pad_sequence(rows, batch_first=True, padding_value=PAD)
+    def _with_errors(self, targets: Tensor, draws: Tensor) -> Tensor:
+        sentences = map(self._text.boundaries.words, unpad(targets))
+        pairs = zip(sentences, draws.tolist(), strict=True)
+        drafts = (with_errors(sentence, self._text.words, own) for sentence, own in pairs)
+        return as_batch([draft[: self.info.target_limit] for draft in drafts])
+
+    def _first_pass(self, sources: Sentences) -> Tensor:
+        """Its own translations. With dropout, learned sentences get errors as new ones do."""
+        boundaries, tables = WordBoundaries(self.target_size, lambda token: 0), Tables()
+        if self.cfg.rollin_search:
+            boundaries, tables = self._text.boundaries, self._text.tables
+        options = _FIRST_PASS(search=self.cfg.rollin_search)
+        generator = FertilityGenerator(TorchBackend(self), options, boundaries, None, tables)
+        with self.as_in_decoding(with_dropout=True):
+            found = generator.generate([Request(source) for source in sources])
+        return as_batch([ranked[0].tokens for ranked in found])
 
     def _refine_rows(self, batch: Tensor, rows: Tensor, memory: SourceCache) -> Tensor:
         """The batch, with the given rows after one iteration of the model's own decoding."""
         if len(rows) == 0:
             return batch
         with self.as_in_decoding():
-            refined = self._refine(batch[rows], memory.select(rows.tolist()))
-        width = max(batch.shape[1], refined.shape[1])
-        return pad_to(batch, width).index_copy(0, rows, pad_to(refined, width))
+            return with_rows(batch, rows, self._refine(batch[rows], memory.select(rows.tolist())))
+
+    def _after_own_deletions(self, batch: Tensor, logits: Tensor) -> Tensor:
+        delete = words(batch).masked_scatter(words(batch), best_classes(logits).cpu().bool())
+        if self.cfg.word_edits:
+            delete = Words.of(batch, self._boundaries(batch)).whole(delete)
+        delete[:, 1:] |= batch[:, 1:] == CHANGE_MARK
+        return delete_tokens(batch, delete)
 
     def _refine(self, batch: Tensor, memory: SourceCache) -> Tensor:
         if batch.shape[1] > 2:
-            delete = best_classes(self._deletion_at_words(batch, memory)).cpu().bool()
-            batch = delete_tokens(batch, words(batch).masked_scatter(words(batch), delete))
+            batch = self._after_own_deletions(batch, self._deletion_at_words(batch, memory))
         wanted = best_classes(self._counts_at_gaps(batch, memory)).cpu()
         counts = _gaps(batch).long().masked_scatter(_gaps(batch), wanted)
         # An untrained head asks for hundreds of tokens, and a step's memory must stay predictable.

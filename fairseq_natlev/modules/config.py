@@ -175,6 +175,15 @@ class LevenshteinSettings(CopyingSettings):
         0.5, "share of initial sequences that the model first refines once itself"
     )
     rollin_argmax: bool = setting(False, "fill placeholders by argmax, not by sampling")
+    rollin_planted: float = setting(
+        0.0, "share of initial sequences that are a target with up to five planted errors"
+    )
+    rollin_twice: bool = setting(
+        False, "train deletion before and after filling, and insertion after the model's deletions"
+    )
+    rollin_search: bool = setting(False, "roll in the first pass with the n-gram search")
+    word_edits: bool = setting(False, "the expert keeps, deletes and inserts whole words")
+    change_marks: bool = setting(False, "read what changed in a match; set for memory drafts")
     draft_dropout: float = setting(0.3, "share of training drafts replaced by the empty one")
     fertility_start: bool = setting(
         False, "start from a fertility pass through the same layers, not from the empty sequence"
@@ -183,12 +192,13 @@ class LevenshteinSettings(CopyingSettings):
     def check(self) -> None:
         super().check()
         require_range(self, 0, 1, "rollin_alpha", "rollin_beta", "rollin_own", "draft_dropout")
+        require_range(self, 0, 1, "rollin_planted")
         require_range(self, 1, 4096, "max_insertions")
         if self.share_discriminator_maskpredictor and not self.no_share_discriminator:
             raise NatlevError("--share-discriminator-maskpredictor needs --no-share-discriminator")
         if self.fertility_start and self.encoder_embed_dim != self.decoder_embed_dim:
             raise NatlevError("copying needs --encoder-embed-dim equal to --decoder-embed-dim")
-        for name in sorted(FERTILITY_PASS):
+        for name in (*sorted(FERTILITY_PASS), "rollin_search"):
             if getattr(self, name) and not self.fertility_start:
                 raise NatlevError(f"{flag(name)} needs --fertility-start")
         self.head_layers()

@@ -146,6 +146,10 @@ class LevenshteinNetwork(CopyingNetwork):
         self.token_layers = range(cfg.decoder_layers)
         self.deletion_head = Projection(shape.width, 2, bias=False)
         self.placeholder_head = Projection(2 * shape.width, cfg.max_insertions + 1, bias=False)
+        if cfg.adapt_copies:
+            # Beside pretrained layers, steps in proportion to random first weights are too small.
+            for head in (self.deletion_head, self.placeholder_head):
+                head.weight = with_scale(torch.zeros_like(head.weight), 0.5)
         if cfg.fertility_start:
             self.add_fertility_pass(MAX_FERTILITY + 1)
 
@@ -159,6 +163,8 @@ class LevenshteinNetwork(CopyingNetwork):
             "layers": {head: (used.start, used.stop) for head, used in ranges.items()},
             "max_fertility": MAX_FERTILITY if self.cfg.fertility_start else None,
             "max_insertions": self.cfg.max_insertions,
+            "edits_words": self.cfg.word_edits,
+            "reads_change_marks": self.cfg.change_marks,
             "spare_slots": self.cfg.spare_slots,
         }
 

@@ -198,6 +198,8 @@ class Jobs:
                 flags = earlier | ({"glancing_ratio": 0.3} if earlier.get("glancing_ratio") else {})
             else:
                 flags = {"fertility_start": True, "rollin_own": 0}
+        elif own.start == "vocabulary_from" and self.kind(name) != self._shipped().manifest.kind:
+            flags = {"fertility_start": True, "rollin_own": 0}
         if own.glancing:
             flags |= {
                 "copy_encoder_states": self.kind(name) == "fertility",

@@ -29,14 +29,16 @@ class PairDataset(BaseWrapperDataset):
         for_training: bool = False,
         drafts: Any = None,
         fertilities: Any = None,
+        references: Any = None,
     ) -> None:
         super().__init__(pairs)
         pairs.input_feeding = False
         self.name, self.for_training = name, for_training
-        self.drafts, self.fertilities = drafts, fertilities
+        self.drafts, self.fertilities, self.references = drafts, fertilities, references
         sources = pairs.src_sizes
         targets = np.full_like(sources, 2) if pairs.tgt_sizes is None else pairs.tgt_sizes
-        longer_target = targets if drafts is None else np.maximum(targets, drafts.sizes)
+        others = [side.sizes for side in (drafts, references) if side is not None]
+        longer_target = np.max([targets, *others], 0)
         self.empty = (sources < 2) | (targets < 2)
         self.overlong = (sources > limits[0]) | (longer_target > limits[1])
         self.unreadable = sources > limits[0]
@@ -104,7 +106,11 @@ class PairDataset(BaseWrapperDataset):
             batch["fertilities"] = UserList([self.fertilities[index] for index in ids])
         if batch.get("target") is not None:
             source = batch["net_input"]["src_tokens"]
-            batch["on_host"] = HostBatch(batch["id"], source, batch["target"], batch.get("draft"))
+            on_host = HostBatch(batch["id"], source, batch["target"], batch.get("draft"))
+            if self.references is not None:
+                references = [self.references[index] for index in ids]
+                on_host.reference = data_utils.collate_tokens(references, PAD)
+            batch["on_host"] = on_host
         return batch
 
 

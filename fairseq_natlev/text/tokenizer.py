@@ -89,7 +89,20 @@ class Tokenizer:
             previous = text.lstrip()
         return lengths
 
-    def _changes(self, phrase: str, tokens: Sequence[str]) -> bool:
+    def changes(self, tokens: Sequence[str], earlier: Sequence[str]) -> list[int]:
+        """The places in `tokens` where a stretch of words that `earlier` lacks begins or ends."""
+        from rapidfuzz.distance import Indel
+
+        words = self._words(tokens)
+        starts = list(itertools.accumulate(map(len, words), initial=0))
+        places, ours, theirs = set[int](), 0, 0
+        for block in Indel.editops(words, self._words(earlier)).as_matching_blocks():
+            if (ours, theirs) != (block.a, block.b):
+                places |= {starts[ours], starts[block.a]}
+            ours, theirs = block.a + block.size, block.b + block.size
+        return sorted(places)
+
+    def _respells(self, phrase: str, tokens: Sequence[str]) -> bool:
         return self.respaces or self.join(tokens) != phrase
 
     def _is_edge(self, tokens: Sequence[str], place: int) -> bool:
@@ -99,7 +112,7 @@ class Tokenizer:
 
     def _occurrences(self, phrase: str, tokens: list[str]) -> list[tuple[Range, str]]:
         own = self.encode(phrase)
-        if not own or not self._changes(phrase, own):
+        if not own or not self._respells(phrase, own):
             return []
         return [
             ((start, start + len(own)), phrase)
@@ -112,7 +125,7 @@ class Tokenizer:
 
     def _kept_stretches(self, draft: str, tokens: list[str]) -> list[tuple[Range, str]]:
         own = self.encode(draft) if draft else []
-        if not own or not self._changes(draft, own):
+        if not own or not self._respells(draft, own):
             return []
         from rapidfuzz.distance import Indel
 

@@ -32,8 +32,9 @@ class Codec:
         self.source_vocabulary, self.target_vocabulary = folder.vocabularies
 
     def encode(
-        self, source: str, draft: str, terms: Sequence[str], whole_words: bool
+        self, source: str, draft: str, terms: Sequence[str], whole_words: bool, matched: str = ""
     ) -> EncodedText:
+        """`matched` is the target of the match that the draft was made from."""
         tokens = self.source_text.encode(source)
         request = Request(self.source_vocabulary.encode(tokens))
         if not (draft or terms):
@@ -45,6 +46,10 @@ class Codec:
 
         draft_tokens = self.target_text.encode(draft)
         request.draft = ids(draft_tokens)
+        if matched:
+            request.changes = self.target_text.changes(
+                draft_tokens, self.target_text.encode(matched)
+            )
         request.terms = [ids(self.target_text.encode(term)) for term in terms]
         request.unknown_boundaries = {i: self.target_text.boundary(t) for t, i in unknown.items()}
         if terms and unknown:

@@ -22,6 +22,8 @@ class Segment:
     terms: Sequence[str]
     hits: Sequence[Hit] = ()
     typed_draft: str = ""
+    matched: str = ""
+    """The target of the match that the draft was made from, masked as the draft is."""
     is_shouted: bool = False
     """Whether it was in capitals, which the model reads as an ordinary sentence."""
     whole_words: bool = True

@@ -14,7 +14,7 @@ from ..localization.masking import Masked, mask
 from ..localization.names import with_names_as_typed, with_rare_letters
 from ..localization.output import Links
 from ..options import FOR_A_DRAFTER, OPTIONS, DecodingOptions, Use, check_given, overriding
-from ..results import Translation
+from ..results import Match, Translation
 from ..text.reader import LONE_SURROGATE, MAX_LINE_CHARACTERS, clean
 from ..text.sentences import split_sentences
 from ..utils.batching import by_length
@@ -226,16 +226,14 @@ class Translator:
         if not line.source:
             return line
         if self.memory is not None and not draft:
-            from ..localization.memory import draft_from
-
             line.match = self.memory.nearest(line.source, options.memory_threshold)
             if line.match is not None and line.match.source == line.source and not terms:
                 return line
-            draft = draft_from(line.match, line.source) if line.match else ""
+            draft = self.memory.repaired(line.match, line.source).text if line.match else ""
         pairs = [(line.source, draft)]
         if options.split_sentences and not terms and line.match is None:
             pairs = self._sentence_pairs(line.source, draft)
-        line.segments = [self._segment(*pair, terms, line.match is not None) for pair in pairs]
+        line.segments = [self._segment(*pair, terms, line.match) for pair in pairs]
         if any(len(segment.source.spans) > MAX_SPANS for segment in line.segments):
             return Line(line.source, too_long=True)
         return line
@@ -252,15 +250,19 @@ class Translator:
             else [(source, draft)]
         )
 
-    def _segment(self, source: str, draft: str, terms: list[str], is_match: bool) -> Segment:
+    def _segment(self, source: str, draft: str, terms: list[str], match: Match | None) -> Segment:
         quiet = None if draft or terms or self._codec.source_text.lowercase else quieted(source)
         segment = Segment(Masked(quiet or source), Masked(draft), terms, typed_draft=draft)
         segment.is_shouted = quiet is not None
-        if self.generator.options.protect or is_match:
+        if self.generator.options.protect or match:
             unreadable = self._codec.source_text.unreadable(source)
             segment.source = mask(segment.source.text, self._familiar, unreadable=unreadable)
             if draft:
                 segment.draft = mask(draft, self._familiar, segment.source, unreadable)
+            if match:
+                segment.matched = mask(
+                    match.target, self._familiar, segment.source, unreadable
+                ).text
         if self.glossary is not None:
             segment.hits = self.glossary.find(segment.source.text)
         return segment
@@ -275,7 +277,7 @@ class Translator:
 
     def _encode(self, segment: Segment) -> EncodedText:
         texts = segment.source.text, segment.draft.text, segment.terms
-        item = self._codec.encode(*texts, segment.whole_words)
+        item = self._codec.encode(*texts, segment.whole_words, segment.matched)
         item.request.is_own_draft = segment.is_own_draft
         return item
 

@@ -1,4 +1,4 @@
-"""The small C library that picks words from logits. csrc/search.h describes its functions."""
+"""The small C library that picks words from logits, and aligns a memory. See csrc/search.h."""
 
 import array
 import ctypes
@@ -57,6 +57,7 @@ def library() -> Any:
     lead = (_POINTER, _POINTER, _POINTER, _INT32, *batch)
     loaded.natlev_best_listed.argtypes = (*lead, _POINTER, _INT32, *limits, _POINTER, _POINTER)
     loaded.natlev_search.argtypes = (_POINTER, *batch, _INT32, ctypes.c_bool, *[_POINTER] * 4)
+    loaded.natlev_align.argtypes = (_INT32, *[_POINTER] * 5)
     return loaded
 
 

@@ -11,7 +11,7 @@ from fairseq_natlev import Match, NatlevError, Translator
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.localization.bitexts import Entry, read_entries
 from fairseq_natlev.localization.glossary import Glossary
-from fairseq_natlev.localization.memory import Memory, draft_from
+from fairseq_natlev.localization.memory import Memory
 from fairseq_natlev.localization.output import Output
 
 PAIRS = [("old dog", "Köter, alt"), ("cat", "Mieze")]

@@ -1,0 +1,150 @@
+"""Fitting a match's target to a new source, with no network.
+
+The words that translate a changed stretch of the source go, and the memory's own translation of the
+new words takes their place. Numbers, format strings and names are copied.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from ..results import Match
+from ..text.languages import is_word_character
+from .phrases import LONGEST_PHRASE, Atom, Phrases, atoms, copies
+
+_ELIDED = re.compile(r"(?:^| )(?:[cdjlmnst]|qu)['\u2019]$", re.IGNORECASE)
+
+
+class Repaired(NamedTuple):
+    text: str
+    is_complete: bool
+    """False if a word that changed could not be found in the target, or not be translated."""
+    only_copies: bool
+    """Whether all that changed were numbers, format strings and names, each for another."""
+
+
+class _Repair:
+    def __init__(self, match: Match, source: str, phrases: Phrases | None, row: int) -> None:
+        self.source, self.phrases = source, phrases
+        self.old, self.new, self.target = map(atoms, (match.source, source, match.target))
+        self.copies = copies(self.old, self.target)
+        self.links = phrases.links(row) if phrases else self.copies
+        self.is_complete = self.only_copies = True
+        # Each of the target's atoms, with the space before it and what is inserted after it.
+        ends = [0, *(atom.end for atom in self.target)]
+        self.spaces = [match.target[e : a.start] for e, a in zip(ends, self.target, strict=False)]
+        self.texts = [atom.text for atom in self.target]
+        self.inserted = dict[int, str]()
+
+    def result(self) -> Repaired:
+        for old, new in self._changes():
+            self._change(old, new)
+        parts = [self.inserted.get(-1, "")]
+        left_over = ""  # the space before deleted atoms, which a word after them takes
+        for place, (atom, text) in enumerate(zip(self.target, self.texts, strict=True)):
+            is_word = atom.is_span or is_word_character(atom.text[0])
+            space = self.spaces[place] or (left_over if is_word else "")
+            parts += [space + text if text else "", self.inserted.get(place, "")]
+            left_over = "" if text else left_over or self.spaces[place]
+        return Repaired(_joined(parts), self.is_complete, self.only_copies)
+
+    def _changes(self) -> Iterator[tuple[range, range]]:
+        """The stretches in which the sources differ."""
+        texts = ([atom.text for atom in side] for side in (self.old, self.new))
+        old = new = 0
+        for block in Indel.editops(*texts).as_matching_blocks():
+            if (old, new) != (block.a, block.b):
+                yield range(old, block.a), range(new, block.b)
+            old, new = block.a + block.size, block.b + block.size
+
+    def _change(self, old: range, new: range) -> None:
+        # A span keeps its place in the target, even among other changes.
+        old_spans = [place for place in old if self.old[place].is_span]
+        new_spans = [place for place in new if self.new[place].is_span]
+        if old_spans and len(old_spans) == len(new_spans) and len(old) + len(new) > 2:
+            first, second = old_spans[0], new_spans[0]
+            self._change(range(old.start, first), range(new.start, second))
+            self._change(range(first, first + 1), range(second, second + 1))
+            self._change(range(first + 1, old.stop), range(second + 1, new.stop))
+        elif (old or new) and not self._swap(old, new):
+            self.only_copies = False
+            self._replace(old, new)
+
+    def _swap(self, old: range, new: range) -> bool:
+        """What the translator copied, like a number or an option, is swapped in its place."""
+        places = {link: place for place, link in self.copies.items() if link in old}
+        if not len(old) == len(new) == len(places):
+            return False
+        pairs = [(self.old[a], self.new[b], places[a]) for a, b in zip(old, new, strict=True)]
+        if self.phrases and not all(after.is_name for _, after, _ in pairs):
+            return False
+        for before, after, place in pairs:
+            self.texts[place] = _numbered_like(self.texts[place], after.text)
+            self.only_copies &= before.is_name and after.is_name
+        return True
+
+    def _replace(self, old: range, new: range) -> None:
+        gone = [place for place, link in self.links.items() if link in old]
+        text = self._translated([self.new[place] for place in new])
+        for place in gone:
+            self.texts[place] = ""
+        if not gone and any(is_word_character(self.old[place].text[0]) for place in old):
+            self.is_complete = False
+        if gone and text:
+            self.texts[gone[0]] = text
+        elif text:
+            before = [(link, place) for place, link in self.links.items() if link < old.start]
+            after = max(before)[1] if before else -1
+            after = len(self.target) - 1 if old.start == len(self.old) else after
+            self.inserted[after] = (
+                self.inserted.get(after, "") + self._space(self.new[new[0]]) + text
+            )
+            if after == -1:
+                self.inserted[after] += self._space(self.new[min(new.stop, len(self.new) - 1)])
+
+    def _space(self, atom: Atom) -> str:
+        return " " if self.source[atom.start - 1 : atom.start] == " " else ""
+
+    def _translated(self, words: Sequence[Atom]) -> str:
+        """Longest phrase first. What the memory lacks is copied."""
+        parts, start = [], 0
+        while start < len(words):
+            length, text = self._longest_phrase(words[start : start + LONGEST_PHRASE])
+            parts.append(self._space(words[start]) + text if text else "")
+            start += length
+        return _joined(parts)
+
+    def _longest_phrase(self, words: Sequence[Atom]) -> tuple[int, str]:
+        first = words[0]
+        if self.phrases is not None:
+            # The target may spell a span its own way, but never as another span.
+            for length in range(len(words), 1 if first.is_span else 0, -1):
+                if text := self.phrases.translation(words[:length], but_for=self.source):
+                    return length, text
+        if first.is_name or not first.text.isalpha():
+            return 1, first.text
+        self.is_complete = False
+        return 1, first.text if self.phrases else ""
+
+
+def repair(match: Match, source: str, phrases: Phrases | None, row: int) -> Repaired:
+    """`row` is the match's place in `phrases`. Without those, only copied words can change."""
+    return _Repair(match, source, phrases, row).result()
+
+
+def _numbered_like(old: str, new: str) -> str:
+    """A target that reorders its arguments has given them numbers, as in %2$s."""
+    number, dollar, _ = old.partition("$")
+    is_numbered = dollar and number[:1] == new[:1] == "%" and number[1:].isdecimal()
+    return f"{number}${new[1:]}" if is_numbered and "$" not in new else new
+
+
+def _joined(parts: Sequence[str]) -> str:
+    text = ""
+    for part in filter(None, parts):
+        part = part.lstrip() if _ELIDED.search(text[-4:]) else part
+        touches = text and is_word_character(text[-1]) and is_word_character(part[0])
+        text += f" {part}" if touches else part
+    return " ".join(text.split())
