@@ -1,4 +1,4 @@
-"""What a memory, a glossary, terms and good drafts do to translations. See docs/results.md."""
+"""What a glossary, terms and good drafts do to translations. See docs/results.md."""
 
 import argparse
 import itertools
@@ -14,69 +14,17 @@ from typing import Any
 import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
-from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
 from fairseq_natlev.corpus.align import train_aligner
 from fairseq_natlev.formats.binarized import Block
-from fairseq_natlev.localization.bitexts import Entry
 from fairseq_natlev.localization.glossary import Glossary
-from fairseq_natlev.localization.memory import Memory, draft_from
-from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.localization.memory import Memory
 from fairseq_natlev.text.metrics import Metrics, word_set, words_of
 from fairseq_natlev.text.reader import read_texts
-from fairseq_natlev.text.spans import find_spans
 
 from . import systems
-from .decoding import CPU
-
-_BANDS = {"0.8 or more": (0.8, 2), "0.6 to 0.8": (0.6, 0.8), "0.4 to 0.6": (0.4, 0.6),
-          "under 0.4": (0, 0.4), "0.6 or more": (0.6, 2), "all": (0, 2)}  # fmt: skip
-
-
-def _bleu(lines: Sequence[str], references: Sequence[str]) -> float:
-    return float(round(corpus_bleu(list(lines), [list(references)]).score, 2))
-
-
-def _format_strings(line: str) -> list[str]:
-    return sorted(span[0] for span in find_spans(line) if span.lastgroup == "format")
-
-
-def memory(data: Path, model: Path, baseline: Path | None) -> dict[str, Any]:
-    train, test = (
-        read_texts([data / f"messages/{s}.en", data / f"messages/{s}.fr"])
-        for s in ("train", "test")
-    )
-    index, (sources, references) = Memory(zip(*train, strict=True)), test
-    matches = [index.nearest(source, 0) for source in sources]
-    plain = Translator.load(model)
-    outputs = {
-        "copying the match": [match.target if match else "" for match in matches],
-        "with its spans and names swapped": [
-            draft_from(m, s) if m else "" for m, s in zip(matches, sources, strict=True)
-        ],
-        "LevT without the memory": plain.translate(sources),
-        "LevT with it": Translator.load(model, memory=index).translate(sources),
-    }
-    if baseline is not None:
-        beam = systems.in_ctranslate2(
-            TransformerScorer.load(baseline, plain.folder), plain.folder, "float32", 4, CPU
-        )
-        outputs["autoregressive, beam 4"] = beam(sources, 32)
-    rows: dict[str, Any] = {name: {} for name in ("lines", *outputs)}
-    for band, (low, high) in _BANDS.items():
-        chosen = [low <= (match.score if match else 0) < high for match in matches]
-        rows["lines"][band] = sum(chosen)
-        for name, lines in outputs.items():
-            rows[name][band] = _bleu(
-                *(list(itertools.compress(side, chosen)) for side in (lines, references))
-            )
-    for name, lines in outputs.items():
-        same = (
-            _format_strings(s) == _format_strings(t) for s, t in zip(sources, lines, strict=True)
-        )
-        rows[name]["format strings right, %"] = round(100 * sum(same) / len(sources), 1)
-    return rows
+from .mending import bleu
 
 
 def rare_terms(
@@ -121,10 +69,8 @@ def glossary(data: Path, models: Sequence[Path]) -> dict[str, Any]:
     for model, is_odd in itertools.product(models, (False, True)):
         # Made-up targets, which the model never writes itself, test the replacing.
         chosen = {word: f"zq{word}" if is_odd else target for word, target in terms.items()}
-        entries = Glossary(
-            Entry(word, usual.get(target, target), 0) for word, target in chosen.items()
-        )
-        lines = Translator.load(model, glossary=entries).translate(sources)
+        entries = Glossary((word, usual.get(target, target)) for word, target in chosen.items())
+        lines = systems.with_resources(Translator.load(model), glossary=entries).translate(sources)
         present = twice = 0
         for own, line, reference in zip(hits, lines, references, strict=True):
             written, expected = (Counter(words_of(text, raw=True)) for text in (line, reference))
@@ -135,8 +81,8 @@ def glossary(data: Path, models: Sequence[Path]) -> dict[str, Any]:
         row = {"present": present / rows["hits"], "twice": twice / rows["hits"]}
         row = {name: round(100 * share, 1) for name, share in row.items()}
         if not is_odd:
-            row["bleu_without"] = _bleu(Translator.load(model).translate(sources), references)
-            row["bleu"] = _bleu(lines, references)
+            row["bleu_without"] = bleu(Translator.load(model).translate(sources), references)
+            row["bleu"] = bleu(lines, references)
         rows[f"{model.name}{', made-up targets' * is_odd}"] = row
     return rows
 
@@ -209,20 +155,18 @@ def terms(data: Path, model: Path) -> dict[str, float]:
             sorted(set(words), key=lambda word: (-len(word), word))[:count] for words in lines
         ]
         chosen = [sorted(own, key=words.index) for own, words in zip(longest, lines, strict=True)]
-        rows[f"{count} terms"] = _bleu(translator.translate(sources, terms=chosen), references)
+        rows[f"{count} terms"] = bleu(translator.translate(sources, terms=chosen), references)
     return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.editing", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that NATLEV_DATA names")
-    parser.add_argument("part", choices=["memory", "glossary", "lookup", "drafts", "terms"])
+    parser.add_argument("part", choices=["glossary", "lookup", "drafts", "terms"])
     parser.add_argument("models", type=Path, nargs="*")
-    parser.add_argument("--baseline", type=Path, help="for memory: a transformer checkpoint")
     parser.add_argument("--pairs", type=int, default=1_000_000, help="for lookup")
     args = parser.parse_args()
     parts = {
-        "memory": lambda: memory(args.data, args.models[0], args.baseline),
         "glossary": lambda: glossary(args.data, args.models),
         "lookup": lambda: lookup(args.data, args.pairs),
         "drafts": lambda: {str(model.name): drafts(args.data, model) for model in args.models},

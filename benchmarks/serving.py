@@ -9,12 +9,12 @@ import time
 from pathlib import Path
 
 from fairseq_natlev import Translator
-from fairseq_natlev.localization.bitexts import Entry
 from fairseq_natlev.localization.glossary import Glossary
 from fairseq_natlev.text.spans import find_spans
 
 from . import systems
 from .decoding import MODELS, Corpus, Rows, spread, times
+from .systems import with_resources
 
 # A small process starts the command, or its peak would count this one's memory too.
 _PEAK_OF = """import resource, subprocess, sys
@@ -26,7 +26,7 @@ def overheads(corpus: Corpus, repeats: int) -> Rows:
     """At batch 1 in float32, on lines without spans or terms."""
     letters = random.Random(1)
     words = {"".join(letters.choices("qxzjkvw", k=12)) for _ in range(50_000)}
-    glossary = Glossary(Entry(word, word, 0) for word in words)
+    glossary = Glossary((word, word) for word in words)
     plain = {"protect": False, "split_sentences": False}
 
     def load(**options: object) -> Translator:
@@ -36,7 +36,7 @@ def overheads(corpus: Corpus, repeats: int) -> Rows:
         "everything": load(),
         "the search": load(search=False),
         "protection and splitting": load(**plain),
-        "with glossary": load(glossary=glossary),
+        "with glossary": with_resources(load(), glossary=glossary),
     }
     lines = spread([line for line in corpus.sources if not any(find_spans(line))], 50)
     taken = times({name: systems.ours(t) for name, t in found.items()}, lines, 1, 3 * repeats)

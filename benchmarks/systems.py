@@ -22,6 +22,7 @@ from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.symbols import BOS, EOS, FIRST_WORD, PAD
 from fairseq_natlev.teachers.ctranslate2 import converted_checkpoint
 from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.translator.resources import Resources
 from fairseq_natlev.utils.batching import Sentences, by_length
 from fairseq_natlev.utils.optional import needed_for
 
@@ -33,6 +34,12 @@ Length = Callable[[list[list[str]]], int]
 
 def ours(translator: Translator) -> System:
     return lambda lines, batch_size: translator.translate(lines, batch_size=batch_size)
+
+
+def with_resources(translator: Translator, **resources: Any) -> Translator:
+    """With a glossary or a memory that is loaded already."""
+    parts = translator.folder, translator.generator, translator.drafter
+    return Translator(*parts, Resources(**resources))
 
 
 def _through_tokens(folder: Folder, decode: Callable[[list[list[str]]], list[list[str]]]) -> System:

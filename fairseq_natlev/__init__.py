@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 from .errors import NatlevError
 
 if TYPE_CHECKING:
-    from .results import Match, Step, Translation
+    from .results import Match, Review, Step, Translation
     from .translator.translator import Translator
 
 __version__ = "0.3.0"
-__all__ = ["Match", "NatlevError", "Step", "Translation", "Translator", "register"]
+__all__ = ["Match", "NatlevError", "Review", "Step", "Translation", "Translator", "register"]
 
 _LAZY = {
     "Match": ".results",
+    "Review": ".results",
     "Step": ".results",
     "Translation": ".results",
     "Translator": ".translator.translator",

@@ -6,6 +6,7 @@ An option is declared here alone. Its flags, checks, stored form and tuning foll
 import argparse
 import math
 import numbers
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -215,14 +216,16 @@ class DecodingOptions:
     protect: bool = _option(
         False, "keep numbers, addresses, tags, format strings and emoji as typed", needs_text=True
     )
+    protect_pattern: tuple[str, ...] = _option(
+        (), "also keep what these regular expressions match", needs_text=True
+    )
     split_sentences: bool = _option(False, "translate a line's sentences apart", needs_text=True)
     memory_threshold: float = _option(
         0.5,
-        "the least score of a match that becomes the draft",
+        "the least score of a match that is used",
         (0, 1),
-        (_LEVT,),
         needs_text=True,
-        tuning=(0.2, 0.3, 0.4, 0.5, 0.6, 0.7),
+        tuning=(0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1),
         acts_with=Need(lambda use: use.has_memory, "--memory"),
     )
 
@@ -232,6 +235,8 @@ class DecodingOptions:
             if isinstance(getattr(DecodingOptions, name), str):
                 if value not in option.allowed:
                     raise NatlevError(f"{flag(name)} must be one of {', '.join(option.allowed)}")
+            elif isinstance(getattr(DecodingOptions, name), tuple):
+                object.__setattr__(self, name, _patterns(name, value))
             elif option.allowed:
                 low, high = option.allowed
                 if not isinstance(value, numbers.Real) or not low <= value <= high:
@@ -255,15 +260,36 @@ class DecodingOptions:
         return {option.name: value for option, value in values if value != option.default}
 
     def as_flags(self) -> str:
-        changed = self.changed().items()
-        return " ".join(flag(n) if value is True else f"{flag(n)} {value}" for n, value in changed)
+        words = []
+        for name, value in self.changed().items():
+            values = value if isinstance(value, tuple) else [] if value is True else [value]
+            words += [flag(name), *map(str, values)]
+        return shlex.join(words)
 
     def length_limit(self, source_words: int, model_limit: int) -> int:
+        """Unless the user sets it, it grows with a long source."""
+        if (self.max_len_a, self.max_len_b) == (
+            DecodingOptions.max_len_a,
+            DecodingOptions.max_len_b,
+        ):
+            return min(max(self.max_len_b, 3 * source_words), model_limit)
         return min(int(self.max_len_a * source_words + self.max_len_b), model_limit)
 
     @property
     def ranks_candidates(self) -> bool:
         return self.candidates > 1 or self.fertility_decoding == "npd"
+
+
+def _patterns(name: str, given: Any) -> tuple[str, ...]:
+    patterns = tuple(given) if isinstance(given, list | tuple) else (given,)
+    for pattern in patterns:
+        import regex
+
+        try:
+            regex.compile(pattern)
+        except (regex.error, TypeError) as error:
+            raise NatlevError(f"{flag(name)} {pattern!r}: {error}") from None
+    return patterns
 
 
 OPTIONS: dict[str, Declaration] = {f.name: f.metadata[""] for f in fields(DecodingOptions)}
@@ -308,7 +334,9 @@ def add_decoding_flags(parser: argparse.ArgumentParser, description: str) -> Non
     for name, option in OPTIONS.items():
         default = getattr(DecodingOptions, name)
         details: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "help": option.help}
-        if not isinstance(default, bool):
+        if isinstance(default, tuple):
+            details |= {"action": "extend", "nargs": "+", "metavar": "REGEX"}
+        elif not isinstance(default, bool):
             details = {"type": type(default), "help": f"{option.help} (default: {default})"}
             details |= {"choices": option.allowed} if isinstance(default, str) else {"metavar": "N"}
         flags = dict.fromkeys(map(flag, [name, option.fairseq or name]))

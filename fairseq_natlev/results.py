@@ -32,12 +32,29 @@ class Match:
     """One minus the word edit distance between the sources, over the longer one's words."""
 
 
+class Review:
+    """The reasons to look at a translation."""
+
+    GUESSED = "a protected part was placed by guess"
+    NUMBERED = "arguments changed their order, so they got numbers"
+    PARTS_DIFFER = "the draft's protected parts differ from the source's"
+    UNIT = "a currency or a per cent sign was mended"
+    FORCED_TERM = "a term was forced in"
+    UNEDITED = "a near match's differing words may be unedited"
+    UNTRANSLATED = "the model wrote no word, so the source stands"
+    IN_PARTS = "a long sentence was translated in parts"
+    LENGTH_LIMIT = "the length limit was hit"
+    ITERATION_LIMIT = "the iteration limit was hit"
+    TOO_LONG = "too long for the model"
+    LOW_SCORE = "the score is low"
+
+
 @dataclass(frozen=True)
 class Translation:
     source: str
     text: str
     score: float
-    """The mean token log-probability: the teacher's if there is one, or else the model's."""
+    """The mean token log-probability, plus the logarithm of a near match's score."""
     iterations: int
     """With the last one, which usually only finds that nothing changes."""
     converged: bool
@@ -52,3 +69,7 @@ class Translation:
     """The memory's pair that was copied or edited."""
     unknown_characters: int = 0
     """How many of the source's the model cannot read."""
+    glossary_terms: tuple[str, ...] = ()
+    """Those that the source holds."""
+    review: tuple[str, ...] = ()
+    """The reasons to look at it, from `Review`. Empty if there is none."""

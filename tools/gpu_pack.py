@@ -18,7 +18,7 @@ LIMIT_MIB = 40
 _PACKAGES = """antlr4-python3-runtime backports.zstd bitarray colorama fairseq flatbuffers
     hydra-core lxml ml_dtypes mock msgspec omegaconf onnx onnxruntime packaging portalocker protobuf
     PyYAML RapidFuzz regex sacrebleu sentencepiece subword-nmt tabulate tqdm xopen xxhash
-    click joblib sacremoses sentencex"""
+    Babel click joblib sacremoses sentencex"""
 _UNUSED = """bin fairseq/examples onnx/backend/test onnx/test onnxruntime/transformers
     onnxruntime/quantization onnxruntime/tools onnxruntime/capi/libonnxruntime.so*
     sentencepiece/package_data/nfk* **/__pycache__ **/*.cc **/*.cpp **/*.h"""

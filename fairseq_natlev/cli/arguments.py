@@ -22,11 +22,16 @@ def count(highest: int = 1 << 30) -> Callable[[str], int]:
 _FILE: dict[str, Any] = {"type": Path, "metavar": "FILE"}
 _SHARED: dict[str, dict[str, Any]] = {
     "--bpe-codes": {**_FILE, "help": "fastBPE or subword-nmt codes"},
+    "--columns": {"metavar": "SOURCE,TARGET", "help": "a table's columns, by heading or number"},
     "--destdir": {"type": Path, "required": True, "help": "the folder to write"},
     "--device": {"help": "cpu, cuda or cuda:N (default: a GPU if there is one)"},
     "--encoding": {"help": "of the text files (default: UTF-8, or that of a byte order mark)"},
     "--lowercase": {"action": "store_true", "help": "lower-case all text"},
-    "--memory": {"metavar": "FILE", "help": "a translation memory: TMX, PO or TSV"},
+    "--memory": {
+        "action": "append",
+        "metavar": "FILE",
+        "help": "past translations: TMX, PO, MO, XLIFF, CSV, TSV or a folder; can be repeated",
+    },
     "--overwrite": {"action": "store_true", "help": "replace an earlier result"},
     "--sentencepiece-model": {**_FILE, "help": "a SentencePiece model for both sides"},
     "--target-bpe-codes": {**_FILE, "help": "if the target has codes of its own"},

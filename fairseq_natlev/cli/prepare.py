@@ -10,7 +10,7 @@ def add_arguments(parser: Parser) -> None:
     add("-s", "--source-lang", required=True)
     add("-t", "--target-lang", required=True)
     for split in ("train", "valid", "test"):
-        add(f"--{split}pref", metavar="P", help="reads P.LANG, which may be compressed")
+        add(f"--{split}pref", metavar="P", help="reads P.LANG, or a file such as P.po or P.tmx")
     subwords = parser.add_mutually_exclusive_group()
     one_of = subwords.add_argument
     one_of("--sentencepiece-size", type=count(), metavar="N", help="learn SentencePiece")
@@ -27,7 +27,9 @@ def add_arguments(parser: Parser) -> None:
     add(
         "--max-length", type=count(), metavar="N", help="drop longer training pairs (default: 1023)"
     )
-    add_shared(parser, "--target-bpe-codes", "--lowercase", "--tokenizer", "--encoding")
+    add_shared(
+        parser, "--target-bpe-codes", "--lowercase", "--tokenizer", "--encoding", "--columns"
+    )
     add_shared(parser, "--destdir", "--overwrite")
 
 

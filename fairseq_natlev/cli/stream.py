@@ -2,32 +2,36 @@
 
 import json
 import os
+import re
 import sys
-import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from ..bilingual.entries import CATALOGUES, ending_of
 from ..errors import NatlevError
 from ..formats.destinations import new_file, writing
 from ..results import Translation
 from ..text.reader import STDIN, clean, name_of
 from ..translator import trace
+from ..translator.segments import too_long
 from ..translator.translator import Translator
 from ..utils.progress import note, progress
 from .feeding import Row, read_blocks
+from .summary import Summary
 
 # Lines that are sorted by length together, as a multiple of the batch size.
 _BATCHES_SORTED_TOGETHER = 16
 _GLOSSARY_ADVICE = "--terms takes each line's target terms; a list of pairs goes to --glossary"
 _LINES_FOR_A_BAR = 200
+_BREAKS = "[\t-\r\x1c-\x1e\x85\u2028\u2029]+"
 
 
 @dataclass
 class StreamSettings:
     input: str = STDIN
+    output: Path | None = None
     drafts: str | None = None
     terms: str | None = None
     batch_size: int = 64
@@ -49,40 +53,77 @@ def translate_stream(translator: Translator, settings: StreamSettings) -> None:
         raise NatlevError("only one of --input, --drafts and --terms can be standard input")
     if translator.generator.options.soft_terms and settings.terms is None:
         raise NatlevError("--soft-terms needs --terms")
-    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    totals: Counter[str] = Counter()
-    started = time.perf_counter()
+    summary, colour = Summary(translator), sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     with ExitStack() as stack:
-        add_to_page = None
+        write, add_to_page = _writer(settings, stack), None
         if settings.html is not None:
             stack.enter_context(writing(settings.html))
             stream = stack.enter_context(new_file(settings.html, settings.overwrite))
             add_to_page = stack.enter_context(trace.page(stream))
-        blocks, size = _blocks(settings, stack)
-        bar = None
-        if (size or 0) >= _LINES_FOR_A_BAR and not settings.trace:
-            bar = stack.enter_context(progress("translating", total=size))
-        for block, results in _translated(translator, blocks, settings, is_live=size is None):
-            if totals["lines"] == 0 and settings.terms is not None and _is_a_glossary(block):
-                note(f"natlev: warning: {settings.terms}: {_GLOSSARY_ADVICE}")
-            for row, result in zip(block, results, strict=True):
-                _count(result, totals)
-                _warn(row, result, totals["lines"], settings)
-                sys.stdout.buffer.write(_as_line(result, settings).encode() + b"\n")
-                if settings.trace:
-                    note(trace.as_text(totals["lines"], result, colour))
-                if add_to_page is not None:
-                    add_to_page(totals["lines"], result)
-            sys.stdout.buffer.flush()
-            if bar is not None:
-                bar.update(len(block))
-    matches = f"; {totals['matches']} had a match in the memory" if translator.memory else ""
-    note(
-        f"translated {totals['lines']} lines in {time.perf_counter() - started:.2f} s, "
-        f"{totals['iterations'] / max(totals['decoded'], 1):.2f} iterations on average; "
-        f"{totals['unconverged']} hit the iteration limit, {totals['cut']} the length limit, "
-        f"{totals['too long']} were too long; {totals['unknown']} unknown characters{matches}"
-    )
+        translate = _fill if ending_of(settings.input) in CATALOGUES else _translate_lines
+        for result in translate(translator, settings, write, summary, stack):
+            summary.count(result)
+            if settings.trace:
+                note(trace.as_text(summary.lines, result, colour))
+            if add_to_page is not None:
+                add_to_page(summary.lines, result)
+    summary.report(name_of(settings.input))
+
+
+def _writer(settings: StreamSettings, stack: ExitStack) -> Callable[[str], object]:
+    def to_standard_output(text: str) -> None:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+
+    if settings.output is None:
+        return to_standard_output
+    if settings.html is not None and settings.html.resolve() == settings.output.resolve():
+        raise NatlevError("--output and --html name the same file")
+    stack.enter_context(writing(settings.output))
+    return stack.enter_context(new_file(settings.output, settings.overwrite)).write
+
+
+def _fill(
+    translator: Translator,
+    settings: StreamSettings,
+    write: Callable[[str], object],
+    summary: Summary,
+    stack: ExitStack,
+) -> Iterator[Translation]:
+    from ..translator.filling import fill
+
+    for name in ("drafts", "terms", "json", "workers"):
+        if getattr(settings, name) != getattr(StreamSettings, name):
+            raise NatlevError(f"--{name} is for lines of text, not for {settings.input}")
+    steps = settings.trace or settings.html is not None
+    path = Path(settings.input)
+    text, summary.filled = fill(translator, path, settings.encoding, settings.batch_size, steps)
+    summary.failed = summary.filled.failed
+    write(text)
+    yield from summary.filled.results
+
+
+def _translate_lines(
+    translator: Translator,
+    settings: StreamSettings,
+    write: Callable[[str], object],
+    summary: Summary,
+    stack: ExitStack,
+) -> Iterator[Translation]:
+    blocks, size = _blocks(settings, stack)
+    bar = None
+    if (size or 0) >= _LINES_FOR_A_BAR and not settings.trace:
+        bar = stack.enter_context(progress("translating", total=size))
+    for block, results in _translated(translator, blocks, settings, is_live=size is None):
+        if summary.lines == 0 and settings.terms is not None and _is_a_glossary(block):
+            note(f"natlev: warning: {settings.terms}: {_GLOSSARY_ADVICE}")
+        for number, (row, result) in enumerate(zip(block, results, strict=True), summary.lines + 1):
+            _warn(row, result, number, settings)
+            summary.failed += [number] * result.too_long
+        write("".join(f"{_as_line(result, settings)}\n" for result in results))
+        yield from results
+        if bar is not None:
+            bar.update(len(block))
 
 
 def _blocks(settings: StreamSettings, stack: ExitStack) -> tuple[Iterator[list[Row]], int | None]:
@@ -110,21 +151,24 @@ def translate_block(
 ) -> list[Translation]:
     readable = [tuple("" if None in row else line for line in row) for row in block]
     sides = dict(zip(settings.files, zip(*readable, strict=True), strict=True))
+    # In a file of lines, spaces and tabs are no layout.
+    sides |= {role: tuple(map(clean, sides[role])) for role in sides.keys() - {"terms"}}
     terms = [line.split("\t") for line in sides["terms"]] if "terms" in sides else None
     steps = settings.trace or settings.json or settings.html is not None
     results = translator.translate_detailed(
         sides["input"], sides.get("drafts"), terms, settings.batch_size, steps
     )
     return [
-        replace(result, too_long=True) if None in row else result
-        for row, result in zip(block, results, strict=True)
+        too_long("") if None in row else result for row, result in zip(block, results, strict=True)
     ]
 
 
 def _as_line(result: Translation, settings: StreamSettings) -> str:
     if settings.json:
         return json.dumps(asdict(result), ensure_ascii=False)
-    return "\t".join(found.text for found in (result, *result.alternatives))
+    # A match may hold line breaks and tabs.
+    texts = (re.sub(_BREAKS, " ", found.text) for found in (result, *result.alternatives))
+    return "\t".join(texts)
 
 
 def _is_a_glossary(block: list[Row]) -> bool:
@@ -144,14 +188,3 @@ def _warn(row: Row, result: Translation, number: int, settings: StreamSettings) 
     else:
         return
     note(f"natlev: warning: {name_of(settings.input)}, line {number}: {cause}")
-
-
-def _count(result: Translation, totals: Counter[str]) -> None:
-    totals["lines"] += 1
-    totals["decoded"] += result.iterations > 0
-    totals["iterations"] += result.iterations
-    totals["unconverged"] += not result.converged
-    totals["cut"] += result.hit_length_limit
-    totals["too long"] += result.too_long
-    totals["unknown"] += result.unknown_characters
-    totals["matches"] += result.match is not None

@@ -1,17 +1,19 @@
-"""translate or post-edit plain text"""
+"""translate or post-edit plain text, or fill in a PO or XLIFF file"""
 
 from pathlib import Path
 
 from ..options import DecodingOptions, add_decoding_flags
 from .arguments import Arguments, Parser, add_shared, count, given
 
-_LOADING = "device fp16 teacher draft_model backend threads glossary memory encoding user_dir"
+_LOADING = """device fp16 teacher draft_model backend threads glossary memory columns encoding
+    user_dir"""
 
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="from natlev export; A:B is an ensemble")
-    add("--input", metavar="FILE", help="default: standard input")
+    add("--input", metavar="FILE", help="lines, or PO, POT or XLIFF (default: standard input)")
+    add("--output", type=Path, metavar="FILE", help="default: standard output")
     one_of = parser.add_mutually_exclusive_group().add_argument
     one_of("--drafts", metavar="FILE", help="a translation to edit for each line")
     one_of("--draft-model", metavar="MODEL", help="a model that writes the drafts")
@@ -23,8 +25,13 @@ def add_arguments(parser: Parser) -> None:
         help="leave out the one that MODEL carries",
     )
     add("--terms", metavar="FILE", help="each line's target terms, separated by tabs")
-    add("--glossary", metavar="FILE", help="source and target terms: TSV, CSV or TBX")
-    add_shared(parser, "--memory")
+    add(
+        "--glossary",
+        action="append",
+        metavar="FILE",
+        help="terms: TSV, CSV or TBX; can be repeated",
+    )
+    add_shared(parser, "--memory", "--columns")
     add("--teacher", metavar="FILE", help="a transformer that ranks candidates")
     add("--trace", action="store_true", help="print every step on stderr")
     add("--html", type=Path, metavar="FILE", help="write every step as a page")

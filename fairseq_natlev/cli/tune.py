@@ -11,7 +11,7 @@ from .arguments import Arguments, Parser, add_shared, given
 def _values(text: str) -> tuple[str, list[Any]]:
     name, _, values = text.replace("_", "-").partition("=")
     name = name.replace("-", "_")
-    if name not in OPTIONS or isinstance(getattr(DecodingOptions, name), bool):
+    if name not in OPTIONS or isinstance(getattr(DecodingOptions, name), bool | tuple):
         raise argparse.ArgumentTypeError(f"expected a decoding option with numbers, not {text!r}")
     return name, [type(getattr(DecodingOptions, name))(value) for value in values.split(",")]
 

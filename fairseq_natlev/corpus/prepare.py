@@ -7,7 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
+from ..bilingual.entries import Reading, ending_of
+from ..bilingual.reading import READERS, read_entries
 from ..errors import NatlevError, flag
 from ..formats.binarized import BinarizedWriter
 from ..formats.data_folder import MEMORY_LANG, REFERENCES, TARGET_TEXT, WORD_LIST, DataFolder
@@ -15,6 +18,7 @@ from ..formats.destinations import write_manifest
 from ..formats.manifests import DataManifest
 from ..formats.splits import new_data_folder
 from ..formats.vocabulary import Vocabulary
+from ..localization.inline import untagged
 from ..text import pieces
 from ..text.bpe import learn_merges
 from ..text.reader import clean, read_lines
@@ -55,6 +59,7 @@ class PrepareSettings:
     vocabulary_from: str | None = None
     target_text: Path | None = None
     max_pairs: int | None = None
+    columns: str | None = None
 
     @property
     def languages(self) -> list[str]:
@@ -114,25 +119,32 @@ class PrepareSettings:
                 raise NatlevError(f"{flag(one)} cannot be used with {flag(other)}")
 
 
+class _Files(NamedTuple):
+    paths: list[Path]
+    encodings: Sequence[str | None]
+
+
 def prepare(settings: PrepareSettings) -> None:
     """Writes `settings.destdir`. Raises NatlevError for bad input, and then changes nothing."""
     settings.check()
-    paths = {split: _files(settings, split) for split in settings.prefixes}
-    text, vocabularies, words = _given(settings, paths)
+    with tempfile.TemporaryDirectory() as scratch:
+        _prepare(settings, {split: _files(settings, split, scratch) for split in settings.prefixes})
+
+
+def _prepare(settings: PrepareSettings, inputs: dict[str, _Files]) -> None:
+    text, vocabularies, words = _given(settings, inputs)
     symbols = [vocabulary.symbols for vocabulary in vocabularies] or [[], []]
     draft_lang = MEMORY_LANG if settings.memory_drafts else settings.draft_lang
     sides = [*settings.languages[:2], *filter(None, [draft_lang])]
     with new_data_folder(settings.destdir, settings.overwrite) as path, ExitStack() as stack:
         drafts = None
         if settings.memory_drafts:
-            drafts = MemoryDrafts(paths["train"], settings.encodings)
+            drafts = MemoryDrafts(*inputs["train"])
         splits = {}
-        for name, files in paths.items():
+        for name, files in inputs.items():
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=path)))
             splits[name] = Split(name, scratch, settings.max_length, settings.max_pairs)
-            splits[name].tokenize(
-                files, settings.encodings, text.tokenizers(sides, symbols), drafts
-            )
+            splits[name].tokenize(*files, text.tokenizers(sides, symbols), drafts)
         text = _with_learned_subwords(text, settings, splits)
         for split in splits.values():
             split.segment(text.tokenizers(sides, symbols))
@@ -155,7 +167,7 @@ def prepare(settings: PrepareSettings) -> None:
             with BinarizedWriter(
                 folder.prefix("train", TARGET_TEXT), len(vocabularies[1])
             ) as writer:
-                for line in _lines(settings.target_text, settings):
+                for line in _lines(settings.target_text, settings.encodings[1]):
                     writer.add(folder.as_ids(line))
         if words:
             (path / WORD_LIST).write_text("".join(f"{word}\n" for word in words), "utf-8")
@@ -178,21 +190,42 @@ def find_texts(prefix: str, languages: Sequence[str], may_lack_target: bool) -> 
     return list(filter(None, found))
 
 
-def _files(settings: PrepareSettings, split: str) -> list[Path]:
+def _files(settings: PrepareSettings, split: str, scratch: str) -> _Files:
+    prefix, languages = settings.prefixes[split], settings.languages
+    is_bilingual = Path(prefix).is_dir() or (Path(prefix).exists() and ending_of(prefix) in READERS)
+    if is_bilingual and find_text(prefix, settings.source_lang) is None:
+        return _Files(_as_lines(settings, prefix, Path(scratch, split)), [None, None])
     may_lack_target = split == "train" and not settings.learns_from_pairs
-    return find_texts(settings.prefixes[split], settings.languages, may_lack_target)
+    return _Files(find_texts(prefix, languages, may_lack_target), settings.encodings)
 
 
-def _lines(path: Path, settings: PrepareSettings) -> Iterator[str]:
-    """The lines of a file in the target language that have text."""
-    return filter(None, (clean(line or "") for line in read_lines(path, settings.encodings[1])))
+def _as_lines(settings: PrepareSettings, name: str, scratch: Path) -> list[Path]:
+    """A bilingual file's pairs as a file for each side, without their inline codes."""
+    if settings.draft_lang:
+        raise NatlevError(f"--draft-lang needs files of lines, but {name} holds only pairs")
+    reading = Reading(Path(name), settings.languages, settings.encodings[0], settings.columns)
+    paths = [scratch.with_suffix(f".{side}") for side in ("source", "target")]
+    with ExitStack() as stack:
+        streams = [stack.enter_context(path.open("w", encoding="utf-8")) for path in paths]
+        for entry in read_entries(reading):
+            for stream, text in zip(streams, entry[:2], strict=True):
+                print(untagged(text), file=stream)
+    note(f"read {reading}")
+    return paths
 
 
-def _given(settings: PrepareSettings, paths: dict[str, list[Path]]) -> Borrowed:
+def _lines(path: Path, encoding: str | None) -> Iterator[str]:
+    """The lines of a file that have text."""
+    return filter(None, (clean(line or "") for line in read_lines(path, encoding)))
+
+
+def _given(settings: PrepareSettings, inputs: dict[str, _Files]) -> Borrowed:
     """The subwords and the two dictionaries, as far as the user gave them."""
     if settings.vocabulary_from:
-        targets = [settings.target_text, *(files[1] for files in paths.values() if files[1:])]
-        lines = (line for path in [*filter(None, targets)][:1] for line in _lines(path, settings))
+        targets = [(own.paths[1], own.encodings[1]) for own in inputs.values() if own.paths[1:]]
+        if settings.target_text is not None:
+            targets = [(settings.target_text, settings.encodings[1])]
+        lines = (line for target in targets[:1] for line in _lines(*target))
         borrowed = borrow(settings.vocabulary_from, lines)
         lowercase = settings.lowercase or borrowed.text.lowercase
         return borrowed._replace(text=replace(borrowed.text, lowercase=lowercase))

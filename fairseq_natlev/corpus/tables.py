@@ -146,7 +146,7 @@ def familiar_spans(data: DataFolder, model: Folder) -> list[tuple[str, str]]:
     blocks = _sample(data.read("train", data.source_lang)[0], _SPAN_TOKENS)
     sentences = itertools.chain.from_iterable(block.sentences() for block in blocks)
     spans = (span for ids in sentences for span in find_spans(model.as_text(ids, side=0)))
-    counts = Counter(span[0] for span in spans if span.lastgroup == "format")
+    counts = Counter(span.text for span in spans if span.kind == "format")
     return [
         (text, "format") for text, n in counts.most_common(_MOST_SPANS) if n >= _LEAST_SPAN_COUNT
     ]

@@ -25,6 +25,8 @@ Trials = dict[DecodingOptions, Scores]
 _BLEU_PER_GARBLED_PER_CENT = 0.02
 _FAIR_LENGTH, _BLEU_PER_LENGTH = 0.03, 50
 _ROUNDS = 2
+# A score is low if so small a share of the valid lines has a lower one.
+_LOW_SHARE = 0.05
 _SAMPLE_LINES = 300
 # The passes of so many lines are kept between trials. More would take gigabytes.
 _MOST_CACHED_LINES = 3000
@@ -36,7 +38,7 @@ class TuneSettings:
     input: str
     reference: str
     drafts: str | None = None
-    memory: str | None = None
+    memory: str | Sequence[str] | None = None
     encoding: str | None = None
     device: str | None = None
     threads: int | None = None
@@ -165,8 +167,11 @@ def _tune_and_store(
         return grid[name] if name in grid else tuning_values(name, use)
 
     def score(options: DecodingOptions) -> Scores:
-        lines = translator.with_options(options).translate(sources, drafts[0] if drafts else None)
-        scores = metrics(lines, chrf=not is_quick)
+        own = translator.with_options(options)
+        results = own.translate_detailed(sources, drafts[0] if drafts else None, steps=False)
+        scores = metrics([result.text for result in results], chrf=not is_quick)
+        ranked = sorted(result.score for result in results if result.match is None) or [0]
+        scores["low_score"] = round(ranked[int(_LOW_SHARE * len(ranked))], 3)
         if not is_quick:
             note(summary(options, scores))
         return scores

@@ -50,6 +50,8 @@ class Request:
     """The places in the draft whose words are never deleted."""
     changes: Sequence[int] = ()
     """The places in the draft where a stretch that differs from its match begins or ends."""
+    draft_scores: Sequence[float] = ()
+    """The log-probabilities of a draft that a first pass wrote."""
     is_own_draft: bool = False
     """Whether a first pass or a drafter wrote it, and not the user."""
 
@@ -67,7 +69,7 @@ class TokenStep(NamedTuple):
 class Hypothesis:
     tokens: list[int]
     token_scores: list[float]
-    """One more than `tokens`, for </s>. Tokens that were given and not chosen score 0."""
+    """One more than `tokens`, for </s>. That of </s> also holds an editor's doubts about a draft."""
     iterations: int
     converged: bool = True
     hit_length_limit: bool = False

@@ -40,7 +40,12 @@ class Canvas:
     iterations: int = 0
     converged: bool = False
     hit_length_limit: bool = False
-    scores: list[float] = field(init=False)
+    scores: list[float] = field(default_factory=list)
+    """Each token's log-probability when it was written. A draft's may be given."""
+    keeping: float = 0.0
+    completeness: float = 0.0
+    """For a draft, the last log-probabilities that what was kept should stay, and lacks nothing."""
+    is_a_draft: bool = False
     seen: set[tuple[int, ...]] = field(init=False)
     # The model's answers to the states that it has met. A cycle meets them again.
     known_counts: dict[tuple[int, ...], list[int]] = field(default_factory=dict)
@@ -48,7 +53,7 @@ class Canvas:
 
     def __post_init__(self) -> None:
         assert self.tokens[0] == BOS and self.tokens[-1] == EOS
-        self.scores = [0.0] * len(self.tokens)
+        self.scores = self.scores or [0.0] * len(self.tokens)
         self.seen = {tuple(self.tokens)}
         if self.steps is not None:
             self._record("start", [0] * len(self.tokens))
@@ -158,7 +163,7 @@ class Canvas:
     def hypothesis(self) -> Hypothesis:
         return Hypothesis(
             self.tokens[1:-1],
-            self.scores[1:],
+            [*self.scores[1:-1], self.scores[-1] + self.keeping + self.completeness],
             self.iterations,
             self.converged,
             self.hit_length_limit,

@@ -92,9 +92,12 @@ class LevenshteinGenerator(Generator):
                 request = requests[row]
                 if not (request.draft or request.prefix):
                     draft = found.tokens[: self.target_limit - sum(map(len, request.terms))]
-                    whole = self.backend.info.edits_words
                     requests[row] = replace(
-                        request, draft=draft, whole_words=whole, is_own_draft=True
+                        request,
+                        draft=draft,
+                        draft_scores=found.token_scores[: len(draft)],
+                        whole_words=self.backend.info.edits_words,
+                        is_own_draft=True,
                     )
         return requests
 
@@ -106,8 +109,11 @@ class LevenshteinGenerator(Generator):
         tokens, marks = starting_point(request, boundary, self.options.soft_terms, choose)
         limit, unknown = self._length_limit(request), request.unknown_as
         changes: Sequence[int] = ()
-        if self.backend.info.reads_change_marks and tokens[1:-1] == list(request.draft):
-            changes = request.changes[: self.target_limit - len(request.draft)]
+        scores: Sequence[float] = ()
+        if tokens[1:-1] == list(request.draft):
+            scores = request.draft_scores and [0.0, *request.draft_scores, 0.0]
+            if self.backend.info.reads_change_marks:
+                changes = request.changes[: self.target_limit - len(request.draft)]
         return [
             Canvas(
                 row,
@@ -119,6 +125,8 @@ class LevenshteinGenerator(Generator):
                 rank,
                 unknown,
                 changes,
+                scores=[*scores],
+                is_a_draft=bool(request.draft),
             )
             for rank in range(self.options.candidates)
         ]
@@ -178,6 +186,8 @@ class LevenshteinGenerator(Generator):
             if is_marked:
                 logits = np.delete(logits, [1 + n + p for n, p in enumerate(canvas.changes)], 0)
             margins = [drop - keep - self.options.keep_bias for keep, drop in logits.tolist()]
+            if canvas.is_a_draft:
+                canvas.keeping = float(log_softmax(logits[1:-1])[:, 0].sum())
             deleted = canvas.delete(margins)
             if not (deleted or is_marked) and layers["deletion"] == layers["placeholder"]:
                 reusable[id(canvas)] = gaps
@@ -204,6 +214,8 @@ class LevenshteinGenerator(Generator):
     def _counts(self, canvas: Canvas, logits: Floats) -> list[int]:
         """The placeholders that each gap wants."""
         options = self.options
+        if canvas.is_a_draft:
+            canvas.completeness = float(log_softmax(logits)[:, 0].sum())
         logits[:, 0] -= options.eos_penalty
         if canvas.marks is not None:
             logits[:, 0] += canvas.gap_biases(options.keep_bias)[:-1]

@@ -1,73 +1,101 @@
 """A glossary: finding its terms in a source, and putting their targets into the translation."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import NatlevError
-from ..text.languages import ATOM, WORD_CHARACTER, upper_first
+from ..text.languages import WORD_CHARACTER, upper_first
+from ..text.reader import clean
+from ..text.spans import find_spans
 from ..text.tokenizer import Range
-from .bitexts import Entry, read_entries
 from .output import Output
 
 # A word that begins like the replaced one and attends so much to the term translates it again.
 _REPEAT, _STEM = 0.3, 4
+_PLAIN_MARKS = str.maketrans("\u2019\u02bc\u2010\u2011", "''--")
+# Korean writes a particle right after its noun.
+_PARTICLE = "(?:에서|에게|으로|부터|까지|[은는이가을를의에와과로도만])"
+_ATOM = re.compile(f"(?:(?!_){WORD_CHARACTER})+|[^\\s_]")
+_PARTICLES = re.compile(f"{_PARTICLE}{{1,2}}")
 
 
 class Hit(NamedTuple):
     place: Range
     """In the source."""
-    target: str
+    source: str
+    targets: tuple[str, ...]
+    """Of several, the model picks one or stays free."""
 
 
-def _key(text: str) -> tuple[str, ...]:
-    return tuple(ATOM.findall(text.casefold()))
+def _atoms(text: str) -> list[re.Match[str]]:
+    return list(_ATOM.finditer(text.translate(_PLAIN_MARKS)))
+
+
+def _suits(source: str, target: str, typed: str) -> bool:
+    """Capitals count in IT, and in May where its target has none."""
+    if source.isupper() and sum(map(str.isalpha, source)) > 1:
+        return typed.isupper()
+    return not (source[0].isupper() and target[0].islower()) or typed[0].isupper()
 
 
 class Glossary:
-    def __init__(self, entries: Iterable[Entry], name: str = "the glossary") -> None:
-        self._entries: dict[tuple[str, ...], Entry] = {}
+    def __init__(self, entries: Iterable[Sequence[str]]) -> None:
+        self._entries: dict[tuple[str, ...], list[tuple[str, str]]] = {}
         self._lengths: dict[str, set[int]] = {}
         for entry in entries:
-            key = _key(entry.source)
-            first = self._entries.setdefault(key, entry)
-            if _key(first.target) != _key(entry.target):
-                raise NatlevError(
-                    f"{name}, lines {first.line} and {entry.line}: {entry.source!r} is both "
-                    f"{first.target!r} and {entry.target!r}; keep one"
-                )
-            self._lengths.setdefault(key[0], set()).add(len(key))
+            source, target = clean(entry[0]), clean(entry[1])
+            if key := tuple(atom[0].casefold() for atom in _atoms(source)):
+                self._entries.setdefault(key, []).append((source, target))
+                self._lengths.setdefault(key[0], set()).add(len(key))
 
-    @classmethod
-    def read(
-        cls, path: str | Path, languages: Sequence[str], encoding: str | None = None
-    ) -> "Glossary":
-        return cls(read_entries(path, languages, encoding), str(path))
+    def homonyms(self) -> list[str]:
+        """The source terms that have several targets."""
+        terms = {source: key for key, pairs in self._entries.items() for source, _ in pairs[-1:]}
+        return [term for term, key in terms.items() if len(self._targets(key, term)) > 1]
+
+    def _targets(self, key: tuple[str, ...], typed: str) -> tuple[str, ...]:
+        pairs = [pair for pair in self._entries.get(key, ()) if _suits(*pair, typed)]
+        if typed.isupper():  # WHO is not who
+            pairs = [pair for pair in pairs if pair[0].isupper()] or pairs
+        return tuple({target.casefold(): target for _, target in reversed(pairs)}.values())[::-1]
 
     def find(self, source: str) -> list[Hit]:
-        """Whole words in any case. Of two that overlap, the longer wins."""
-        if self._lengths.keys().isdisjoint(_key(source)):
-            return []
-        atoms = list(ATOM.finditer(source))
-        words = tuple(atom[0].casefold() for atom in atoms)
+        """Whole words, but not in code. Of two that overlap, the longer wins."""
+        atoms = [own for atom in _atoms(source) for own in self._without_particle(atom)]
+        words = tuple(word for word, _, _ in atoms)
         found = [
             (start, start + length)
             for start, word in enumerate(words)
             for length in self._lengths.get(word, ())
             if start + length <= len(words) and words[start : start + length] in self._entries
         ]
+        parts = find_spans(source) if found else []
         hits, taken = [], set[int]()
         for start, end in sorted(found, key=lambda span: span[0] - span[1]):
-            if taken.isdisjoint(range(start, end)):
+            first, last = atoms[start][1], atoms[end - 1][2]
+            cuts_a_part = any(p.start < edge < p.end for p in parts for edge in (first, last))
+            targets = self._targets(words[start:end], source[first:last])
+            if targets and not cuts_a_part and taken.isdisjoint(range(start, end)):
                 taken.update(range(start, end))
-                place = (atoms[start].start(), atoms[end - 1].end())
-                hits.append(Hit(place, self._entries[words[start:end]].target))
+                hits.append(Hit((first, last), source[first:last], targets))
         return sorted(hits)
 
+    def _without_particle(self, atom: re.Match[str]) -> list[tuple[str, int, int]]:
+        word, (start, end) = atom[0].casefold(), atom.span()
+        if word[-1] >= "\uac00" and word not in self._words:
+            for size in range(len(word) - 1, 0, -1):
+                if word[:size] in self._words and _PARTICLES.fullmatch(word, size):
+                    return [(word[:size], start, start + size), (word[size:], start + size, end)]
+        return [(word, start, end)]
 
-def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> None:
-    """Each target takes the place of whatever the model wrote for its source term."""
+    @functools.cached_property
+    def _words(self) -> set[str]:
+        return {word for key in self._entries for word in key}
+
+
+def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> bool:
+    """Each target takes the place of what the model wrote for its term. True if one was forced."""
 
     def cased(target: str, start: int) -> str:
         if lowercase:
@@ -76,29 +104,47 @@ def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> None:
         return upper_first(target) if is_first and target.split()[0].islower() else target
 
     wrong, replaced = [], []
-    for hit in sorted(hits, key=lambda hit: -len(hit.target)):
-        whole = f"(?<!{WORD_CHARACTER}){re.escape(hit.target)}(?!{WORD_CHARACTER})"
-        places = (match.span() for match in re.finditer(whole, output.text, re.IGNORECASE))
-        if place := next(filter(output.is_free, places), None):
-            output.replace(place, cased(hit.target, place[0]))
-            replaced.append((hit, ""))
-        else:
+    for hit in sorted(hits, key=lambda hit: -len(hit.targets[0])):
+        if written := _written(hit, output):
+            place, target = written
+            output.replace(place, cased(target, place[0]))
+            replaced.append((hit, target))
+        elif len(hit.targets) == 1:
             wrong.append(hit)
     for hit in sorted(wrong):
-        atoms = output.translation_of(hit.place, free=True)
-        place = (output.atoms[atoms[0]][0], output.atoms[atoms[-1]][1]) if atoms else (0, 0)
-        if any(map(str.isalnum, output.text[slice(*place)])):
-            output.replace_word(place, cased(hit.target, place[0]))
-            replaced.append((hit, output.text[slice(*place)]))
-        else:
-            output.insert_word(atoms.start, cased(hit.target, place[0]))
-    for hit, old in replaced:
-        _remove_repeats(hit, old, output)
+        atoms, (target,) = output.translation_of(hit.place, free=True), hit.targets
+        start, end = (output.atoms[atoms[0]][0], output.atoms[atoms[-1]][1]) if atoms else (0, 0)
+        old = output.text[start:end]
+        if not any(map(str.isalnum, old)):
+            output.insert_word(atoms.start, cased(target, start))
+            continue
+        # It stays a word of its own, unless the source too has it in a compound.
+        if "-" not in output.source[max(hit.place[0] - 1, 0) : hit.place[1] + 1].replace(
+            hit.source, ""
+        ):
+            start -= output.text.endswith("-", 0, start) and output.is_free((start - 1, start))
+            end += output.text.startswith("-", end)
+        output.replace_word((start, end), cased(target, start))
+        replaced.append((hit, f"{old} {target}"))
+    for hit, words in replaced:
+        _remove_repeats(hit, words, output)
+    return bool(wrong)
 
 
-def _remove_repeats(hit: Hit, old: str, output: Output) -> None:
-    words = f"{old} {hit.target}".lower().split()
-    stems = {word[:_STEM] for word in words if len(word) >= _STEM}
+def _written(hit: Hit, output: Output) -> tuple[Range, str] | None:
+    """Where the model has one of the targets already."""
+    text = output.text.translate(_PLAIN_MARKS)
+    for target in hit.targets:
+        plain = re.escape(target.translate(_PLAIN_MARKS))
+        whole = f"(?<!{WORD_CHARACTER}){plain}(?={_PARTICLE}{{0,2}}(?!{WORD_CHARACTER}))"
+        places = (match.span() for match in re.finditer(whole, text, re.IGNORECASE))
+        if place := next(filter(output.is_free, places), None):
+            return place, target
+    return None
+
+
+def _remove_repeats(hit: Hit, words: str, output: Output) -> None:
+    stems = {word[:_STEM] for word in words.lower().split() if len(word) >= _STEM}
     for number, atom in enumerate(output.atoms):
         is_alike = output.text[slice(*atom)][:_STEM].lower() in stems and output.is_free(atom)
         if is_alike and output.attention(hit.place)[number] > _REPEAT:

@@ -1,19 +1,22 @@
 """What the model reads in place of a sentence's protected spans.
 
-Tags and emoji are hidden from it. Numbers, and spans that it met often in training, stay. Any other
-span becomes a *stand-in*: a span of its kind that the model knows, or else a small number.
+Tags and emoji are hidden from it. Numbers stay, without their signs, and so do spans that it met
+often in training. Any other span becomes a *stand-in*: a span of its kind that the model knows, or
+else a small number.
 """
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..text.dialects import takes_the_next_argument
 from ..text.languages import WORD_CHARACTER, is_word_character
-from ..text.spans import find_spans
+from ..text.parts import CLAIMED, HIDDEN, Part
+from ..text.spans import NUMBER, find_spans, replaced
 from ..text.tokenizer import Range
 
-HIDDEN = ("tag", "emoji")
 _LONGEST_NUMBER = 16
 _CONTEXT = 40
 _WORD = re.compile(f"{WORD_CHARACTER}*")
@@ -22,9 +25,14 @@ _PUNCTUATION = re.compile(r"[^\w\s]*")
 
 @dataclass
 class Span:
-    text: str
-    """As typed. A hidden one holds its neighbouring hidden spans, and the spaces around them."""
+    """One part, or several that touch and so move together."""
+
+    start: int
+    end: int
     kind: str
+    parts: list[Part]
+    text: str = ""
+    """As typed. A hidden one holds the spaces around it."""
     stand_in: str = ""
     place: Range = (0, 0)
     """Of the stand-in, in the masked text."""
@@ -33,60 +41,143 @@ class Span:
     def is_hidden(self) -> bool:
         return self.kind in HIDDEN
 
+    @property
+    def number(self) -> re.Match[str] | None:
+        return NUMBER.fullmatch(self.text) if self.kind == "number" else None
+
 
 @dataclass
 class Masked:
     text: str
     spans: list[Span] = field(default_factory=list)
 
+    @property
+    def parts(self) -> list[Part]:
+        return [part for span in self.spans for part in span.parts]
 
-def _spans(text: str, unreadable: str) -> list[tuple[Range, str]]:
-    """Characters that the model cannot read are protected like an address."""
-    spans = [(match.span(), str(match.lastgroup)) for match in find_spans(text)]
-    if unreadable:
-        rest = list(text)
-        for (start, end), _ in spans:
-            rest[start:end] = " " * (end - start)
-        marks = f"[{re.escape(unreadable)}]"
-        runs = re.finditer(rf"{marks}(?:\w*{marks})*", "".join(rest))
-        spans += [(match.span(), "address") for match in runs]
-    return sorted(spans)
+    @property
+    def words(self) -> str:
+        """The text without its stand-ins."""
+        places = (Part(*span.place, span.kind) for span in self.spans)
+        return replaced(self.text, places, lambda _: " ")
 
 
-def _hidden_runs(text: str, unreadable: str) -> Iterator[tuple[Range, str]]:
-    """Every span, with each run of hidden ones and their spaces as one."""
-    run: Range | None = None
-    for (start, end), kind in _spans(text, unreadable):
-        is_hidden = kind in HIDDEN
-        if run and not (is_hidden and start <= run[1]):
-            yield run, "tag"
+@dataclass(frozen=True)
+class Masker:
+    familiar: Mapping[str, str]
+    """The kind of each span that the model knows, the most frequent first."""
+    patterns: Sequence[str] = ()
+
+    def mask(self, text: str, unreadable: str = "", like: Masked | None = None) -> Masked:
+        """A draft is masked `like` its source: a span that both have gets the same stand-in."""
+        parts = self._parts(text, unreadable)
+        if not parts:
+            return Masked(text)
+        spans = self._widened(text, list(_with_hidden_runs(text, parts)))
+        for span in spans:
+            span.text = text[span.start : span.end]
+        self._choose_stand_ins(text, [span for span in spans if not span.is_hidden], like)
+        masked = text[: spans[0].start]
+        for number, span in enumerate(spans):
+            if span.is_hidden:
+                following = _following(text, spans[number : number + 5])
+                span.stand_in = _filler(span, masked[-_CONTEXT:], following[:_CONTEXT])
+            span.place = (len(masked), len(masked) + len(span.stand_in))
+            masked += span.stand_in + _following(text, spans[number : number + 2], 1)
+        return Masked(masked, spans)
+
+    def _parts(self, text: str, unreadable: str) -> list[Part]:
+        """Characters that the model cannot read are protected too."""
+        parts = find_spans(text, self.patterns)
+        if unreadable:
+            rest = replaced(text, parts, lambda part: CLAIMED * len(part.text))
+            marks = f"[{re.escape(unreadable)}]"
+            runs = re.finditer(rf"{marks}(?:\w*{marks})*", rest)
+            parts += [Part(*run.span(), "unreadable", run[0]) for run in runs]
+        return sorted(parts)
+
+    def _widened(self, text: str, spans: list[Span]) -> list[Span]:
+        """A stand-in must not merge with what it touches, so its span takes that in."""
+        found: list[Span] = []
+        limits = [*(span.start for span in spans[1:]), len(text)]
+        for span, limit in zip(spans, limits, strict=True):
+            last, typed = found[-1] if found else None, text[span.start : span.end]
+            if self._needs_stand_in(typed, span.kind):
+                span.start -= _length(_WORD, text[last.end if last else 0 : span.start][::-1])
+                span.end += _length(_WORD, text[span.end : limit])
+            if last and not (span.is_hidden or last.is_hidden):
+                apart = text[last.start : last.end] in self.familiar and typed in self.familiar
+                if _PUNCTUATION.fullmatch(text, last.end, span.start) and not apart:
+                    last.kind = "format" if last.kind == span.kind == "format" else "literal"
+                    last.end, last.parts = span.end, last.parts + span.parts
+                    continue
+            found.append(span)
+        return found
+
+    def _needs_stand_in(self, text: str, kind: str) -> bool:
+        if kind in HIDDEN or text in self.familiar:
+            return False
+        return kind not in ("number", "code") or len(text) > _LONGEST_NUMBER
+
+    def _choose_stand_ins(self, text: str, spans: list[Span], like: Masked | None) -> None:
+        theirs = [span for span in like.spans if not span.is_hidden] if like else []
+        given = {key: span.stand_in for key, span in zip(_keys(theirs), theirs, strict=True)}
+        used = set(re.findall("[0-9]+", f"{text} {like.text if like else ''}"))
+        numbers = (str(number) for number in itertools.count(3) if str(number) not in used)
+        typed = [span.text for span in spans]
+        # A stand-in must not also be part of other text, where it would be taken for this span.
+        usable = [other for other in self.familiar if text.count(other) == typed.count(other)]
+        unsigned = Counter(map(_unsigned, {span.text: span for span in spans}.values()))
+        for key, span in zip(_keys(spans), spans, strict=True):
+            if key in given:
+                pass
+            elif self._needs_stand_in(span.text, span.kind):
+                known = (other for other in usable if self.familiar[other] == span.kind)
+                given[key] = next(known, None) or next(numbers)
+            elif _unsigned(span) != span.text and unsigned[_unsigned(span)] > 1:
+                given[key] = next(numbers)  # or the sign of -3 might go to another 3
+            else:
+                given[key] = _unsigned(span)
+            span.stand_in = given[key]
+
+
+def _keys(spans: Sequence[Span]) -> Iterator[tuple[str, int]]:
+    """Spans with one key mean the same. Each %s is another argument."""
+    seen = Counter[str]()
+    for span in spans:
+        yield span.text, seen[span.text]
+        seen[span.text] += any(takes_the_next_argument(part.text) for part in span.parts)
+
+
+def _unsigned(span: Span) -> str:
+    number = span.number
+    return (number["currency"] or "") + number["digits"] if number else span.text
+
+
+def _with_hidden_runs(text: str, parts: Sequence[Part]) -> Iterator[Span]:
+    """A span for each part, but one for each run of hidden parts and their spaces."""
+    run: Span | None = None
+    for part in parts:
+        is_hidden = part.kind in HIDDEN
+        if run and not (is_hidden and part.start <= run.end):
+            yield run
             run = None
-        if is_hidden:
-            start -= text[start - 1 : start] == " "
-            run = (run[0] if run else start, end + (text[end : end + 1] == " "))
-        else:
-            yield (start, end), kind
+        if not is_hidden:
+            yield Span(part.start, part.end, part.kind, [part])
+            continue
+        run = run or Span(part.start - text.endswith(" ", 0, part.start), 0, "tag", [])
+        run.end = part.end + text.startswith(" ", part.end)
+        run.parts.append(part)
     if run:
-        yield run, "tag"
+        yield run
 
 
-def _stretches(text: str, familiar: Mapping[str, str], unreadable: str) -> list[tuple[Range, str]]:
-    """A stand-in must not merge with what it touches, so its span takes that in."""
-    found: list[tuple[Range, str]] = []
-    runs = [*_hidden_runs(text, unreadable), ((len(text), len(text)), "")]
-    for ((start, end), kind), ((limit, _), _) in itertools.pairwise(runs):
-        floor = found[-1][0][1] if found else 0
-        if _needs_stand_in(text[start:end], kind, familiar):
-            start -= _length(_WORD, text[floor:start][::-1])
-            end += _length(_WORD, text[end:limit])
-        if found and kind not in HIDDEN and found[-1][1] not in HIDDEN:
-            (first, last), earlier = found[-1]
-            apart = text[first:last] in familiar and text[start:end] in familiar
-            if _PUNCTUATION.fullmatch(text, last, start) and not apart:
-                start, kind = first, earlier if earlier == kind == "format" else "address"
-                found.pop()
-        found.append(((start, end), kind))
-    return found
+def _following(text: str, spans: Sequence[Span], count: int = 4) -> str:
+    """What the model reads after the first of the spans, over so many stretches of plain text."""
+    ends = [*(span.start for span in spans[1:]), len(text)]
+    plain = [text[span.end : end] for span, end in zip(spans[:count], ends, strict=False)]
+    stand_ins = ["", *(span.stand_in for span in spans[1:])]
+    return "".join(before + after for before, after in zip(stand_ins, plain, strict=False))
 
 
 def _length(pattern: re.Pattern[str], text: str) -> int:
@@ -94,56 +185,11 @@ def _length(pattern: re.Pattern[str], text: str) -> int:
     return match.end() if match else 0
 
 
-def _needs_stand_in(text: str, kind: str, familiar: Mapping[str, str]) -> bool:
-    if kind in HIDDEN or text in familiar:
-        return False
-    return kind not in ("number", "code") or len(text) > _LONGEST_NUMBER
-
-
-def mask(
-    text: str, familiar: Mapping[str, str], like: Masked | None = None, unreadable: str = ""
-) -> Masked:
-    """`familiar` gives the kind of each span that the model knows, the most frequent first.
-
-    A draft is masked `like` its source: a span that both have gets the same stand-in.
-    """
-    stretches = _stretches(text, familiar, unreadable)
-    if not stretches:
-        return Masked(text)
-    given = {span.text: span.stand_in for span in like.spans} if like else {}
-    used = set(re.findall("[0-9]+", f"{text} {like.text if like else ''}"))
-    numbers = (str(number) for number in itertools.count(3) if str(number) not in used)
-    typed = [text[start:end] for (start, end), _ in stretches]
-    # A stand-in must not also be part of other text, where it would be taken for this span.
-    usable = [other for other in familiar if text.count(other) == typed.count(other)]
-    parts, spans, cursor = [], [], 0  # plain text and stand-ins in turn
-    for (start, end), kind in stretches:
-        span = Span(text[start:end], kind)
-        if _needs_stand_in(span.text, kind, familiar):
-            known = next((other for other in usable if familiar[other] == kind), None)
-            given[span.text] = given.get(span.text) or known or next(numbers)
-        span.stand_in = "" if span.is_hidden else given.get(span.text, span.text)
-        parts += [text[cursor:start], span.stand_in]
-        spans.append(span)
-        cursor = end
-    parts.append(text[cursor:])
-
-    masked = ""
-    for number, span in enumerate(spans):
-        masked += parts[2 * number]
-        if span.is_hidden:
-            following = "".join(parts[2 * number + 2 : 2 * number + 9])
-            span.stand_in = _filler(span.text, masked[-_CONTEXT:], following[:_CONTEXT])
-        span.place = (len(masked), len(masked) + len(span.stand_in))
-        masked += span.stand_in
-    return Masked(masked + parts[-1], spans)
-
-
-def _filler(hidden: str, before: str, after: str) -> str:
+def _filler(hidden: Span, before: str, after: str) -> str:
     """A space, if the hidden run had one or if its neighbours would merge without it."""
     if not before or not after:
         return ""
-    had_space = " " in (hidden[0], hidden[-1])
+    had_space = " " in (hidden.text[0], hidden.text[-1]) or "&nbsp;" in hidden.text
     between_words = is_word_character(before[-1]) and is_word_character(after[0])
-    fused = any(span.start() < len(before) < span.end() for span in find_spans(before + after))
+    fused = any(part.start < len(before) < part.end for part in find_spans(before + after))
     return " " if had_space or between_words or fused else ""

@@ -5,15 +5,18 @@ import math
 import re
 from array import array
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
+from ..bilingual.entries import Entry
 from ..results import Match
 from ..text.languages import UNSPACED
-from .bitexts import read_entries
+from ..text.layout import with_outer_space
+from ..text.reader import clean
+from .inline import retagged, untagged
 from .phrases import Phrases
 from .repair import Repaired, repair
 
@@ -34,10 +37,19 @@ class Memory:
     """Finds what a full scan would. The words that two sources share bound their score, so only
     the few with the highest bounds need their edit distance."""
 
-    def __init__(self, pairs: Iterable[Sequence[str]]) -> None:
-        self._targets = {pair[0]: pair[1] for pair in pairs}  # a later translation wins
-        self._sources = list(self._targets)
-        self._rows = {source: row for row, source in enumerate(self._sources)}
+    def __init__(self, pairs: Iterable[Sequence[Any]]) -> None:
+        """Each pair is an `Entry`, or a source and a target."""
+        self._rows: dict[str, int] = {}
+        self._entries: list[Entry] = []
+        self._others: dict[int, list[Entry]] = {}
+        for pair in pairs:
+            entry, key = Entry(*pair), untagged(pair[0])
+            row = self._rows.setdefault(pair[0] if key == pair[0] else key, len(self._entries))
+            if row == len(self._entries):
+                self._entries.append(entry)
+            else:
+                self._others.setdefault(row, []).append(entry)
+        self._sources = list(self._rows)
         self._phrases = functools.lru_cache(8)(self._align)
         self._ids: dict[str, int] = {}
         words, lengths = array("i"), array("i")
@@ -58,19 +70,41 @@ class Memory:
             for word in np.flatnonzero(counts > _FREQUENT * len(lengths)).tolist()
         }
 
-    @classmethod
-    def read(
-        cls, path: str | Path, languages: Sequence[str], encoding: str | None = None
-    ) -> "Memory":
-        return cls(entry[:2] for entry in read_entries(path, languages, encoding))
-
     def _holding(self, word: int) -> np.ndarray:
         return self._holders[self._first_holder[word] : self._first_holder[word + 1]]
 
+    def exact(self, source: str, context: str = "", plural: str = "") -> Entry | None:
+        """The best entry with these words, whatever its spaces and tags."""
+        row = self._rows.get(untagged(source))
+        return None if row is None else self._best(row, source, context, plural)
+
+    def _best(self, row: int, source: str = "", context: str = "", plural: str = "") -> Entry:
+        """The same text, then the same context or else none, then the newest, then the last."""
+
+        def rank(entry: Entry) -> tuple[bool, bool, bool, bool, str]:
+            has_the_plural = "".join(entry.plural[:1]) == plural
+            contexts = entry.context == context, not entry.context
+            return entry.source == source, *contexts, has_the_plural, entry.date
+
+        return max(reversed([self._entries[row], *self._others.get(row, ())]), key=rank)
+
+    def verbatim(self, entry: Entry | Match, source: str) -> str | None:
+        """An exact match's target, with the source's outer spaces and tags. None if they differ."""
+        if entry.source == source:
+            return entry.target
+        target = retagged(entry.source, entry.target, source)
+        if target is None or entry.source.strip().count("\n") != source.strip().count("\n"):
+            target = None if untagged(source) != clean(source) else untagged(entry.target)
+            return (
+                None if "\n" in source.strip() or not target else with_outer_space(target, source)
+            )
+        return with_outer_space(target, source)
+
     def nearest(self, source: str, threshold: float, other: bool = False) -> Match | None:
         """The best match that reaches the threshold. With `other`, never the source itself."""
-        if source in self._targets and not other:
-            return Match(source, self._targets[source], 1.0)
+        if not other and (entry := self.exact(source)):
+            return Match(entry.source, entry.target, 1.0)
+        source = untagged(source)
         query = [self._ids.get(word, -1) for word in _words(source)]
         if not 0 < len(query) <= _MOST_COUNTED:
             return None
@@ -93,19 +127,25 @@ class Memory:
                 _, best_score, best = found
         if best is None:
             return None
-        return Match(self._sources[best], self._targets[self._sources[best]], round(best_score, 4))
+        entry = self._best(best)
+        return Match(entry.source, entry.target, round(best_score, 4))
 
     def repaired(self, match: Match, source: str) -> Repaired:
-        """The target of one of its matches, fitted to the new source."""
+        """The target of one of its matches, fitted to the new source. Tags are left out."""
+        row, source = self._rows[untagged(match.source)], untagged(source)
+        match = Match(*self._pair(row), match.score)
         if len(self._sources) < _FEWEST_TO_ALIGN:
             return repair(match, source, None, 0)
         parts = math.ceil(len(self._sources) / _MOST_TO_ALIGN)
         size = math.ceil(len(self._sources) / parts)
-        part, row = divmod(self._rows[match.source], size)
+        part, row = divmod(row, size)
         return repair(match, source, self._phrases(part * size, size), row)
 
     def _align(self, start: int, size: int) -> Phrases:
-        return Phrases([(s, self._targets[s]) for s in self._sources[start : start + size]])
+        return Phrases(list(map(self._pair, range(len(self._sources))[start : start + size])))
+
+    def _pair(self, row: int) -> tuple[str, str]:
+        return self._sources[row], untagged(self._best(row).target)
 
     def _shared_words(self, query: list[int]) -> np.ndarray:
         """For each source, at least as many words as it shares with the query."""

@@ -1,5 +1,6 @@
 """A sentence's translation as text, with edits that are guided by its links to the source."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from ..text.tokenizer import Range
 _NEAR_FOR_A_WORD, _NEAR_FOR_A_PHRASE = 0.95, 0.65
 # Articles and prepositions borrow the attention of the word that they go with.
 _FULL_WORD = 4
+_ELISION = re.compile(r"\w['\u2019]\w")
+_GLUES_BEFORE, _GLUES_AFTER = re.compile(r"[-./:+%$#@\\]$"), re.compile(r"[^\w\s]\w|[-/%(]")
 
 
 class Links(NamedTuple):
@@ -22,6 +25,13 @@ class Links(NamedTuple):
     """[output tokens, source tokens]. Each row sums to 1."""
     output_offsets: list[Range]
     source_offsets: list[Range]
+
+
+def even_links(text: str, source: str) -> Links:
+    """For a text that no model wrote: each character translates the one as far into the source."""
+    weights = np.zeros((len(text), len(source)), np.float32)
+    weights[np.arange(len(text)), np.arange(len(text)) * len(source) // max(len(text), 1)] = 1
+    return Links(weights, *([(n, n + 1) for n in range(len(side))] for side in (text, source)))
 
 
 def _overlaps(ranges: list[Range], others: list[Range]) -> Floats:
@@ -77,8 +87,13 @@ class Output:
                 best, best_gain = range(start, atom + 1), gain
         return best
 
-    def gap_for(self, before: Range, own: Range, after: Range, first: int = 0) -> int:
-        """The gap from `first` on for a stretch of the source that lies between two others."""
+    def gap_for(self, place: Range, first: int = 0, is_read: bool = True) -> int:
+        """The gap from `first` on for a stretch of the source, by the words on either side."""
+        earlier = list(ATOM.finditer(self.source, max(0, place[0] - 60), place[0]))
+        later = ATOM.search(self.source, place[1])
+        if not earlier or later is None:
+            return len(self.atoms) if earlier else first
+        before, own, after = earlier[-1].span(), place if is_read else (0, 0), later.span()
         left = np.append(0, self.attention(before) + self.attention(own) / 2)
         right = np.append(self.attention(after) + self.attention(own) / 2, 0)
         scores = left + right
@@ -90,8 +105,9 @@ class Output:
         return start, self.atoms[number][0] if number < len(self.atoms) else len(self.text)
 
     def is_open(self, gap: int) -> bool:
-        """Whether the gap lies outside every claimed stretch."""
-        return not self._inside[self.gap(gap)[0]]
+        """Whether the gap lies outside every claimed stretch, and not before an elision's mark."""
+        start = self.gap(gap)[0]
+        return not (self._inside[start] or (start and _ELISION.match(self.text, start - 1)))
 
     def is_free(self, place: Range) -> bool:
         return not self._claimed[slice(*place)].any()
@@ -106,11 +122,18 @@ class Output:
         self.claim(place)
         self._edits.append((*place, len(self._edits), text))
 
-    def replace_word(self, place: Range, text: str) -> None:
-        """It stays a word of its own, also where it takes the place of an apostrophe."""
-        neighbours = self.text[place[0] - 1 : place[0]], self.text[place[1] : place[1] + 1]
-        before, after = (" " * bool(is_word_character(side)) for side in neighbours)
-        self.replace(place, before + text + after)
+    def replace_word(self, place: Range, text: str, is_a_name: bool = False) -> None:
+        """It stays a word of its own, also where it takes the place of an apostrophe.
+
+        A name such as $count or a path would also take in a hyphen, a stop or a slash and a word.
+        """
+        start, end = place
+        before, after = self.text[max(start - 2, 0) : start], self.text[end : end + 2]
+        touches = [is_word_character(before[-1:]), is_word_character(after[:1])]
+        if is_a_name:
+            touches[0] = touches[0] or _GLUES_BEFORE.search(before)
+            touches[1] = touches[1] or _GLUES_AFTER.match(after)
+        self.replace(place, " " * bool(touches[0]) + text + " " * bool(touches[1]))
 
     def remove(self, place: Range) -> None:
         """With the space before it, unless a word follows at once."""

@@ -9,14 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..text.languages import ATOM, WORD_CHARACTER, upper_first
-from ..text.spans import find_spans
+from ..text.spans import CURRENCY, find_spans
 from ..utils import native
 
 LONGEST_PHRASE = 5
 _OCCURRENCES_READ = 40
 # An elided word, like l' in French, has its apostrophe.
 _ATOM = re.compile(f"{WORD_CHARACTER}{{1,2}}['\u2019](?={WORD_CHARACTER}{{2}})|{ATOM.pattern}")
-_DECORATION = re.compile(r"(?<=%)\d+\$|(?<=\d)[., ](?=\d)")
+_CURRENCY = re.compile(CURRENCY)
+_DECORATION = re.compile(r"(?<=%)\d+\$|(?<=\d)[., ](?=\d{3}(?!\d))")
+
+
+def span_key(text: str) -> str:
+    """A target may write a number or a format string its own way: 2,5 or %1$s."""
+    return re.sub(r"(?<=\d),(?=\d)", ".", _DECORATION.sub("", text))
 
 
 class Atom(NamedTuple):
@@ -25,27 +31,33 @@ class Atom(NamedTuple):
     text: str
     start: int
     end: int
-    is_span: bool = False
+    kind: str = ""
+    """A span's."""
+
+    @property
+    def is_span(self) -> bool:
+        return bool(self.kind)
 
     @property
     def key(self) -> str:
-        """A target may write a number or a format string its own way: 2,5 or %1$s."""
-        return _DECORATION.sub("", self.text) if self.is_span else self.text.lower()
+        return span_key(self.text) if self.is_span else self.text.lower()
 
     @property
     def is_name(self) -> bool:
         """Whether a translator would copy it."""
-        return self.is_span or (len(self.text) > 1 and not self.text[1:].islower())
+        if self.is_span or _CURRENCY.fullmatch(self.text):
+            return True
+        return len(self.text) > 1 and not self.text[1:].islower()
 
 
 def atoms(text: str) -> list[Atom]:
     found, cursor = [], 0
     for span in [*find_spans(text), None]:
-        stop = len(text) if span is None else span.start()
+        stop = len(text) if span is None else span.start
         found += [Atom(word[0], *word.span()) for word in _ATOM.finditer(text, cursor, stop)]
         if span is not None:
-            found.append(Atom(span[0], *span.span(), is_span=True))
-            cursor = span.end()
+            found.append(Atom(span.text, span.start, span.end, span.kind))
+            cursor = span.end
     return found
 
 
@@ -55,7 +67,11 @@ def copies(source: Sequence[Atom], target: Sequence[Atom]) -> dict[int, int]:
     for place, atom in enumerate(source):
         if atom.is_name or len(atom.text) > 2:
             places.setdefault(atom.key, []).append(place)
-    return {n: places[atom.key].pop(0) for n, atom in enumerate(target) if places.get(atom.key)}
+    found = {n: places[atom.key].pop(0) for n, atom in enumerate(target) if places.get(atom.key)}
+    # One number that is left on each side is one value, as in 3 pm and 15 h.
+    ours = [n for n, atom in enumerate(target) if atom.kind == "number" and n not in found]
+    theirs = [n for own in places.values() for n in own if source[n].kind == "number"]
+    return found | ({ours[0]: theirs[0]} if len(ours) == len(theirs) == 1 else {})
 
 
 class Phrases:

@@ -4,6 +4,7 @@ The words that translate a changed stretch of the source go, and the memory's ow
 new words takes their place. Numbers, format strings and names are copied.
 """
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,6 +24,8 @@ class Repaired(NamedTuple):
     """False if a word that changed could not be found in the target, or not be translated."""
     only_copies: bool
     """Whether all that changed were numbers, format strings and names, each for another."""
+    is_safe: bool
+    """False if a number changed and it is unclear where the target has it."""
 
 
 class _Repair:
@@ -31,7 +34,7 @@ class _Repair:
         self.old, self.new, self.target = map(atoms, (match.source, source, match.target))
         self.copies = copies(self.old, self.target)
         self.links = phrases.links(row) if phrases else self.copies
-        self.is_complete = self.only_copies = True
+        self.is_complete = self.only_copies = self.is_safe = True
         # Each of the target's atoms, with the space before it and what is inserted after it.
         ends = [0, *(atom.end for atom in self.target)]
         self.spaces = [match.target[e : a.start] for e, a in zip(ends, self.target, strict=False)]
@@ -48,27 +51,27 @@ class _Repair:
             space = self.spaces[place] or (left_over if is_word else "")
             parts += [space + text if text else "", self.inserted.get(place, "")]
             left_over = "" if text else left_over or self.spaces[place]
-        return Repaired(_joined(parts), self.is_complete, self.only_copies)
+        return Repaired(_joined(parts), self.is_complete, self.only_copies, self.is_safe)
 
     def _changes(self) -> Iterator[tuple[range, range]]:
-        """The stretches in which the sources differ."""
-        texts = ([atom.text for atom in side] for side in (self.old, self.new))
+        """The stretches in which the sources differ. A span stands where one of its kind stood."""
+        sides = ([f" {a.kind}" if a.is_span else a.text for a in s] for s in (self.old, self.new))
         old = new = 0
-        for block in Indel.editops(*texts).as_matching_blocks():
+        for block in Indel.editops(*sides).as_matching_blocks():
             if (old, new) != (block.a, block.b):
                 yield range(old, block.a), range(new, block.b)
+            for old, new in zip(range(block.a, block.a + block.size), itertools.count(block.b)):
+                if self.old[old].text != self.new[new].text:
+                    yield range(old, old + 1), range(new, new + 1)
             old, new = block.a + block.size, block.b + block.size
 
     def _change(self, old: range, new: range) -> None:
-        # A span keeps its place in the target, even among other changes.
-        old_spans = [place for place in old if self.old[place].is_span]
-        new_spans = [place for place in new if self.new[place].is_span]
-        if old_spans and len(old_spans) == len(new_spans) and len(old) + len(new) > 2:
-            first, second = old_spans[0], new_spans[0]
-            self._change(range(old.start, first), range(new.start, second))
-            self._change(range(first, first + 1), range(second, second + 1))
-            self._change(range(first + 1, old.stop), range(second + 1, new.stop))
-        elif (old or new) and not self._swap(old, new):
+        for place in old:
+            if self.old[place].kind == "number" and new:
+                is_repeated = sum(atom.key == self.old[place].key for atom in self.old) > 1
+                is_copied = any(atom.key == self.old[place].key for atom in self.target)
+                self.is_safe &= is_copied and not is_repeated
+        if not self._swap(old, new):
             self.only_copies = False
             self._replace(old, new)
 
@@ -81,7 +84,7 @@ class _Repair:
         if self.phrases and not all(after.is_name for _, after, _ in pairs):
             return False
         for before, after, place in pairs:
-            self.texts[place] = _numbered_like(self.texts[place], after.text)
+            self.texts[place] = _written_like(self.texts[place], before, after)
             self.only_copies &= before.is_name and after.is_name
         return True
 
@@ -94,6 +97,8 @@ class _Repair:
             self.is_complete = False
         if gone and text:
             self.texts[gone[0]] = text
+        elif text and self.phrases is None:
+            self.is_complete = False
         elif text:
             before = [(link, place) for place, link in self.links.items() if link < old.start]
             after = max(before)[1] if before else -1
@@ -134,8 +139,12 @@ def repair(match: Match, source: str, phrases: Phrases | None, row: int) -> Repa
     return _Repair(match, source, phrases, row).result()
 
 
-def _numbered_like(old: str, new: str) -> str:
-    """A target that reorders its arguments has given them numbers, as in %2$s."""
+def _written_like(old: str, before: Atom, after: Atom) -> str:
+    """The new atom in the target's way: with its separators, or its argument's number."""
+    new = after.text
+    if after.kind == "number":
+        separators = (re.findall("[., ]", text) for text in (before.text, old))
+        return new.translate({ord(a): b for a, b in zip(*separators, strict=False)})
     number, dollar, _ = old.partition("$")
     is_numbered = dollar and number[:1] == new[:1] == "%" and number[1:].isdecimal()
     return f"{number}${new[1:]}" if is_numbered and "$" not in new else new

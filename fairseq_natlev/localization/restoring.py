@@ -1,140 +1,141 @@
-"""Putting a sentence's protected spans into its translation: each once, as typed."""
+"""Putting a sentence's visible spans into its translation: each once, as typed."""
 
 import re
+from collections.abc import Sequence
 
-from ..text.languages import ATOM
-from ..text.spans import find_spans
+from ..text.parts import HIDDEN
+from ..text.spans import CURRENCY, NUMBER, find_spans
 from ..text.tokenizer import Range
-from .masking import HIDDEN, Masked, Span
+from .masking import Masked, Span
+from .numbers import NumberStyle, as_a_time
 from .output import Output
 
 # A number of the output with less attention on the spans than this translates a word, like "ten".
 _ATTEMPT = 0.1
 _SEPARATORS = re.compile("[., ]")
-_TAG = re.compile(r"<(/?)([\w:.-]+)[^<>]*?(/?)>")
+_CURRENCY_BEFORE = re.compile(f"{CURRENCY}$")
 
 
-def restore_visible(source: Masked, spans: list[Span], output: Output, draft: Masked) -> None:
-    """The model's own stand-in if it wrote it, else its attempt at it, else the best gap."""
-    longest_first = sorted(spans, key=lambda span: -len(span.stand_in))
-    missing = [span for span in longest_first if not _replace_stand_in(span, output)]
-    attempts = [
-        match.span()
-        for match in find_spans(output.text)
-        if match.lastgroup not in HIDDEN and output.is_free(match.span())
-    ]
-    if missing and attempts:
-        _replace_attempts(missing, attempts, output)
-    drafted = {span.stand_in: span.text for span in draft.spans if not span.is_hidden}
-    for place in filter(output.is_free, attempts):
-        written = output.text[slice(*place)]
-        if written in drafted and not any(span.stand_in == written for span in spans):
-            output.replace(place, drafted[written])
-        elif spans and (not written[0].isdecimal() or _attempts(spans, place, output)):
-            output.remove(place)
-    for span in sorted(missing, key=lambda span: span.place):
-        output.insert_word(_gap_for(span, source, output), span.text)
+class Restorer:
+    """Notes where each span went, for the check of their order."""
 
+    def __init__(self, source: Masked, output: Output, style: NumberStyle) -> None:
+        self.source, self.output, self.style = source, output, style
+        self.has_guessed = False
+        self.placed: list[tuple[Range, Span]] = []
 
-def _replace_stand_in(span: Span, output: Output) -> bool:
-    """A number keeps the target language's separators."""
-    pattern = re.escape(span.stand_in)
-    is_number = span.kind == "number" and span.stand_in == span.text
-    if is_number:
-        pattern = "[., ]".join(map(re.escape, _SEPARATORS.split(span.text)))
-    if span.stand_in[0].isdecimal():
-        pattern = f"(?<![0-9])(?<![0-9][.,:/'-]){pattern}"
-    if span.stand_in[-1].isdecimal():
-        pattern += "(?![0-9])(?![.,:/'-][0-9])"
-    places = (match.span() for match in re.finditer(pattern, output.text))
-    place = next(filter(output.is_free, places), None)
-    if place is not None:
-        output.replace(place, output.text[slice(*place)] if is_number else span.text)
-    return place is not None
+    def keep(self, spans: Sequence[Span]) -> list[Span]:
+        """A draft's spans come back as typed where the model kept them. Returns those."""
+        kept = []
+        for span in sorted(spans, key=lambda span: -len(span.stand_in)):
+            if place := self._find(span, re.escape(span.stand_in)):
+                self.output.replace(place, span.text)
+                kept.append(span)
+        return kept
 
+    def restore_written(self, spans: Sequence[Span]) -> list[Span]:
+        """The source's spans take the places of their stand-ins. Returns those that found none."""
+        longest_first = sorted(spans, key=lambda span: -len(span.stand_in))
+        return [span for span in longest_first if not self._replace_stand_in(span)]
 
-def _attention(span: Span, place: Range, output: Output) -> float:
-    return float(output.attention(span.place)[output.atoms_in(place)].max(initial=0))
+    def remove_stand_ins(self) -> None:
+        """Those that are left over, which would read as numbers."""
+        for span in self.source.spans:
+            is_made_up = not span.is_hidden and span.stand_in not in span.text
+            while is_made_up and (place := self._find(span, re.escape(span.stand_in))):
+                self.output.remove(place)
 
-
-def _attempts(spans: list[Span], place: Range, output: Output) -> bool:
-    return sum(_attention(span, place, output) for span in spans) > _ATTEMPT
-
-
-def _replace_attempts(missing: list[Span], attempts: list[Range], output: Output) -> None:
-    """The pairs with the most attention first. Spans that find an attempt leave `missing`."""
-    if len(missing) == len(attempts) == 1:  # no choice, so no pass for the attention
-        output.replace(attempts[0], missing.pop().text)
-        return
-    atoms = [output.atoms_in(place) for place in attempts]
-    pairs = []
-    for number, span in enumerate(missing):
-        attention = output.attention(span.place)
-        pairs += [
-            (-attention[own].max(initial=0), number, place)
-            for own, place in zip(atoms, attempts, strict=True)
+    def restore(self, spans: Sequence[Span]) -> None:
+        """The model's own stand-in if it wrote it, else its attempt at it, else the best gap."""
+        output, missing = self.output, self.restore_written(spans)
+        self.has_guessed = bool(missing)
+        attempts = [
+            (part.start, part.end)
+            for part in find_spans(output.text)
+            if part.kind not in HIDDEN and output.is_free((part.start, part.end))
+            # What looks like a file's name may be two words that the model joined.
+            if part.kind != "literal" or part.text not in self.source.words
         ]
-    placed = set()
-    for _, number, place in sorted(pairs):
-        if number not in placed and output.is_free(place):
-            output.replace(place, missing[number].text)
-            placed.add(number)
-    missing[:] = [span for number, span in enumerate(missing) if number not in placed]
+        if missing and attempts:
+            self._replace_attempts(missing, attempts)
+        for place in filter(output.is_free, attempts):
+            is_number = NUMBER.fullmatch(output.text[slice(*place)])
+            if spans and (not is_number or self._attempts(spans, place)):
+                output.remove(place)
+        for span in sorted(missing, key=lambda span: span.place):
+            gap = output.gap_for(span.place)
+            self.placed.append(((output.gap(gap)[0],) * 2, span))
+            output.insert_word(gap, self._as_written(span))
 
+    def _find(self, span: Span, pattern: str) -> Range | None:
+        if span.stand_in[0].isdecimal():
+            pattern = f"(?<![0-9])(?<![0-9][.,:/'-]){pattern}"
+        if span.stand_in[-1].isdecimal():
+            pattern += "(?![0-9])(?![.,:/'-][0-9])"
+        places = (match.span() for match in re.finditer(pattern, self.output.text))
+        return next(filter(self.output.is_free, places), None)
 
-def _gap_for(span: Span, source: Masked, output: Output, first: int = 0) -> int:
-    start, end = span.place
-    before = [match.span() for match in ATOM.finditer(source.text, max(0, start - 60), start)]
-    after = ATOM.search(source.text, end)
-    if not before or after is None:
-        return len(output.atoms) if before else first
-    own = (0, 0) if span.is_hidden else span.place
-    return output.gap_for(before[-1], own, after.span(), first)
+    def _replace_stand_in(self, span: Span) -> bool:
+        output, number = self.output, span.number
+        if number is None or not span.stand_in.endswith(number["digits"]):
+            if place := self._find(span, re.escape(span.stand_in)):
+                self._put(span, place)
+            return place is not None
+        digits = number["digits"]
+        spellings = self.style.spellings(digits)
+        patterns = ["[., ]".join(map(re.escape, _SEPARATORS.split(digits)))]
+        patterns += map(re.escape, spellings or ())
+        if place := self._find(span, f"(?:{'|'.join(patterns)})"):
+            written = output.text[slice(*place)]
+            self._put(span, place, written if written in (spellings or [written]) else "")
+        elif (time := as_a_time(digits, self.source.text[span.place[1] :])) and (
+            place := self._find(span, time)
+        ):
+            output.claim(place)
+        return place is not None
 
+    def _as_written(self, span: Span, digits: str = "", currency: str = "") -> str:
+        """A number gets the target's separators. Its sign goes before its currency."""
+        if (number := span.number) is None:
+            return span.text
+        digits = digits or (self.style.spellings(number["digits"]) or [number["digits"]])[0]
+        sign = (number["sign"] or "").removesuffix(number["currency"] or "")
+        return f"{sign}{currency}{digits}{number['exponent'] or ''}"
 
-def restore_hidden(source: Masked, output: Output) -> None:
-    """In their order. A pair of tags goes around the translation of what it enclosed."""
-    hidden = [span for span in source.spans if span.is_hidden]
-    openers, closers = _pairs(hidden)
-    gap, gaps = 0, list[int]()
-    for number, span in enumerate(hidden):
-        start, end = span.place
-        if start == 0 or end == len(source.text) or gap == len(output.atoms):
-            gap = gap if start == 0 else len(output.atoms)
-        elif number in openers:
-            opener = openers[number]
-            enclosed = output.translation_of((hidden[opener].place[1], start), gaps[opener])
-            gap = max(gap, enclosed.stop)
-        elif number in closers:
-            gap = output.translation_of((end, hidden[closers[number]].place[0]), gap).start
-        else:
-            gap = _gap_for(span, source, output, gap)
-        step = 1 if number in openers else -1  # a pair takes in the whole of a claimed stretch
-        while not output.is_open(gap):
-            gap += step
-        gaps.append(gap)
-        _insert_hidden(span, output, gap, closes=number in openers)
+    def _put(self, span: Span, place: Range, digits: str = "") -> None:
+        output, (start, end) = self.output, place
+        self.placed.append((place, span))
+        if (number := span.number) is None:
+            output.replace_word(place, span.text, is_a_name=span.stand_in != span.text)
+            return
+        currency = _CURRENCY_BEFORE.search(output.text, 0, start) if number["sign"] else None
+        text = self._as_written(span, digits, currency[0] if currency else "")
+        start -= bool(currency)
+        # After a letter or an apostrophe, a minus would read as a hyphen.
+        apart = number["sign"] and output.text[start - 1 : start].strip(' (["\u201c\xab')
+        output.replace((start, end), f" {text}" if apart else text)
 
+    def _attempts(self, spans: Sequence[Span], place: Range) -> bool:
+        atoms = self.output.atoms_in(place)
+        shares = (self.output.attention(span.place)[atoms].max(initial=0) for span in spans)
+        return float(sum(shares)) > _ATTEMPT
 
-def _insert_hidden(span: Span, output: Output, gap: int, closes: bool) -> None:
-    start, end = output.gap(gap)
-    if span.stand_in and start < end:
-        output.replace((start, end), span.text)
-    elif start < end:
-        output.replace((start, start) if closes else (end, end), span.text)
-    else:
-        output.replace((start, end), span.text.strip() if span.stand_in else span.text)
-
-
-def _pairs(hidden: list[Span]) -> tuple[dict[int, int], dict[int, int]]:
-    """By number: where a closing run's pair opened, and where an opening run's pair closes."""
-    open_tags: dict[str, list[int]] = {}
-    openers: dict[int, int] = {}
-    closers: dict[int, int] = {}
-    for number, span in enumerate(hidden):
-        for closes, name, is_empty in _TAG.findall(span.text):
-            if not closes and not is_empty:
-                open_tags.setdefault(name, []).append(number)
-            elif closes and open_tags.get(name) and (opener := open_tags[name].pop()) != number:
-                openers[number], closers[opener] = opener, number
-    return openers, closers
+    def _replace_attempts(self, missing: list[Span], attempts: list[Range]) -> None:
+        """The pairs with the most attention first. Spans that find an attempt leave `missing`."""
+        if len(missing) == len(attempts) == 1:  # no choice, so no pass for the attention
+            self._put(missing.pop(), attempts[0])
+            return
+        atoms = [self.output.atoms_in(place) for place in attempts]
+        pairs = []
+        for number, span in enumerate(missing):
+            attention = self.output.attention(span.place)
+            pairs += [
+                (-attention[own].max(initial=0), number, place)
+                for own, place in zip(atoms, attempts, strict=True)
+            ]
+        placed = set()
+        for _, number, place in sorted(pairs):
+            if number not in placed and self.output.is_free(place):
+                self._put(missing[number], place)
+                placed.add(number)
+        missing[:] = [span for number, span in enumerate(missing) if number not in placed]

@@ -1,5 +1,6 @@
 """A recipe's stages, in their order."""
 
+import csv
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -9,6 +10,8 @@ from typing import Any
 import msgspec
 import torch
 
+from ..bilingual.entries import Reading
+from ..bilingual.reading import read_entries
 from ..corpus.align import align
 from ..corpus.distill import DistillSettings, distill, open_teacher
 from ..corpus.prepare import PrepareSettings, prepare
@@ -242,14 +245,17 @@ class Pipeline:
         def tune() -> None:
             if memory:
                 with own_file(Path(memory["memory"])) as stream:
+                    table = csv.writer(stream, delimiter="\t", lineterminator="\n")
+                    table.writerow(["source", "target"])
                     for pair in read_parallel(self.files["train"], scoring.encoding):
-                        print(*(clean(line or "") for line in pair), sep="\t", file=stream)
+                        table.writerow(clean(line or "") for line in pair)
             scoring.choose("editor", [model], grid, options, **memory)
 
         def edit() -> None:
             sources, _, *drafts = scoring.texts
             if memory:
-                index = Memory.read(memory["memory"], (corpus.source, corpus.target))
+                languages = corpus.source, corpus.target
+                index = Memory(read_entries(Reading(Path(memory["memory"]), languages)))
                 drafts = [[match.target if (match := index.nearest(s, 0)) else "" for s in sources]]
                 scoring.test_model("without-memory", model)
             scoring.test("drafts", lambda part: (drafts[0][part], None), timed=False)

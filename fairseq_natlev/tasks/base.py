@@ -245,6 +245,7 @@ class NatlevTask(TranslationTask):
                 [self.model_in_training],
                 argparse.Namespace(**given),
                 self.teacher if reranks else None,
+                calibrates=epoch > 0,
             )
 
     def build_criterion(self, cfg: Any) -> Any:
@@ -299,7 +300,11 @@ class NatlevTask(TranslationTask):
         return self._generator(students, args, self.teacher)
 
     def _generator(
-        self, models: list[Any], args: Any, teacher: TransformerScorer | None
+        self,
+        models: list[Any],
+        args: Any,
+        teacher: TransformerScorer | None,
+        calibrates: bool = True,
     ) -> FairseqGenerator:
         for model in models:
             if is_teacher(model):
@@ -313,7 +318,9 @@ class NatlevTask(TranslationTask):
         if teacher is not None:
             teacher.follow(models[0].device)
         return FairseqGenerator(
-            build_generator(models, given, self.cfg.seed, self.folder(), export, teacher),
+            build_generator(
+                models, given, self.cfg.seed, self.folder(), export, teacher, calibrates
+            ),
             wants_history=getattr(args, "retain_iter_history", False),
             wants_constraints=bool(getattr(args, "constraints", None)),
         )

@@ -29,6 +29,7 @@ def build_generator(
     folder: Folder,
     export: ModelFolder | None,
     teacher: Scorer | None,
+    calibrates: bool = True,
 ) -> Generator:
     """`export` is the model whose `model.pt` the first of `models` is, if it is one."""
     info, device = models[0].info, models[0].device
@@ -44,7 +45,8 @@ def build_generator(
     use = Use(info, options)
     check_given(given, use)
     name = "first_pass_penalty" if info.kind == "levenshtein" else "eos_penalty"
-    if export is None and info.spare_slots and use.makes_a_fertility_pass and name not in given:
+    writes_too_little = export is None and info.spare_slots and use.makes_a_fertility_pass
+    if calibrates and writes_too_little and name not in given:
         options = overriding(
             options.changed(), {name: _blank_penalty(generator, name, folder, tables)}
         )

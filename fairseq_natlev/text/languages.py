@@ -1,6 +1,8 @@
 """What depends on a language or its script."""
 
+import functools
 import re
+from typing import Any
 
 # Thai, Lao, Myanmar, Khmer, kana and Han, as the inside of a character class.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
@@ -17,9 +19,44 @@ is_letter = re.compile(LETTER).fullmatch
 is_unspaced = re.compile(f"[{UNSPACED}\u3000-\u303f\uff00-\uff65]").match
 
 
+# These name a side of a corpus, though one of them is also Sardinian's code.
+_SIDES = ("src", "tgt", "trg")
+
+
 def base_language(code: str) -> str:
-    """`fr` for `fr-CA` and `FR_ca`."""
-    return re.split("[-_@.]", code)[0].lower()
+    """`fr` for `fr-CA`, `FR_ca` and `fra`."""
+    base = re.split("[-_@.]", code)[0].lower()
+    if len(base) != 3 or base in _SIDES:
+        return base
+    from babel.core import get_global
+
+    return str(get_global("language_aliases").get(base, base)).partition("_")[0]
+
+
+@functools.cache
+def locale_of(code: str) -> Any:
+    """CLDR's data on a language, or None if it has none."""
+    from babel import Locale, UnknownLocaleError
+
+    base, *rest = re.split("[-_]", re.split("[@.]", code)[0])
+    for name in ("_".join([base_language(base), *rest]), base_language(base)):
+        try:
+            return None if base in _SIDES else Locale.parse(name)
+        except (ValueError, UnknownLocaleError):
+            continue
+    return None
+
+
+def script_of(code: str) -> str:
+    """`Hant` for `zh-TW`. Empty if the code says nothing of it."""
+    from babel.core import get_global
+
+    base, *rest = re.split("[-_]", code)
+    likely = get_global("likely_subtags")
+    named = [part.title() for part in rest if len(part) == 4]
+    regional = likely.get(f"{base_language(base)}_{''.join(rest[-1:]).upper()}")
+    full = regional or likely.get(base_language(base), "_")
+    return named[0] if named else str(full.split("_")[1])
 
 
 def join_texts(texts: list[str]) -> str:

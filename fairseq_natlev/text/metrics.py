@@ -15,7 +15,7 @@ def bleu_tokenizer(language: str, raw: bool) -> str:
     """sacrebleu's for the language. Text that the user tokenised is scored as it is."""
     if not raw:
         return "none"
-    return {"zh": "zh", "ja": "ja-mecab"}.get(base_language(language), "13a")
+    return {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}.get(base_language(language), "13a")
 
 
 def bleu_metric(language: str, raw: bool, lowercase: bool = False) -> Any:

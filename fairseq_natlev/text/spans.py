@@ -1,41 +1,161 @@
-"""Stretches that translation must not change: numbers, addresses, markup, format strings, emoji."""
+"""Parsing a line into text and protected parts: markup, code, format strings and numbers."""
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from ..errors import NatlevError
+from . import markup
+from .dialects import ANGLED, DIALECTS
 from .languages import UNSPACED
+from .parts import CLAIMED, Part
 
+Parser = Callable[[str], Iterable[Part]]
+
+CURRENCY = "[$\xa3\xa5\u20a0-\u20bf]"
+_SIGN = f"(?<![^\\s(\\[=:;\"'\u201c\xab{CLAIMED}])[-+\u2212\u2013\xb1]"
+_COMPARISON = "(?:(?<![-=<>])[<>]=?|[\u2264\u2265\u2248\u2260~]) ?[-+\u2212]?"
+_DIGITS = r"[0-9]{1,3}(?: [0-9]{3}){1,6}(?![0-9])(?:[.,][0-9]+)?|[0-9]+(?:[.,:/'-][0-9]+)*"
+_EXPONENT = "[\u207a\u207b]?[\xb2\xb3\xb9\u2070\u2074-\u2079]+|\\^-?[0-9]+|[eE][-+]?[0-9]+\\b"
+NUMBER = re.compile(
+    f"(?P<sign>(?:{_COMPARISON}|{_SIGN})(?P<currency>{CURRENCY})?)?"
+    f"(?P<digits>{_DIGITS})(?P<exponent>{_EXPONENT})?"
+)
 _PICTURE = (
-    "(?:[\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]|[^\\s\ufe0f]\ufe0f)"
+    "(?:[\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]|[^\\s\0\ufe0f]\ufe0f)"
     "[\ufe0f\u20e3\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]*"
 )
-_IN_URL = '[^\\s<>"()\u3000-\u303f\uff00-\uff65]'
-_BRACKETED = f"\\({_IN_URL}*\\)"
-# Every part either is bounded or cannot restart inside a failed attempt, so a scan stays linear.
-_KINDS = {
-    "tag": r"</?[A-Za-z0-9][\w:.-]{0,40}(?:(?<!\d)\s[^<>]{0,2000})?/?>|<[!?][^<>]{1,2000}>",
-    "emoji": f"{_PICTURE}(?:\u200d{_PICTURE})*",
-    "address": (
-        f"(?<![A-Za-z0-9])(?:(?:https?|s?ftp|file)://|www\\.)(?:{_IN_URL}|{_BRACKETED})+"
-        "(?<![.,;:!?'\u2019\u201d\xbb\\]])"
-        f"|(?<![^\\W{UNSPACED}])(?<![.+-])(?:[^\\W{UNSPACED}]|[.+-]){{1,64}}"
+_IN_URL = '[^\\s\0<>"()\u3000-\u303f\uff00-\uff65]'
+_STARTS = f"(?<![^\\s(\\[\"'`=|\u2018\u201c\xab{CLAIMED}{UNSPACED}])"
+_NAME = "[A-Za-z0-9_]"
+# Each one either is bounded or cannot restart inside a failed attempt, so a scan stays linear.
+_ADDRESSES = {
+    "URL": (
+        f"(?<![A-Za-z0-9])(?:(?:https?|s?ftp|file)://|www\\.)(?:{_IN_URL}|\\({_IN_URL}*\\))+"
+        "(?<![.,;:!?'*\u2019\u201d\xbb\\]])"
+    ),
+    "e-mail": (
+        f"(?<![^\\W{UNSPACED}])(?<![.+-])(?:[^\\W{UNSPACED}]|[.+-]){{1,64}}"
         "@[A-Za-z0-9-]{1,63}(?:\\.[A-Za-z0-9-]{1,63})+"
     ),
-    "format": (
-        r"(?<!\d)%(?:\d{1,3}\$|\(\w{1,60}\))?[-+#0']{0,5}(?:\d{1,3}|\*)?(?:\.(?:\d{1,3}|\*))?"
-        r"(?:hh|ll|[hlLzjtq])?(?:p[AB]|[A-Za-z@])|%%|(?<!\d)%\d"
-        r"|[$%#]?\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
-        r"|\$(?:[A-Za-z_][A-Za-z0-9_]*|\([^()\s]{1,200}\)|[@*?#])|\\[nt]"
-        r"|&(?:[A-Za-z][A-Za-z0-9]{1,31}|#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6});"
-    ),
-    "code": r"(?<![A-Za-z])[A-Z]{1,5}-?[0-9][A-Z0-9]*(?:[-/.][0-9]+)*",
-    "number": (r"[0-9]{1,3}(?: [0-9]{3}){1,6}(?![0-9])(?:[.,][0-9]+)?|[0-9]+(?:[.,:/'-][0-9]+)*"),
+    "Windows path": rf"{_STARTS}(?:[A-Z]:|\\)(?:\\[\w.$-]+)+(?<!\.)",
 }
-_SPAN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()))
-# Most lines have none of these, and one character class is much quicker than the whole pattern.
-_HINT = re.compile("[0-9<@%{$&\\\\/\u2300-\u2bff\ufe0f\U0001f000-\U0001faff]|www\\.")
+_NAMES = {
+    "option": rf"{_STARTS}(?:--[A-Za-z][\w-]*(?:=[\w./-]*\w)?|-[A-Za-z](?![\w'\u2019]))",
+    "path": rf"{_STARTS}(?:~|\.\.?)?(?:/[.~]?[A-Za-z_][\w.-]*)+/?(?<!\.)",
+    "file or module": rf"{_STARTS}(?:\*|[\w/-]{{2,200}})(?:\.(?:[a-z_][a-z0-9_]+|[ch]\b))+\b(?:\(\))?",
+    "identifier": (
+        rf"(?<!{_NAME})(?=_*[A-Za-z])(?:_*[A-Za-z0-9]+_{_NAME}+|[a-z]{{2,}}[A-Z]{_NAME}*"
+        rf"|{_NAME}+(?=\(\)))(?:\(\))?"
+    ),
+    "telephone": rf"{_STARTS}\+[0-9]{{1,3}}(?:[ .-]\(?[0-9]{{1,4}}\)?){{2,6}}(?![0-9])",
+    "fraction": "[0-9]{0,9}[\xbc-\xbe\u2150-\u215e]",
+}
 
 
-def find_spans(text: str) -> Iterator[re.Match[str]]:
-    """A match's `lastgroup` is its kind."""
-    return _SPAN.finditer(text) if _HINT.search(text) else iter(())
+def _matching(**kinds: str) -> Parser:
+    """Where several kinds match at one place, the first wins."""
+
+    @functools.cache
+    def compiled() -> re.Pattern[str]:
+        return re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items()))
+
+    return lambda text: (Part(*m.span(), str(m.lastgroup)) for m in compiled().finditer(text))
+
+
+def _any_of(patterns: dict[str, str]) -> str:
+    return "|".join(patterns.values())
+
+
+_NAME_HINT = r"[_/\xbc-\xbe\u2150-\u215e]|-(?<!\w-)\S|\.[a-z]|[A-Z](?<=[a-z].)|\(\)|\+\d"
+# In the order in which they claim text, each with a quick test for whether it could find any.
+_PARSERS: list[tuple[re.Pattern[str], Parser]] = [
+    (re.compile(hint), parser)
+    for hint, parser in [
+        ("`", markup.backtick_parts),
+        ("%", _matching(format=ANGLED)),
+        (">", markup.html_parts),
+        (r"\][(\[]", markup.link_parts),
+        (r"[@\\]|://|www\.", _matching(literal=_any_of(_ADDRESSES))),
+        (r"[%{$]|:[a-z]", _matching(format=_any_of(DIALECTS))),
+        (r"\\", _matching(block=r"(?:\\[nrt])+")),
+        ("&", markup.entity_parts),
+        (_NAME_HINT, _matching(literal=_any_of(_NAMES))),
+        ("[*_~]", markup.emphasis_parts),
+        (
+            "[\u2300-\u2bff\ufe0f\U0001f000-\U0001faff]",
+            _matching(emoji=f"{_PICTURE}(?:\u200d{_PICTURE})*"),
+        ),
+        (
+            "[0-9]",
+            _matching(
+                code=r"(?<![A-Za-z])[A-Z]{1,5}-?[0-9][A-Z0-9]*(?:[-/.][0-9]+)*",
+                number=NUMBER.pattern,
+            ),
+        ),
+    ]
+]
+# Most lines fail this one test.
+_HINT = re.compile(
+    r"[0-9`%>\]@\\{$&*_~/\xbc-\xbe\u2150-\u2bff\ufe0f\U0001f000-\U0001faff]"
+    r"|[.:][a-z]|-(?<!\w-)\S|[A-Z](?<=[a-z].)|\(\)"
+)
+_SECONDS_FOR_A_PATTERN = 1
+
+
+def _users(patterns: Sequence[str], text: str) -> Iterator[Part]:
+    """A model may store its patterns, so they are not trusted to end."""
+    import regex
+
+    for pattern in patterns:
+        try:
+            for match in regex.finditer(pattern, text, timeout=_SECONDS_FOR_A_PATTERN):
+                if typed := match[0].strip():
+                    start = text.index(typed, match.start())
+                    yield Part(start, start + len(typed), "literal")
+        except TimeoutError:
+            raise NatlevError(f"--protect-pattern {pattern!r} takes too long on a line") from None
+
+
+def find_spans(text: str, patterns: Sequence[str] = ()) -> list[Part]:
+    """The protected parts, in order. `patterns` are a user's own, and come first."""
+    if not (patterns or _HINT.search(text)):
+        return []
+    parts = _merged(_users(patterns, text)) if patterns else []
+    rest = _without(parts, text)
+    for hint, parser in _PARSERS:
+        if hint.search(rest) and (found := list(parser(rest))):
+            parts = _merged([*parts, *found])
+            rest = _without(parts, text)
+    return [part._replace(text=text[part.start : part.end]) for part in parts]
+
+
+def _merged(parts: Iterable[Part]) -> list[Part]:
+    """A part takes in those that begin inside it, as a tag does a format string."""
+    merged: list[Part] = []
+    for part in sorted(parts, key=lambda part: (part.start, -part.end)):
+        if merged and part.start < merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(merged[-1].end, part.end))
+        else:
+            merged.append(part)
+    return merged
+
+
+def _without(parts: Sequence[Part], text: str) -> str:
+    return replaced(text, parts, lambda part: CLAIMED * (part.end - part.start))
+
+
+def replaced(text: str, parts: Iterable[Part], new: Callable[[Part], str]) -> str:
+    pieces, cursor = [], 0
+    for part in parts:
+        pieces += [text[cursor : part.start], new(part)]
+        cursor = part.end
+    return "".join(pieces) + text[cursor:]
+
+
+def outside_spans(text: str, change: Callable[[str], str]) -> str:
+    pieces, cursor = [], 0
+    for part in find_spans(text):
+        pieces += [change(text[cursor : part.start]), part.text]
+        cursor = part.end
+    return "".join(pieces) + change(text[cursor:])

@@ -101,7 +101,7 @@ class Codec:
             return item.draft
         typed = list(item.terms)
         if self.target_text.respaces:
-            typed += [span[0] for span in find_spans(item.source)]
+            typed += [span.text for span in find_spans(item.source)]
         return self.target_text.decode(self.spell(item, found.tokens), typed, item.draft)
 
     def steps(self, item: EncodedText, found: Hypothesis) -> tuple[Step, ...]:

@@ -29,6 +29,7 @@ ins { background: #c9f5d4; color: #0a5227; text-decoration: none }
 mark { background: #fff1b8; color: #6b5200 }
 sub { color: #0550ae; font-weight: bold }
 tr.result td { font-weight: 600 }
+tr.review td { color: #9a3412 }
 """
 _LEGEND = "<del>deleted</del> <mark>placeholder</mark> <ins>inserted</ins> word<sub>fertility</sub>"
 
@@ -64,11 +65,9 @@ def _rows(
             rows.append((f"{step.iteration} {step.action}", _marked(step, forms, count, escape)))
         elif step.tokens:
             rows.append(("start", _marked(step, forms, count, escape)))
-    facts = [f"score {result.score:.2f}", f"iterations {result.iterations}"]
-    facts += ["stopped by the iteration limit"] * (not result.converged)
-    facts += ["cut by the length limit"] * result.hit_length_limit
-    outcome = "too long for the model" if result.too_long else ", ".join(facts)
-    return [*rows, ("result", escape(result.text)), ("", outcome)]
+    rows += [("result", escape(result.text))]
+    rows += [("", f"score {result.score:.2f}, iterations {result.iterations}")]
+    return rows + [("review", reason) for reason in result.review]
 
 
 def as_text(number: int, result: Translation, colour: bool) -> str:
@@ -83,7 +82,7 @@ def page(stream: TextIO) -> Iterator[Callable[[int, Translation], None]]:
     def add(number: int, result: Translation) -> None:
         stream.write("<section><table>\n")
         for label, content in _rows(number, result, _TAGGED, "{}<sub>{}</sub>", _escaped):
-            style = ' class="result"' if label == "result" else ""
+            style = f' class="{label}"' if label in ("result", "review") else ""
             stream.write(f'<tr{style}><th>{label}</th><td dir="auto">{content}</td></tr>\n')
         stream.write("</table></section>\n")
 

@@ -2,33 +2,38 @@
 
 import functools
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import NatlevError
+from ..formats.destinations import new_file
 from ..formats.model_folder import DRAFTER, ModelFolder, Paths, check_same_pair, open_ensemble
 from ..generators import Generator, Hypothesis, make_generator
-from ..localization.glossary import Glossary
-from ..localization.masking import Masked, mask
+from ..localization.masking import Masked, Masker
 from ..localization.names import with_names_as_typed, with_rare_letters
 from ..localization.output import Links
 from ..options import FOR_A_DRAFTER, OPTIONS, DecodingOptions, Use, check_given, overriding
-from ..results import Match, Translation
-from ..text.reader import LONE_SURROGATE, MAX_LINE_CHARACTERS, clean
-from ..text.sentences import split_sentences
+from ..results import Translation
+from ..text.reader import LONE_SURROGATE
 from ..utils.batching import by_length
 from ..utils.progress import progress
 from . import loading
 from .codec import Codec, EncodedText
-from .segments import MAX_SPANS, Line, Segment, quieted
+from .finishing import Finisher
+from .resources import Files, Resources
+from .segmenter import Segmenter
+from .segments import Given, Segment, too_long
 
 if TYPE_CHECKING:
-    from ..localization.memory import Memory
+    from .filling import Filled
 
 logger = logging.getLogger(__name__)
 
 Terms = Sequence[Sequence[str] | None]
+# For a model that was never tuned, and so has no scores to compare with.
+_LOW_SCORE = -1.5
 
 
 class Translator:
@@ -42,19 +47,22 @@ class Translator:
         folder: ModelFolder,
         generator: Generator,
         drafter: "Translator | None" = None,
-        glossary: Glossary | None = None,
-        memory: "Memory | None" = None,
+        resources: Resources | None = None,
     ) -> None:
         self.folder, self.generator, self.drafter = folder, generator, drafter
-        self.glossary, self.memory = glossary, memory
-        self._codec, self._familiar = Codec(folder), dict(folder.manifest.familiar_spans)
-        self._arguments: dict[str, Any] = {}
-        if self.kind != "levenshtein":
-            if drafter is not None:
-                raise NatlevError("--draft-model needs a Levenshtein model to edit the drafts")
-            if memory is not None:
-                raise NatlevError("--memory needs a Levenshtein model to edit the matches")
+        self.resources = resources or Resources()
+        self.glossary, self.memory = self.resources.glossary, self.resources.memory
+        patterns = generator.options.protect_pattern
+        masker = Masker(dict(folder.manifest.familiar_spans), patterns)
+        low_score = (folder.manifest.tuned or {}).get("low_score")
+        self._finisher = Finisher(folder, generator.options, float(low_score or _LOW_SCORE))
+        self._segmenter = Segmenter(
+            folder, generator, masker, self._finisher, self.glossary, self.memory
+        )
+        self._codec, self._arguments = Codec(folder), dict[str, Any]()
         if drafter is not None:
+            if self.kind != "levenshtein":
+                raise NatlevError("--draft-model needs a Levenshtein model to edit the drafts")
             check_same_pair(folder, drafter.folder)
 
     @classmethod
@@ -68,8 +76,9 @@ class Translator:
         draft_model: "str | Path | Translator | bool | None" = None,
         backend: str = "auto",
         threads: int | None = None,
-        glossary: str | Path | Glossary | None = None,
-        memory: "str | Path | Memory | None" = None,
+        glossary: Files = None,
+        memory: Files = None,
+        columns: str | Sequence[str] | None = None,
         encoding: str | None = None,
         user_dir: str | Path | None = None,
         stored: Mapping[str, Any] | None = None,
@@ -95,6 +104,7 @@ class Translator:
             "draft_model": draft_model,
             "glossary": glossary,
             "memory": memory,
+            "columns": columns,
             "encoding": encoding,
             "user_dir": user_dir,
             **vars(runtime),
@@ -113,14 +123,9 @@ class Translator:
             if theirs.get("fertility_decoding") == "npd":
                 theirs |= {"teacher": teacher, "seed": decoding.seed}
             draft_model = Translator.load(draft_model, **vars(runtime), **theirs)
-        if isinstance(glossary, str | Path):
-            glossary = Glossary.read(glossary, folder.languages, encoding)
-        if isinstance(memory, str | Path):
-            from ..localization.memory import Memory
-
-            memory = Memory.read(memory, folder.languages, encoding)
+        resources = Resources.read(glossary, memory, folder.languages, encoding, columns)
         drafter = draft_model if isinstance(draft_model, Translator) else None
-        translator = cls(folder, generator, drafter, glossary, memory)
+        translator = cls(folder, generator, drafter, resources)
         check_given(options, translator.use)
         translator._arguments = arguments
         return translator
@@ -131,7 +136,7 @@ class Translator:
         generator = make_generator(
             [own.backend], options, own.boundaries, own.teacher, self.folder.tables
         )
-        other = type(self)(self.folder, generator, self.drafter, self.glossary, self.memory)
+        other = type(self)(self.folder, generator, self.drafter, self.resources)
         if self._arguments:
             kept = {
                 n: v
@@ -184,8 +189,37 @@ class Translator:
         if drafts is not None and self.drafter is not None and not self._carries_its_drafter:
             raise NatlevError("give drafts or a draft model, not both")
         nothing = [None] * len(sentences)
-        lines = list(map(self._line, sentences, drafts or nothing, terms or nothing))
-        segments = [segment for line in lines for segment in line.segments]
+        rows = zip(sentences, drafts or nothing, terms or nothing, strict=True)
+        given = [Given(source, draft or "", own or ()) for source, draft, own in rows]
+        return self.translate_given(given, batch_size, steps, show_progress)
+
+    def translate_file(
+        self,
+        input: str | Path,
+        output: str | Path,
+        overwrite: bool = False,
+        encoding: str | None = None,
+        batch_size: int = 64,
+    ) -> "Filled":
+        """Fills in a PO, POT or XLIFF file, and returns what became of its messages.
+
+        `output` is written whole or not at all. Raises NatlevError for a damaged file, for one in
+        other languages, and if `output` exists and `overwrite` is not given.
+        """
+        from .filling import fill
+
+        with new_file(Path(output), overwrite) as stream:
+            text, filled = fill(self, Path(input), encoding, batch_size, steps=False)
+            stream.write(text)
+        return filled
+
+    def translate_given(
+        self, given: Sequence[Given], batch_size: int, steps: bool, show_progress: bool = False
+    ) -> list[Translation]:
+        """`translate_detailed` for arguments that have been checked."""
+        lines = list(map(self._segmenter.line, given))
+        wanted = (line for line in lines if not line.is_too_long)
+        segments = [segment for line in wanted for segment in line.segments if not segment.results]
         if self.drafter is not None:
             self._draft(self.drafter, [s for s in segments if not s.draft.text], batch_size)
         items = list(map(self._encode, segments))
@@ -218,60 +252,11 @@ class Translator:
     def _carries_its_drafter(self) -> bool:
         return bool(self._arguments) and self._arguments["draft_model"] is None
 
-    def _line(self, source: str, draft: str | None, terms: Sequence[str] | None) -> Line:
-        options, draft, terms = self.generator.options, draft or "", terms or ()
-        if max(len(source), len(draft), sum(map(len, terms))) > MAX_LINE_CHARACTERS:
-            return Line("", too_long=True)
-        line, draft, terms = Line(clean(source)), clean(draft), [*filter(None, map(clean, terms))]
-        if not line.source:
-            return line
-        if self.memory is not None and not draft:
-            line.match = self.memory.nearest(line.source, options.memory_threshold)
-            if line.match is not None and line.match.source == line.source and not terms:
-                return line
-            draft = self.memory.repaired(line.match, line.source).text if line.match else ""
-        pairs = [(line.source, draft)]
-        if options.split_sentences and not terms and line.match is None:
-            pairs = self._sentence_pairs(line.source, draft)
-        line.segments = [self._segment(*pair, terms, line.match) for pair in pairs]
-        if any(len(segment.source.spans) > MAX_SPANS for segment in line.segments):
-            return Line(line.source, too_long=True)
-        return line
-
-    def _sentence_pairs(self, source: str, draft: str) -> list[tuple[str, str]]:
-        """A line stays whole if its draft has another number of sentences."""
-        sources = split_sentences(source, self.folder.source_lang)
-        if len(sources) == 1 or not draft:
-            return [(sentence, draft) for sentence in sources]
-        drafts = split_sentences(draft, self.folder.target_lang)
-        return (
-            list(zip(sources, drafts, strict=True))
-            if len(drafts) == len(sources)
-            else [(source, draft)]
-        )
-
-    def _segment(self, source: str, draft: str, terms: list[str], match: Match | None) -> Segment:
-        quiet = None if draft or terms or self._codec.source_text.lowercase else quieted(source)
-        segment = Segment(Masked(quiet or source), Masked(draft), terms, typed_draft=draft)
-        segment.is_shouted = quiet is not None
-        if self.generator.options.protect or match:
-            unreadable = self._codec.source_text.unreadable(source)
-            segment.source = mask(segment.source.text, self._familiar, unreadable=unreadable)
-            if draft:
-                segment.draft = mask(draft, self._familiar, segment.source, unreadable)
-            if match:
-                segment.matched = mask(
-                    match.target, self._familiar, segment.source, unreadable
-                ).text
-        if self.glossary is not None:
-            segment.hits = self.glossary.find(segment.source.text)
-        return segment
-
     def _draft(self, drafter: "Translator", segments: list[Segment], batch_size: int) -> None:
         sources = [segment.source.text for segment in segments]
         drafted = drafter.translate_detailed(sources, batch_size=batch_size, steps=False)
         for segment, result in zip(segments, drafted, strict=True):
-            segment.draft, segment.typed_draft = Masked(result.text), result.text
+            segment.draft = Masked(result.text)
             segment.whole_words = not self.generator.options.edit_subwords
             segment.is_own_draft = True
 
@@ -284,23 +269,28 @@ class Translator:
     def _result(self, segment: Segment, item: EncodedText, found: Hypothesis) -> Translation:
         codec = self._codec
         if not self.generator.fits(item.request):
-            return Translation(item.source, "", 0.0, 0, True, too_long=True)
+            return too_long(item.source)
         text = codec.decode(item, found)
+        text = text if text == item.draft else self._with_names(text, item)
         links = functools.partial(self._links, item, found, text)
-        text = segment.finish(text, links, codec.target_text.lowercase)
-        text = with_rare_letters(text, item.source, codec.source_text.readable)
-        if self.generator.options.protect and not codec.target_text.lowercase:
-            text = with_names_as_typed(text, item.source, codec.target_vocabulary.ids)
-        return Translation(
-            item.source,
+        result = Translation(
+            segment.typed_source,
             text,
-            found.score,
+            found.score + (math.log(segment.match.score) if segment.match else 0),
             found.iterations,
             found.converged,
             found.hit_length_limit,
             steps=codec.steps(item, found) if found.steps else (),
             unknown_characters=codec.unknown_characters(item),
         )
+        return self._finisher.finish(segment, result, links)
+
+    def _with_names(self, text: str, item: EncodedText) -> str:
+        codec = self._codec
+        text = with_rare_letters(text, item.source, codec.source_text.readable)
+        if self.generator.options.protect and not codec.target_text.lowercase:
+            text = with_names_as_typed(text, item.source, codec.target_vocabulary.ids)
+        return text
 
     def _links(self, item: EncodedText, found: Hypothesis, text: str) -> Links:
         codec = self._codec

@@ -80,3 +80,11 @@ def test_each_head_trains_its_own_layers(settings, deletion, placeholder):
             head.logits.sum(), weights, retain_graph=True, allow_unused=True
         )
         assert [index for index, g in enumerate(gradients) if g is not None] == expected
+
+
+def test_deletion_trains_twice_and_change_marks_get_no_label():
+    marked = torch.tensor([[6, 0, 10, 0, 9, 2]] * ROWS)
+    _, output = step(marked, rollin_twice=True, rollin_beta=1.0)
+    labels = output.deletion.labels.tolist()
+    assert labels[: 3 * ROWS] == [0, 1, 0] * ROWS
+    assert len(labels) == (3 + 4) * ROWS

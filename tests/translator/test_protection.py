@@ -1,63 +1,173 @@
 """Protected spans, sentences on a line, and whole words."""
 
+import json
 import re
+import shutil
 
-import numpy as np
 import pytest
+from commands import assert_refused, natlev, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairseq_natlev import Translator
-from fairseq_natlev.localization.masking import Masked, mask
+from fairseq_natlev import NatlevError, Review, Translator
+from fairseq_natlev.localization.checking import has_the_parts
 from fairseq_natlev.localization.names import with_names_as_typed
-from fairseq_natlev.localization.output import Links
 from fairseq_natlev.text.reader import clean
 from fairseq_natlev.text.sentences import split_sentences
-from fairseq_natlev.translator.segments import Segment
+from fairseq_natlev.text.spans import find_spans
 
 SPANS = [
-    *"2048 1,299.50 12/03/2026 A4-0123/99 https://example.org/a_(b)?id=7 team@example.org".split(),
+    *"2048 299.50 12/03/2026 A4-0123/99 https://example.org/a_(b)?id=7 team@example.org".split(),
     *"%1$s %(count)d {name} ${HOME} $PATH &amp; <br/> \U0001f469\u200d\U0001f4bb".split(),
     "{n, plural, one {# file} other {# files}}",
     '<img src="a b.png">',
 ]
-PARTS = [*SPANS, *'<b> </b> %s { } % $ < > . , - ( ) " 3 7 100 a dog 語'.split(), " ", " ", " "]
-texts = st.one_of(st.lists(st.sampled_from(PARTS), max_size=12).map("".join), st.text()).map(clean)
+VISIBLE = [*SPANS, *"%s %d {} $1 -12 10⁶ --dry-run /etc/hosts `ls` MAX_SIZE $count".split()]
+PAIRS = ["<b>{}</b>", '<a href="/x?a>b">{}</a>', "**{}**", "[{}](https://a.org)", "<li>{}</li>"]
+words = st.sampled_from("the dog sees old cat king".split())
+phrases = st.recursive(
+    st.one_of(words, words, st.sampled_from(VISIBLE)),
+    lambda inner: st.one_of(
+        st.lists(inner, min_size=2, max_size=4).map(" ".join),
+        st.builds(
+            lambda pair, word, rest: pair.format(f"{word} {rest} cat"),
+            st.sampled_from(PAIRS),
+            words,
+            inner,
+        ),
+    ),
+    max_leaves=8,
+)
+NOISE = [
+    *SPANS,
+    *'<b> </b> %s { } % $ < > . , - ( ) " * ` _ & 3 7 100 a dog 語'.split(),
+    " ",
+    " ",
+    " ",
+]
 
 
-def diagonal(output, source):
-    """Links of a model that copies: character to character."""
-    offsets = [[(n, n + 1) for n in range(len(text))] for text in (output, source)]
-    return lambda: Links(np.eye(len(output), len(source), dtype=np.float32), *offsets)
+@pytest.fixture(scope="module", params=["levenshtein", "fertility"])
+def translator(request, raw_models):
+    return Translator.load(raw_models[request.param])
 
 
-@settings(max_examples=600)
-@given(texts, st.sampled_from([{}, {"%s": "format"}]))
-def test_protecting_and_restoring_is_the_identity(text, familiar):
-    masked = mask(text, familiar)
-    assert (
-        Segment(masked, Masked("x"), []).finish(
-            masked.text, diagonal(masked.text, masked.text), False
-        )
-        == text
+@settings(max_examples=150)
+@given(phrases)
+def test_a_result_has_the_sources_parts_in_a_safe_order(translator, line):
+    (text,) = translator.translate([line])
+    wanted, found = (
+        [
+            re.sub(r"(?<=%)\d\$(?=[sd])|(?<={)\d(?=})", "", p.text)
+            for p in find_spans(own)
+            if p.kind != "number"
+        ]
+        for own in (line, text)
     )
+    assert sorted(found) == sorted(wanted)
+    assert re.findall(r"</?\w+", text) == re.findall(r"</?\w+", line)
+    assert re.findall(r"%[sd]", text) in ([], re.findall(r"%[sd]", line))
+    assert all(text.count(number) == line.count(number) for number in ("-12", "10⁶"))
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from(NOISE), max_size=12).map("".join).map(clean))
+def test_any_line_keeps_its_parts(translator, line):
+    assert has_the_parts(translator.translate([line])[0], find_spans(line))
+
+
+def test_the_check_finds_a_lost_a_moved_and_a_swapped_part():
+    parts = find_spans("<b>%s</b> has %d of `ls`")
+    good = ["`ls`: <b>%s</b> hat %d", "%2$d `ls` von <b>%1$s</b>"]
+    bad = ["<b>%s</b> hat %d", "</b>%s<b> hat %d `ls`", "%d <b>%s</b> `ls`", "%2$d <b>%s</b> `ls`"]
+    assert [has_the_parts(text, parts) for text in good + bad] == [True] * 2 + [False] * 4
 
 
 @pytest.mark.parametrize(
-    ("source", "written", "restored"),
+    ("source", "written", "result", "review"),
     [
-        ("pay 2.5 now", "paie 2,5 donc", "paie 2,5 donc"),
-        ("pay 2048 now", "pay 10098 8 now", "pay 2048 now"),
-        ("pay 2048 now", "pay now", "pay now 2048"),
-        ("pay {sum} now", "pay 3 now", "pay {sum} now"),
+        ("Pay 2.5 now.", "Zahl 2,5 jetzt.", "Zahl 2,5 jetzt.", None),
+        ("Pay 1,250 now.", "Zahl 1,250 jetzt.", "Zahl 1.250 jetzt.", None),
+        ("Pay 1.250 now.", "Zahl 1.250 jetzt.", "Zahl 1,250 jetzt.", None),
+        ("Pay 2048 now.", "Zahl 10098 jetzt.", "Zahl 2048 jetzt.", Review.GUESSED),
+        ("It was -3% then.", "Es waren 3 % da.", "Es waren -3 % da.", None),
+        ("It was -3% then.", "Es waren 3 da.", "Es waren -3% da.", Review.UNIT),
+        ("From -5 to 5.", "Auf 5 von 3.", "Auf 5 von -5.", None),
+        ("It is < 5 or 10⁶.", "Es ist 5 oder 10.", "Es ist < 5 oder 10⁶.", None),
+        ("It is $500 million.", "500 Millionen Euro.", "500 Millionen $.", Review.UNIT),
+        ("It is $500 million.", "500 Millionen Dollar.", "500 Millionen Dollar.", None),
+        ("It is -£50.", "Es sind 50.", "Es sind £-50.", Review.UNIT),
+        ("At 3 pm.", "Um 15 Uhr.", "Um 15 Uhr.", None),
+        ("The %d %s dogs.", "Die 4 3 Hunde.", "Die %2$s %1$d Hunde.", Review.NUMBERED),
+        ("%s sees %s.", "4 wird von 3 gesehen.", "%2$s wird von %1$s gesehen.", Review.NUMBERED),
+        ("See $count pages.", "Sieh 3Seiten.", "Sieh $count Seiten.", None),
+        ("See %d pages.", "Sieh 3 % Seiten.", "Sieh %d Seiten.", None),
+        ("_Open the door", "Die Tür offen.", "Die Tür _offen", None),
+        ("garden", ".", "garden", Review.UNTRANSLATED),
+        ("The garden", "Der Garten.", "Der Garten", None),
     ],
 )
-def test_what_becomes_of_the_models_own_numbers(source, written, restored):
-    masked = mask(source, {})
-    links = diagonal(written, masked.text)()
-    links.weights[4:-4] = np.eye(len(masked.text))[4]
-    found = Segment(masked, Masked(""), []).finish(written, lambda: links, False)
-    assert sorted(found.split()) == sorted(restored.split())
+def test_what_becomes_of_the_models_text(raw_models, monkeypatch, source, written, result, review):
+    translator = Translator.load(raw_models["fertility"])
+    monkeypatch.setattr(translator._codec, "decode", lambda *_: written)
+    (found,) = translator.translate_detailed([source])
+    assert found.text == result
+    assert set(found.review) - {Review.LOW_SCORE} == set(filter(None, [review]))
+
+
+def test_layout_and_lines_without_words_come_out_as_typed(translator):
+    one, two = translator.translate(["The dog sees the cat.", "The king can hear the mice now."])
+    shapes = [" {}\n\n\t{}  ", "<li>{}</li><li>{}</li>", "# {}\r\n- {}", r"{}\n{}", "{}    {}"]
+    given = [
+        shape.format("The dog sees the cat.", "The king can hear the mice now.") for shape in shapes
+    ]
+    assert translator.translate(given) == [shape.format(one, two) for shape in shapes]
+    wordless = ["***", "|", "→", "42", "https://example.org", "%s: %d"]
+    assert translator.translate(wordless) == wordless
+
+
+def test_only_the_model_edits_a_users_draft(raw_models):
+    editor = Translator.load(raw_models["levenshtein"], keep_bias=999)
+    sources = ["It is 10 miles.", "We meet at 3 pm.", "The <b>dog</b> sees %s."]
+    drafts = ["Es sind 16\xa0km.", "Um 15 h.", "Der <i>Hund</i> sieht."]
+    results = editor.translate_detailed(sources, drafts)
+    assert [result.text for result in results] == drafts
+    assert [Review.PARTS_DIFFER in result.review for result in results] == [False, False, True]
+
+
+def test_what_the_model_keeps_of_a_draft_stays_as_typed(raw_models, monkeypatch):
+    editor = Translator.load(raw_models["levenshtein"])
+    monkeypatch.setattr(
+        editor._codec, "decode", lambda item, _: item.draft.replace("sind", "waren nur")
+    )
+    (found,) = editor.translate(["It is 10 miles to %s."], ["Es sind <b>16 km</b> bis %s."])
+    assert found == "Es waren nur <b>16 km</b> bis %s."
+
+
+def test_a_long_sentence_is_translated_in_parts(translator):
+    clause = "the dog sees the old cat"
+    (found,) = translator.translate_detailed([", ".join([clause] * 200) + "."])
+    assert (found.too_long, Review.IN_PARTS in found.review) == (False, True)
+    assert len(found.text.split()) > 200
+
+
+def test_a_line_that_fails_is_named_and_the_rest_are_written(raw_models, tmp_path):
+    path = write(tmp_path / "in", ["The dog sees the cat.", "a" * 100_001, "The king."])
+    flags = ("--input", path, "--output", tmp_path / "out")
+    result = natlev("translate", raw_models["fertility"], *flags, check=False)
+    assert_refused(result, "line 2", one_line=False)
+    assert [bool(line) for line in (tmp_path / "out").read_text().split("\n")] == [1, 0, 1, 0]
+
+
+def test_a_users_pattern_is_kept_and_can_be_stored(raw_models, tmp_path):
+    model, line = shutil.copytree(raw_models["fertility"], tmp_path / "m"), "The dog sees old Rex."
+    text = ("--input", write(tmp_path / "a", [line]), "--reference", write(tmp_path / "b", ["Der"]))
+    natlev("tune", model, *text, "--try", "eos-penalty=0", "--protect-pattern", "old [A-Z][a-z]+")
+    found = json.loads(natlev("translate", model, "--json", stdin=line).out)
+    assert "old Rex" in found["text"]
+    assert isinstance(found["review"], list)
+    with pytest.raises(NatlevError, match="--protect-pattern"):
+        Translator.load(model, protect_pattern="(")
 
 
 @pytest.mark.parametrize("backend", ["onnx", "torch"])
@@ -77,7 +187,7 @@ def test_each_span_comes_out_once(raw_models, kind, backend):
 def test_a_line_of_spans_is_refused_without_a_pass(raw_models):
     translator = Translator.load(raw_models["fertility"])
     translator.generator.backend.encode = None
-    lines = [part * 10_000 for part in ("<b>x", "%s ", "{", "( 1 ")]
+    lines = [f"The dog {part * 10_000} sees." for part in ("<b>x", "%s a", "`a` b ", "( 1 a")]
     assert all(result.too_long for result in translator.translate_detailed(lines))
 
 

@@ -1,0 +1,1 @@
+"""Translators' files: spreadsheets, TMX, TBX, PO, MO and XLIFF."""

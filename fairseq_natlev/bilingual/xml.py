@@ -1,0 +1,119 @@
+"""XML for the formats that use it. No entity is fetched or expanded, and inline codes become tags."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..errors import NatlevError
+from ..text.reader import open_bytes
+from ..text.spans import find_spans
+
+XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_AROUND_TEXT = {"g", "hi", "mrk", "pc"}
+_OPENING, _CLOSING = {"bpt", "bx", "sc"}, {"ept", "ex", "ec"}
+
+
+def name_of(element: Any) -> str:
+    return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    from lxml import etree
+
+    with open_bytes(path) as stream:
+        try:
+            yield stream
+        except etree.XMLSyntaxError as error:
+            raise NatlevError(f"{path}, line {error.lineno}: not valid XML: {error.msg}") from None
+
+
+def whole_tree(path: Path) -> Any:
+    from lxml import etree
+
+    with _opened(path) as stream:
+        return etree.parse(stream, etree.XMLParser(resolve_entities=False, strip_cdata=False))
+
+
+def units(path: Path, names: Collection[str]) -> Iterator[Any]:
+    """Whatever has ended outside a unit is let go at once, so that memory stays flat."""
+    from lxml import etree
+
+    settings = {"resolve_entities": False, "remove_comments": True, "remove_pis": True}
+    depth = 0
+    with _opened(path) as stream:
+        for event, element in etree.iterparse(stream, ("start", "end"), **settings):
+            is_unit = name_of(element) in names
+            if is_unit:
+                depth += 1 if event == "start" else -1
+            if event == "end" and depth == 0:
+                if is_unit:
+                    yield element
+                element.clear()
+                while element.getprevious() is not None and element.getparent() is not None:
+                    del element.getparent()[0]
+
+
+class Codes:
+    """The inline codes of one unit. Its source gives them their tags, and its target shares those."""
+
+    def __init__(self, path: Path, shows_native_code: bool = False) -> None:
+        self._path, self._shows_native_code = path, shows_native_code
+        self.elements: dict[str, Any] = {}
+        """The source's, by their tags. An element around text has two."""
+        self._numbers: dict[tuple[str, str], int] = {}
+
+    def text(self, element: Any, is_source: bool = True) -> str:
+        """A code that only the target has, such as a footnote, is left out."""
+        return self._flat(element, is_source, {})
+
+    def is_around_text(self, tag: str) -> bool:
+        twin = tag.replace("</", "<") if tag.startswith("</") else tag.replace("<", "</")
+        return self.elements.get(twin) is self.elements[tag]
+
+    def _flat(self, element: Any, is_source: bool, counts: dict[str, int]) -> str:
+        from lxml import etree
+
+        text: str = element.text or ""
+        for child in element:
+            if child.tag is etree.Entity:
+                cause = f"the entity {child.text} is not expanded; write its text out"
+                raise NatlevError(f"{self._path}, line {element.sourceline}: {cause}")
+            if name_of(child):
+                text += self._code(child, is_source, counts)
+            text += child.tail or ""
+        return text
+
+    def _code(self, child: Any, is_source: bool, counts: dict[str, int]) -> str:
+        name = name_of(child)
+        stays = child.get("translate") == "no" or child.get("mtype") == "protected"
+        is_around_text = name in _AROUND_TEXT and not stays
+        if self._shows_native_code:
+            native = "".join(child.itertext())
+            if name in ("hi", "mrk"):
+                return self._flat(child, is_source, counts)
+            is_one_part = [part.text for part in find_spans(native)] == [native]
+            if is_one_part and not (is_around_text or native.startswith("{\\")):  # as RTF's do
+                self.elements |= {native: child} if is_source else {}
+                return native if native in self.elements else ""
+        kind = "g" if is_around_text or name in _OPENING | _CLOSING else "x"
+        counts[name] = counts.get(name, 0) + 1
+        own = next(filter(None, map(child.get, ("startRef", "rid", "i", "id", "x"))), None)
+        key = (kind + "w" * is_around_text, own or f"#{counts[name]}")
+        tags = self._tags(key, name, is_around_text)
+        if is_source and tags[0] in self.elements:  # a file may give two codes one id
+            tags = self._tags((key[0], f"#{len(self.elements)} again"), name, is_around_text)
+        if is_source:
+            self.elements |= dict.fromkeys(tags, child)
+        tags = [tag if tag in self.elements else "" for tag in tags]
+        inside = self._flat(child, is_source, counts) if is_around_text else ""
+        return tags[0] + inside + "".join(tags[1:])
+
+    def _tags(self, key: tuple[str, str], name: str, is_around_text: bool) -> list[str]:
+        number = self._numbers.setdefault(key, len(self._numbers) + 1)
+        if is_around_text:
+            return [f"<g{number}>", f"</g{number}>"]
+        if name in _OPENING | _CLOSING:
+            return [f"<g{number}>" if name in _OPENING else f"</g{number}>"]
+        return [f"<x{number}/>"]

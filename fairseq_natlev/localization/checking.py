@@ -1,0 +1,97 @@
+"""The check of a finished translation against its source: the same parts, in an order that is safe."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from ..text.dialects import numbered, takes_the_next_argument, unnumbered
+from ..text.parts import HIDDEN, Part
+from ..text.spans import find_spans, replaced
+from .masking import Masked, Span
+from .output import Output
+
+# Where a source has such a character only in its parts, it has a meaning to a program.
+_SYNTAX = "%{}<>&$\\`*[]"
+
+
+def remove_stray_syntax(source: Masked, output: Output) -> None:
+    """A lone % or { that the model wrote would break the format string around it."""
+    in_parts = set("".join(part.text for part in source.parts if part.kind != "number"))
+    for character in in_parts.intersection(_SYNTAX).difference(source.words):
+        for stray in re.finditer(re.escape(character), output.text):
+            if output.is_free(stray.span()):
+                output.replace(stray.span(), "")
+
+
+def arguments(parts: Sequence[Part]) -> list[Part]:
+    return [p for p in parts if p.kind == "format" and takes_the_next_argument(p.text)]
+
+
+def in_a_safe_order(
+    text: str, source: Masked, placed: Sequence[Span], patterns: Sequence[str]
+) -> str:
+    """Unnumbered arguments that the translation has reordered get their numbers.
+
+    `placed` are the source's visible spans, in the translation's order.
+    """
+    wanted, written = arguments(source.parts), arguments([p for s in placed for p in s.parts])
+    if wanted == written or sorted(wanted) != sorted(written):
+        return text
+    found = arguments(find_spans(text, patterns))
+    if [part.text for part in found] != [part.text for part in written]:
+        return text
+    with_numbers = dict(zip(wanted, numbered([part.text for part in wanted]), strict=True))
+    new = {part: with_numbers[own] for part, own in zip(found, written, strict=True)}
+    return replaced(text, found, new.__getitem__)
+
+
+def without_numbers(text: str, source: str) -> str:
+    """For a dialect that cannot number its arguments: the source's, in the source's order."""
+    wanted = arguments(find_spans(source))
+    parts = (part for part in find_spans(text) if part.kind == "format")
+    found = [part for part in parts if takes_the_next_argument(unnumbered(part.text))]
+    if len(found) != len(wanted):
+        return text
+    return replaced(
+        text, found, dict(zip(found, (p.text for p in wanted), strict=True)).__getitem__
+    )
+
+
+def has_the_parts(text: str, parts: Sequence[Part], patterns: Sequence[str] = ()) -> bool:
+    """Whether a text has a source's parts other than numbers, and those in order that must be."""
+    ours, theirs = (
+        [part for part in side if part.kind not in ("number", "code", "unreadable")]
+        for side in (find_spans(text, patterns), parts)
+    )
+
+    def formats(side: list[Part]) -> Counter[str]:
+        return Counter(unnumbered(part.text) for part in side if part.kind == "format")
+
+    def hidden(side: list[Part]) -> list[str]:
+        return [part.text for part in side if part.kind in HIDDEN]
+
+    written, wanted = ([part.text for part in arguments(side)] for side in (ours, theirs))
+    literals = Counter(part.text for part in theirs if part.kind == "literal")
+    return (
+        formats(ours) == formats(theirs)
+        and written in ([], wanted)
+        and hidden(ours) == hidden(theirs)
+        and literals <= Counter(part.text for part in ours)
+    )
+
+
+def plainly_placed(words: str, source: str, parts: Sequence[Part]) -> str:
+    """The last resort: the source's parts as they stood, with the words where it had most."""
+    ranges = list(
+        zip([0, *(p.end for p in parts)], [*(p.start for p in parts), len(source)], strict=True)
+    )
+    longest = max(ranges, key=lambda own: sum(map(str.isalpha, source[slice(*own)])))
+    pieces = []
+    for own, part in zip(ranges, [*parts, None], strict=True):
+        plain = source[slice(*own)]
+        # The first and last characters decide whether a mark next to them is one.
+        stretch = re.search(r"\w(?:.*\w)?", plain)
+        if stretch and own == longest:
+            plain = plain[: stretch.start()] + words + plain[stretch.end() :]
+        pieces += [plain, part.text if part else ""]
+    return "".join(pieces)

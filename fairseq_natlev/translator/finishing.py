@@ -1,0 +1,187 @@
+"""From a model's text to a result: terms and spans are put in, and checked against the source."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..formats.folder import Folder
+from ..localization import checking
+from ..localization.glossary import apply_terms
+from ..localization.masking import Span
+from ..localization.numbers import NumberStyle
+from ..localization.output import Links, Output, even_links
+from ..localization.phrases import span_key
+from ..localization.restoring import Restorer
+from ..localization.tags import restore_draft_tags, restore_tags
+from ..options import DecodingOptions
+from ..results import Review, Translation
+from ..text.parts import Part
+from ..text.spans import find_spans, outside_spans, replaced
+from .segments import Segment
+
+_LETTER = re.compile(r"[^\W\d_]")
+
+
+class Finisher:
+    def __init__(self, folder: Folder, options: DecodingOptions, low_score: float) -> None:
+        self._style, self._patterns = NumberStyle(*folder.languages), options.protect_pattern
+        self._protects = options.protect
+        self._lowercase, self._low_score = folder.pipelines[1].lowercase, low_score
+
+    def finish(
+        self, segment: Segment, found: Translation, links: Callable[[], Links]
+    ) -> Translation:
+        """`found` holds the model's text, for the masked source."""
+        text, reasons = found.text, list[str]()
+        if self._protects and not (_LETTER.search(text) or segment.users_draft):
+            text, links = (
+                segment.source.text,
+                functools.partial(even_links, *[segment.source.text] * 2),
+            )
+            reasons.append(Review.UNTRANSLATED)
+        if segment.is_shouted:
+            text = outside_spans(text, _same_length_upper)
+        if segment.users_draft and text == segment.draft.text and not segment.hits:
+            text = segment.users_draft
+        elif segment.source.spans or segment.draft.spans or segment.hits:
+            text = self._with_spans(segment, Output(segment.source.text, text, links), reasons)
+        if segment.source.spans or segment.draft.spans:
+            text = self._checked(segment, text, found.text, reasons)
+        if self._protects and _has_a_needless_stop(text, segment):
+            text = text[:-1].rstrip()
+        if segment.accelerator is not None:
+            words = replaced(text, find_spans(text, self._patterns), lambda p: " " * len(p.text))
+            text = segment.accelerator.put_into(text, words)
+        reasons += self._doubts(segment, found)
+        if text == found.text and not (reasons or segment.hits or segment.match):
+            return found
+        terms = tuple(hit.source for hit in segment.hits)
+        return replace(
+            found, text=text, match=segment.match, glossary_terms=terms, review=(*reasons,)
+        )
+
+    def _doubts(self, segment: Segment, found: Translation) -> list[str]:
+        repaired, is_unedited = segment.repaired, False
+        if repaired is not None and not repaired.only_copies:
+            no_model_read_it = found.iterations == 0
+            is_unedited = (
+                no_model_read_it or not repaired.is_complete or found.text == segment.matched
+            )
+        doubts = {
+            Review.UNEDITED: is_unedited,
+            Review.IN_PARTS: segment.is_a_clause,
+            Review.LENGTH_LIMIT: found.hit_length_limit,
+            Review.ITERATION_LIMIT: not found.converged,
+            Review.LOW_SCORE: found.score < self._low_score and segment.match is None,
+        }
+        return [reason for reason, holds in doubts.items() if holds]
+
+    def _with_spans(self, segment: Segment, output: Output, reasons: list[str]) -> str:
+        source, restorer = segment.source, Restorer(segment.source, output, self._style)
+        if apply_terms(segment.hits, output, self._lowercase):
+            reasons.append(Review.FORCED_TERM)
+        for term in segment.terms:
+            # A term is the user's, also where it holds a number.
+            if term in output.text and not any(span.text in term for span in source.spans):
+                output.claim((output.text.index(term), output.text.index(term) + len(term)))
+        wanted = [s for s in source.spans if not s.is_hidden and not _is_in_a_term(s, segment)]
+        kept = restorer.keep(_vouched_for(segment))
+        wanted = _without(wanted, Counter(span_key(span.text) for span in kept))
+        if segment.users_draft:
+            restorer.restore_written(wanted)
+            restorer.remove_stand_ins()
+            restore_draft_tags(segment.draft, output)
+            return output.render()
+        excused = _left_out_by_the_match(segment)
+        restorer.restore(_without(wanted, excused))
+        restorer.restore_written([span for span in wanted if span_key(span.text) in excused])
+        if restorer.has_guessed:
+            reasons.append(Review.GUESSED)
+        if self._style.keep_units(source.text, restorer.placed, output):
+            reasons.append(Review.UNIT)
+        checking.remove_stray_syntax(source, output)
+        restore_tags(source, output)
+        placed = [span for _, span in sorted(restorer.placed, key=lambda own: own[0])]
+        text = checking.in_a_safe_order(output.render(), source, placed, self._patterns)
+        if text != output.render():
+            reasons.append(Review.NUMBERED)
+        return text
+
+    def _checked(self, segment: Segment, text: str, written: str, reasons: list[str]) -> str:
+        """What fails the check is repaired in ever plainer ways. A user's draft only gets a note."""
+        excused = _left_out_by_the_match(segment)
+        parts = [part for part in segment.source.parts if span_key(part.text) not in excused]
+        if checking.has_the_parts(text, parts, self._patterns):
+            return text
+        if segment.users_draft:
+            reasons.append(Review.PARTS_DIFFER)
+            return text
+        reasons[:] = [*(own for own in reasons if own != Review.GUESSED), Review.GUESSED]
+        text = checking.without_numbers(text, segment.typed_source)
+        if checking.has_the_parts(text, parts, self._patterns):
+            return text
+        words = re.findall(r"[^\W\d_]+(?:['\u2019-][^\W\d_]+)*", _without_parts(written))
+        typed = find_spans(segment.typed_source, self._patterns)
+        text = checking.plainly_placed(" ".join(words), segment.typed_source, typed)
+        is_sound = checking.has_the_parts(text, typed, self._patterns)
+        return text if is_sound else segment.typed_source
+
+
+def _has_a_needless_stop(text: str, segment: Segment) -> bool:
+    """A label or a heading gets none, and neither does a clause."""
+    is_the_models = not (segment.users_draft or segment.match or segment.terms)
+    ends_open = segment.typed_source[-1].isalnum() or segment.typed_source[-1] == ","
+    is_a_stop = text.endswith(".") and not re.search(r"\b\w{1,3}\.$|\.\.$", text[-5:])
+    return is_the_models and ends_open and is_a_stop
+
+
+def _without_parts(text: str) -> str:
+    return replaced(text, find_spans(text), lambda _: " ")
+
+
+def _same_length_upper(text: str) -> str:
+    return "".join(letter if len(letter.upper()) > 1 else letter.upper() for letter in text)
+
+
+def _is_in_a_term(span: Span, segment: Segment) -> bool:
+    around = (
+        h for h in segment.hits if h.place[0] <= span.place[0] and span.place[1] <= h.place[1]
+    )
+    return any(hit.targets[1:] == () and span.text in hit.targets[0] for hit in around)
+
+
+def _without(spans: Sequence[Span], keys: Counter[str]) -> list[Span]:
+    rest, keys = [], keys.copy()
+    for span in spans:
+        keys[span_key(span.text)] -= 1
+        if keys[span_key(span.text)] < 0:
+            rest.append(span)
+    return rest
+
+
+def _keys(
+    parts: Sequence[Part], kinds: Sequence[str] = ("number", "code", "literal")
+) -> Counter[str]:
+    return Counter(span_key(part.text) for part in parts if part.kind in kinds)
+
+
+def _left_out_by_the_match(segment: Segment) -> Counter[str]:
+    """Its translator wrote 3 pm as 15 h, or <file> as <fichier>. A format string is never spared."""
+    if segment.match is None:
+        return Counter()
+    return _keys(find_spans(segment.match.source)) - _keys(find_spans(segment.match.target))
+
+
+def _vouched_for(segment: Segment) -> list[Span]:
+    """The draft's spans that stay as it has them, if the model keeps them."""
+    spans = [span for span in segment.draft.spans if not span.is_hidden]
+    if segment.users_draft or segment.match is None:
+        return spans if segment.users_draft else []
+    own = _keys(find_spans(segment.match.target)) - _keys(find_spans(segment.match.source))
+    own += Counter(span_key(s.text) for s in segment.source.spans if s.kind != "number")
+    # Characters that the model cannot read are the translator's own too.
+    own += Counter(span.text for span in spans if span.kind == "unreadable")
+    surplus = _without(spans, own)
+    return [span for span in spans if not any(span is other for other in surplus)]

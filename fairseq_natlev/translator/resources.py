@@ -1,0 +1,58 @@
+"""A translator's glossaries and memories, read from the files that the user names."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..bilingual.entries import Entry, Reading
+from ..errors import NatlevError
+from ..localization.glossary import Glossary
+
+if TYPE_CHECKING:
+    from ..localization.memory import Memory
+
+logger = logging.getLogger(__name__)
+
+Files = str | Path | Sequence[str | Path] | None
+_HOMONYMS_SHOWN = 100
+
+
+@dataclass
+class Resources:
+    glossary: Glossary | None = None
+    memory: "Memory | None" = None
+    readings: list[Reading] = field(default_factory=list)
+
+    @classmethod
+    def read(
+        cls,
+        glossaries: Files,
+        memories: Files,
+        languages: Sequence[str],
+        encoding: str | None,
+        columns: str | Sequence[str] | None,
+    ) -> "Resources":
+        resources = cls()
+
+        def entries(files: str | Path | Sequence[str | Path]) -> Iterator[Entry]:
+            from ..bilingual.reading import read_entries
+
+            for path in [files] if isinstance(files, str | Path) else files:
+                resources.readings.append(Reading(Path(path), languages, encoding, columns))
+                yield from read_entries(resources.readings[-1])
+
+        if columns and not (glossaries or memories):
+            raise NatlevError("--columns needs --glossary or --memory")
+        if glossaries:
+            resources.glossary = Glossary(entry[:2] for entry in entries(glossaries))
+            if homonyms := resources.glossary.homonyms():
+                listed = ", ".join(map(repr, homonyms[:_HOMONYMS_SHOWN]))
+                advice = "have several targets, so the model picks one or stays free"
+                logger.warning("warning: %d terms %s: %s", len(homonyms), advice, listed)
+        if memories:
+            from ..localization.memory import Memory
+
+            resources.memory = Memory(entries(memories))
+        return resources

@@ -1,0 +1,228 @@
+"""The one reader of translators' files."""
+
+import struct
+
+import pytest
+from commands import assert_refused, natlev, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_natlev import NatlevError
+from fairseq_natlev.bilingual import po
+from fairseq_natlev.bilingual.entries import Reading
+from fairseq_natlev.bilingual.reading import read_entries
+from fairseq_natlev.formats.data_folder import DataFolder
+
+
+def read(path, target="de", **settings):
+    return list(read_entries(Reading(path, ("en", target), **settings)))
+
+
+def pairs(tmp_path, name, text, target="de", **settings):
+    return [entry[:2] for entry in read(write(tmp_path / name, [text]), target, **settings)]
+
+
+def compiled(messages):
+    texts = [text.encode() for side in zip(*messages, strict=True) for text in side]
+    table, start = b"", 28 + 8 * len(texts)
+    for text in texts:
+        table, start = table + struct.pack("<2I", len(text), start), start + len(text) + 1
+    head = struct.pack("<7I", 0x950412DE, 0, len(messages), 28, 28 + 8 * len(messages), 0, 0)
+    return head + table + b"".join(text + b"\0" for text in texts)
+
+
+PAIRS = [("old dog", "Köter, alt"), ("cat", "Mieze")]
+TBX = """<martif><text><body>
+<termEntry><langSet xml:lang="en-US"><tig><term>old dog</term></tig></langSet>
+<langSet xml:lang="de-AT"><tig><term>Hunderl</term></tig></langSet><langSet xml:lang="de">
+<tig><term>Töle</term><termNote type="administrativeStatus">deprecatedTerm</termNote></tig>
+<tig><term>Köter, alt</term></tig></langSet></termEntry>
+<termEntry><langSet xml:lang="de"><tig><term>Mieze</term></tig></langSet>
+<langSet xml:lang="en"><tig><term>cat</term></tig></langSet></termEntry></body></text></martif>"""
+TMX = """<?xml version="1.0" encoding="UTF-16"?><!DOCTYPE tmx SYSTEM "tmx14.dtd"><tmx><body>
+<tu><tuv xml:lang="EN-GB"><seg>old dog</seg></tuv><tuv xml:lang="de_DE">
+<seg>Köter, alt</seg></tuv></tu>
+<tu><tuv xml:lang="en"><seg>bird</seg></tuv><tuv xml:lang="fr"><seg>oiseau</seg></tuv></tu>
+<tu><tuv lang="en"><seg>c<hi>at</hi></seg></tuv><tuv lang="de"><seg>Mieze</seg></tuv></tu>
+</body></tmx>"""
+PO = """msgid ""
+msgstr "Content-Type: text/plain; charset=ISO-8859-1\\nLanguage: de_CH\\n"
+
+msgid "old "
+"dog"
+msgstr "Köter, alt"
+
+#, fuzzy
+msgid "bird"
+msgstr "Fisch"
+
+msgid "mouse"
+msgstr ""
+
+msgid "cat"
+msgstr "Mieze"
+
+#~ msgid "king"
+#~ msgstr "Kaiser"
+"""
+XLIFF = """<xliff version="2.0" srcLang="en" trgLang="de"><file><unit><segment><source>old dog</source>
+<target>Köter, alt</target></segment><segment state="initial"><source>bird</source><target>Fisch
+</target></segment><segment><source>cat</source><target>Mieze</target></segment></unit></file></xliff>"""
+FILES = {
+    "a.tsv": "old dog\tKöter, alt\n\ncat\tMieze\tnote\n".encode(),
+    "a.csv": 'old dog,"Köter, alt"\r\ncat,Mieze\r\n'.encode("utf-8-sig"),
+    "b.csv": "sep=;\nTerms;;\nID;German;English\n1;Köter, alt;old dog\n;;\n2;Mieze;cat\n".encode(),
+    "a.txt": "Source\tTarget\r\nold dog\tKöter, alt\r\ncat\tMieze\r\n".encode("utf-16"),
+    "a.tbx": TBX.encode(),
+    "a.tmx": TMX.encode("utf-16"),
+    "a.po": PO.encode("latin-1"),
+    "a.mo": compiled([("", "Content-Type: text/plain; charset=UTF-8\n"), *PAIRS]),
+    "a.xlf": XLIFF.encode(),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_gives_the_same_pairs(tmp_path, name):
+    (tmp_path / name).write_bytes(FILES[name])
+    assert [entry[:2] for entry in read(tmp_path / name)] == PAIRS
+
+
+@pytest.mark.parametrize("entity", ['SYSTEM "secret"', '"' + "x" * 99 + '"'])
+def test_entities_are_neither_fetched_nor_expanded(tmp_path, entity):
+    write(tmp_path / "secret", ["a secret"])
+    unit = '<tu><tuv lang="en"><seg>&e;</seg></tuv><tuv lang="de"><seg>a</seg></tuv></tu>'
+    path = write(tmp_path / "a.tmx", [f"<!DOCTYPE tmx [<!ENTITY e {entity}>]><tmx>{unit}</tmx>"])
+    with pytest.raises(NatlevError, match="line 1: the entity &e; is not expanded"):
+        read(path)
+
+
+@given(st.sampled_from(list(FILES)), st.integers(0, 400), st.binary(max_size=3))
+def test_a_damaged_file_gives_pairs_or_names_itself(tmp_path_factory, name, place, noise):
+    path = tmp_path_factory.getbasetemp() / name
+    path.write_bytes(FILES[name][:place] + noise + FILES[name][place + 2 :])
+    try:
+        assert all(entry.source and entry.target for entry in read(path))
+    except NatlevError as error:
+        assert name in str(error)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Source,English,German\nIATE,cat,Mieze",
+        "ID,Source text,Target text\n1,cat,Mieze",
+        "No,English,German\n1,cat,Mieze",
+        "Term (EN),Part of speech,Term (DE)\ncat,noun,Mieze",
+        "cat,Mieze,EN,DE\ncat,chat,EN,FR",
+        "Deutsch;Englisch\nMieze;cat",
+        "en,de,pos,description\ncat,Mieze,noun,",
+        "id,sourceLang,targetLang,sourceString,targetString\n7,en,de_DE,cat,Mieze\n8,en,fr,cat,chat",
+        '"English"\t"German"\n"cat"\t"Mieze"',
+        "cat\tMieze\tan animal",
+    ],
+)
+def test_the_right_columns_are_read(tmp_path, table):
+    assert pairs(tmp_path, "a.csv", table) == [("cat", "Mieze")]
+
+
+def test_a_heading_that_is_also_a_language_code(tmp_path):
+    assert pairs(tmp_path, "a.csv", "ID,English,Indonesian\n1,cat,kucing", "id") == [
+        ("cat", "kucing")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "expected"),
+    [
+        ("a.csv", '"We agree; they do not.","Ja; nein."', ("We agree; they do not.", "Ja; nein.")),
+        ("a.csv", "Yes; no.,Ja; nein.", ("Yes; no.", "Ja; nein.")),
+        ("a.csv", "Yes, please;Ja, bitte", ("Yes, please", "Ja, bitte")),
+        ("a.txt", '"one\ntwo"\t"eins\n""zwei"""', ("one\ntwo", 'eins\n"zwei"')),
+        ("a.tsv", '"Go," he said.\t"Geh', ('"Go," he said.', '"Geh')),
+    ],
+)
+def test_cells_are_as_a_spreadsheet_shows_them(tmp_path, name, table, expected):
+    assert pairs(tmp_path, name, table) == [expected]
+
+
+@pytest.mark.parametrize("table", ["English,French\ncat,chat", "Key,Wort,Übersetzung\nk,cat,Mieze"])
+def test_unclear_columns_are_refused_until_they_are_named(raw_models, tmp_path, table):
+    path, headings = write(tmp_path / "a.csv", [table]), table.split()[0].split(",")
+    command = ("translate", raw_models["fertility"], "--glossary", path)
+    assert_refused(natlev(*command, check=False), *headings, "--columns")
+    done = natlev(*command, "--columns", ",".join(headings[-2:]), stdin="The dog sees the cat.")
+    assert table.split(",")[-1] in done.out
+    assert all(part in done.err for part in (f"({headings[-1]})", "1 entries used", "matched 1"))
+
+
+@pytest.mark.parametrize(
+    ("withdrawn", "good"),
+    [
+        ('<termNote type="Status">Deprecated</termNote>', ""),
+        ('<termNote type="administrativeStatus">notRecommended</termNote>', ""),
+        ("<administrativeStatus>deprecatedTerm-admn-sts</administrativeStatus>", ""),
+        ("", '<termNote type="status">preferred</termNote><termNote>Not deprecated.</termNote>'),
+    ],
+)
+def test_the_preferred_term_wins(tmp_path, withdrawn, good):
+    terms = f"<tig><term>Töle</term>{withdrawn}</tig><tig><term>Hund</term>{good}</tig>"
+    sides = f'<langSet lang="en"><term>dog</term></langSet><langSet lang="de">{terms}</langSet>'
+    assert pairs(tmp_path, "a.tbx", f"<m><termEntry>{sides}</termEntry></m>") == [("dog", "Hund")]
+
+
+def tmx(*sides):
+    units = "".join(f'<tuv lang="{language}"><seg>{text}</seg></tuv>' for language, text in sides)
+    return f"<tmx><tu>{units}</tu></tmx>"
+
+
+def test_inline_elements_are_codes(tmp_path):
+    bold = r'<bpt i="1">{\b </bpt>%s<ept i="1">}</ept>'
+    note = r"<ph>{\footnote <sub>Siehe oben.</sub>}</ph>"
+    unit = tmx(
+        ("en", f"A {bold % 'dog'} <ph>{{n}}</ph>"), ("de", f"{bold % 'Hund'}{note} <ph>{{n}}</ph>")
+    )
+    assert pairs(tmp_path, "a.tmx", unit) == [("A <g1>dog</g1> {n}", "<g1>Hund</g1> {n}")]
+
+
+def test_a_region_gets_its_own_script(tmp_path):
+    unit = tmx(("en", "software"), ("zh-Hans-CN", "软件"), ("zh-Hant", "軟體"))
+    found = [pairs(tmp_path, "a.tmx", unit, code)[0][1] for code in ("zh-TW", "zh", "zho")]
+    assert found == ["軟體", "软件", "软件"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "forms", "expected"),
+    [("1; plural=0", "a", "aa"), ("3; plural=n==0 ? 0 : n==1 ? 1 : 2", "abc", "bc")],
+)
+def test_plurals_pair_by_their_rule(tmp_path, rule, forms, expected):
+    text = f'msgid ""\nmsgstr "Plural-Forms: nplurals={rule};\\n"\n\nmsgid "one"\nmsgid_plural "many"\n'
+    text += "".join(f'msgstr[{number}] "{form}"\n' for number, form in enumerate(forms))
+    assert pairs(tmp_path, "a.po", text) == list(zip(("one", "many"), expected, strict=True))
+
+
+def test_the_named_encoding_wins_over_the_header(tmp_path):
+    text = PO.replace("ISO-8859-1", "KOI8-R")
+    assert pairs(tmp_path, "a.po", text, encoding="utf-8") == PAIRS
+
+
+def test_every_escape_of_a_po_file(tmp_path):
+    text = 'msgid "a"\n' + r'msgstr "\a \303\251 \x41 \\n \"\n"'
+    assert pairs(tmp_path, "a.po", text) == [("a", '\a é A \\n "\n')]
+
+
+def test_a_po_file_is_the_same_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(po, "_LINES_AT_ONCE", 1)
+    assert pairs(tmp_path, "a.po", PO.replace("ISO-8859-1", "UTF-8")) == PAIRS
+
+
+def test_a_folder_and_its_files_can_be_trained_on(tmp_path):
+    for name in ("a.tmx", "a.po"):
+        (tmp_path / name).write_bytes(FILES[name])
+    (tmp_path / "french.po").write_bytes(FILES["a.po"].replace(b"de_CH", b"fr"))
+    flags = ("--trainpref", tmp_path, "--validpref", tmp_path / "a.po", "--bpe", "none")
+    destination = tmp_path.with_name(f"{tmp_path.name}-data")
+    log = natlev("prepare", "-s", "en", "-t", "de", *flags, "--destdir", destination).err
+    assert "2 files, and 1 with no pair for us" in log
+    data = DataFolder(destination)
+    assert list(data.sources("train")) == ["old dog", "cat"] * 2
+    assert data.references("valid") == ["Köter, alt", "Mieze"]

@@ -1,0 +1,166 @@
+"""Matches: finding them, repairing them, and what each kind of model makes of them."""
+
+import json
+import re
+
+import pytest
+from commands import lines_of, natlev, prepare, write
+from hypothesis import given
+from hypothesis import strategies as st
+from rapidfuzz.distance import Levenshtein
+
+from fairseq_natlev import Review, Translator
+from fairseq_natlev.bilingual.entries import Entry
+from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.localization.memory import Memory
+
+sentences = st.lists(st.sampled_from("abcdefg"), min_size=1, max_size=7).map(" ".join)
+
+
+@given(
+    st.lists(sentences, min_size=1, max_size=150),
+    sentences,
+    st.sampled_from([0.1, 0.5, 0.8]),
+    st.booleans(),
+)
+def test_the_lookup_finds_what_a_full_scan_does(sources, query, threshold, other):
+    match = Memory((source, source.upper()) for source in sources).nearest(query, threshold, other)
+    scores = [
+        Levenshtein.normalized_similarity(query.split(), s.split())
+        for s in sources
+        if not other or s != query
+    ]
+    best = max(scores, default=0)
+    assert (match.score if match else None) == (
+        pytest.approx(best, abs=1e-4) if best >= threshold - 1e-9 else None
+    )
+    assert match is None or match.target == match.source.upper()
+
+
+def test_exact_near_and_no_matches(raw_models, tmp_path):
+    pairs = ["The dog sees the cat at 12.\tDer Köter <sieht> die Mieze um 12."]
+    lines = ["The dog sees the cat at 12.", "The dog sees the cat at 2048.", "Mice can hear."]
+    flags = ("--memory", write(tmp_path / "m.tsv", pairs), "--json", "--html", tmp_path / "page")
+    result = natlev(
+        "translate", raw_models["levenshtein"], *flags, "--keep-bias", 99, stdin="\n".join(lines)
+    )
+    exact, near, fresh = map(json.loads, result.lines)
+    assert (exact["text"], exact["match"]["score"], exact["iterations"]) == (
+        pairs[0].split("\t")[1],
+        1,
+        0,
+    )
+    assert re.findall(r"\d+", near["text"]) == ["2048"]
+    assert "Köter" in near["text"]
+    assert (near["match"]["score"], near["steps"][0]["action"], fresh["match"]) == (
+        0.8571,
+        "start",
+        None,
+    )
+    assert "match 0.86" in (tmp_path / "page").read_text()
+    assert "<sieht>" not in (tmp_path / "page").read_text()
+
+
+def test_memory_drafts_are_the_nearest_other_pairs(tmp_path):
+    write(tmp_path / "train.en", ["a b c", "a b d", "x y z"])
+    write(tmp_path / "train.de", ["A B C", "A B D", "X Y Z"])
+    write(tmp_path / "valid.en", ["x y w"])
+    write(tmp_path / "valid.de", ["X Y W"])
+    prepare(tmp_path, tmp_path / "data", "--bpe", "none", "--memory-drafts")
+    folder = DataFolder(tmp_path / "data")
+    drafts = [folder.read(s, "memory")[0].block(0, 9).sentences() for s in ("train", "valid")]
+    texts = [[folder.as_text([t for t in ids if t]) for ids in split] for split in drafts]
+    assert texts == [["A B D", "A B C", ""], ["X Y Z"]]
+
+
+def test_a_training_draft_marks_what_the_repair_changed(tmp_path):
+    write(tmp_path / "train.en", ["take 7 now", "x"])
+    write(tmp_path / "train.de", ["nimm 7 jetzt", "8"])
+    write(tmp_path / "valid.en", ["take 8 now"])
+    write(tmp_path / "valid.de", ["nimm 8 jetzt"])
+    prepare(tmp_path, tmp_path / "data", "--bpe", "none", "--memory-drafts")
+    folder = DataFolder(tmp_path / "data")
+    (draft,) = folder.read("valid", "memory")[0].block(0, 1).sentences()
+    assert [folder.vocabularies[1].symbols[t] for t in draft] == "nimm <s> 8 <s> jetzt".split()
+
+
+def cautious(model, kind, tmp_path, *pairs):
+    path = write(tmp_path / "memory.tsv", ["\t".join(pair) for pair in pairs])
+    return Translator.load(
+        model, memory=path, **{"keep_bias": 999} if kind == "levenshtein" else {}
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "target", "new", "expected"),
+    [
+        (
+            "Take 2.5 mg for 25 days now.",
+            "25 Tage 2,5 mg.",
+            "Take 3.5 mg for 10 days now.",
+            "10 Tage 3,5 mg.",
+        ),
+        ("It rose from 5 to 7 now.", "Von 5 auf 7.", "It rose from 7 to 5 now.", "Von 7 auf 5."),
+        ("The fee is $50 now.", "Es kostet 50 $.", "The fee is €50 now.", "Es kostet 50 €."),
+        ("It is 300 now.", "Es sind 300.", "It is -300 now.", "Es sind -300."),
+        ("Take 7 at 3 pm.", "Nimm 7 um 15 Uhr.", "Take 8 at 3 pm.", "Nimm 8 um 15 Uhr."),
+        ("set --foo in %s now", "in %s --foo", "set --bar in %d now", "in %d --bar"),
+        ("user %s has %d or 7", "7: %2$d für %1$s", "user %s has %d or 8", "8: %2$d für %1$s"),
+        ("Press <b>Go</b> now.", "Drück <b>Los</b>.", "Press <i>Go</i> now.", "Drück <i>Los</i>."),
+        ("Press <b>Go</b> now.", "Drück <b>Los</b>.", "Press Go now.", "Drück Los."),
+    ],
+)
+def test_what_is_new_stands_where_the_old_stood(
+    raw_models, kind, tmp_path, old, target, new, expected
+):
+    assert cautious(raw_models[kind], kind, tmp_path, (old, target)).translate([new]) == [expected]
+
+
+def test_a_match_whose_numbers_cannot_be_told_apart_is_not_used(raw_models, kind, tmp_path):
+    pair = "We have 3 cats and 3 dogs here.", "Wir haben 3 Hunde und 3 Katzen."
+    translator = cautious(raw_models[kind], kind, tmp_path, pair)
+    assert translator.translate_detailed(["We have 4 cats and 9 dogs here."])[0].match is None
+
+
+def test_an_unedited_near_match_is_never_passed_off(raw_models, kind, tmp_path):
+    pair = "The dog does not see the cat.", "Der Köter sieht die Mieze nicht."
+    translator = cautious(raw_models[kind], kind, tmp_path, pair)
+    exact, near = translator.translate_detailed([pair[0], "The dog does see the cat."])
+    assert (exact.text, exact.review, near.score < exact.score) == (pair[1], (), True)
+    if kind == "levenshtein":
+        assert (near.text, Review.UNEDITED in near.review) == (pair[1], True)
+    else:
+        assert (near.match, "nicht" in near.text) == (None, False)
+
+
+def test_a_larger_memory_translates_the_changed_words_itself(corpus):
+    sides = (lines_of(corpus / f"train.{side}") for side in ("en", "de"))
+    memory = Memory(
+        [*zip(*sides, strict=True), ("the dog sees the cat .", "der hund sieht die katze .")]
+    )
+    source = "the dog finds the cat ."
+    repaired = memory.repaired(memory.nearest("the dog sees the cat .", 1), source)
+    assert (repaired.text, repaired.is_complete) == ("der hund findet die katze .", True)
+
+
+def test_the_same_context_wins_then_none_then_the_newest():
+    entries = [Entry("Open", "neu", date="2024"), Entry("Open", "alt", date="2010")]
+    memory = Memory([*entries, Entry("Open", "offen", "state")])
+    assert [memory.exact("Open", own).target for own in ("state", "verb", "")] == [
+        "offen",
+        "neu",
+        "neu",
+    ]
+
+
+def test_an_exact_match_is_verbatim_and_two_memories_are_both_used(raw_models, kind, tmp_path):
+    first = write(tmp_path / "a.po", ['msgid " Name:\\t%s\\n"', 'msgstr " Name\xa0:\\t%s\\n"'])
+    second = write(tmp_path / "b.tsv", ["The dog.\tDer Köter."])
+    translator = Translator.load(raw_models[kind], memory=[first, second])
+    assert translator.translate([" Name:\t%s\n", "The dog.\n"]) == [
+        " Name\xa0:\t%s\n",
+        "Der Köter.\n",
+    ]
+    flags = ("--memory", first, "--memory", second)
+    found = natlev("translate", raw_models[kind], *flags, stdin="Name: %s\nThe dog.")
+    assert found.lines == ["Name\xa0: %s", "Der Köter."]
