@@ -21,7 +21,7 @@ def _gettext(*command: str | Path, given: bytes | None = None) -> bytes:
 
 
 def _emptied(catalogue: Path, scratch: Path) -> tuple[Path, Path]:
-    """MO files hold no flags, so each message whose translation passes as c-format gets that one."""
+    """MO files hold no flags, so each message that passes as c-format gets that one."""
     text = _gettext("msgconv", "-t", "UTF-8", "--no-wrap", given=_gettext("msgunfmt", catalogue))
     header, *messages = text.decode().split("\n\n")
     flagged = [f"#, c-format\n{m}" if "%" in m and not m.startswith("#") else m for m in messages]

@@ -17,7 +17,7 @@ from fairseq_natlev.localization.memory import Memory
 from fairseq_natlev.text.reader import read_texts
 
 from . import systems
-from .timing import times
+from .decoding import times
 
 _BANDS = {"0.8 or more": (0.8, 2), "0.6 to 0.8": (0.6, 0.8), "0.6 or more": (0.6, 2),
           "0.4 to 0.6": (0.4, 0.6), "under 0.4": (0, 0.4), "all": (0, 2)}  # fmt: skip

@@ -17,7 +17,7 @@ from fairseq_natlev.text.reader import read_texts
 from fairseq_natlev.text.spans import find_spans
 
 from . import systems
-from .timing import times
+from .decoding import times
 
 SPANS = {
     "number": ["2048", "4817", "31337", "90210"],

@@ -40,11 +40,12 @@ def test_the_oracle_gives_what_its_comments_say():
     assert all(eval(code, names).tolist() == eval(value) for code, value in shown)
 
 
-def test_a_memory_and_a_glossary(exported, tmp_path):
+def test_filling_a_po_file(exported, tmp_path):
     shutil.copytree(exported("levenshtein"), tmp_path / "work/demo/models/levenshtein")
     lines = spawn("bash", "-ec", blocks("docs/refinement.md", "bash")[0], cwd=tmp_path).lines
-    assert lines[0] == "der alte hund sieht die katze ."
-    assert "ross" in lines[2].split()
+    targets = [line for line in lines if line.startswith('msgstr "d')]
+    assert targets[0] == 'msgstr "der alte hund sieht die katze ."'
+    assert ("ross" in targets[2].split(), lines.count("#, fuzzy")) == (True, 2)
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def ending_of(path: str | Path) -> str:
 
 
 def pick_language(codes: Sequence[str], wanted: str) -> int | None:
-    """The same code, or else the bare language, or else its first regional form. Never another script."""
+    """The same code, else the bare language, else its first regional form, in the same script."""
     spelled = [code.strip().lower().replace("_", "-") for code in codes]
     if (same := wanted.lower().replace("_", "-")) in spelled:
         return spelled.index(same)

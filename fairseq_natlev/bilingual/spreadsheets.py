@@ -39,7 +39,7 @@ def entries(reading: Reading) -> Iterator[Entry]:
 
 
 def _delimiter(head: list[str], is_csv: bool) -> str:
-    """The one that gives the most even table. In prose, a comma or semicolon has a space after it."""
+    """The one that gives the most even table. In prose, a space follows a comma."""
     if named := re.match(r'"?sep=([\t;,|])', "".join(head[:1])):
         return named[1]
     if not is_csv and any("\t" in line for line in head):

@@ -1,4 +1,4 @@
-"""XML for the formats that use it. No entity is fetched or expanded, and inline codes become tags."""
+"""Reading XML. No entity is fetched or expanded, and inline codes become tags."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -56,7 +56,7 @@ def units(path: Path, names: Collection[str]) -> Iterator[Any]:
 
 
 class Codes:
-    """The inline codes of one unit. Its source gives them their tags, and its target shares those."""
+    """The inline codes of one unit. Its source gives them tags, which its target shares."""
 
     def __init__(self, path: Path, shows_native_code: bool = False) -> None:
         self._path, self._shows_native_code = path, shows_native_code

@@ -14,7 +14,7 @@ class Accelerator(NamedTuple):
     letter: str
 
     def put_into(self, text: str, protected: str) -> str:
-        """Before the same letter if it can be. `protected` has no letter where `text` has a span."""
+        """Before the same letter if it can be. `protected` is `text` with its spans blank."""
         letter = re.escape(self.letter)
         for pattern in (rf"\b{letter}", letter, "[A-Za-z]", r"\w"):
             if found := re.search(pattern, protected, re.IGNORECASE):

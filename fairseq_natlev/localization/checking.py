@@ -1,4 +1,4 @@
-"""The check of a finished translation against its source: the same parts, in an order that is safe."""
+"""The check of a translation against its source: the same parts, in an order that is safe."""
 
 import re
 from collections import Counter

@@ -36,7 +36,7 @@ class NumberStyle:
         return [" " if symbol.isspace() else symbol for symbol in symbols]
 
     def spellings(self, digits: str) -> list[str] | None:
-        """The ways to write a number that keep its value, the best first. None if it is no value."""
+        """The ways to write a number that keep its value, best first. None if it is no value."""
         if digits.isdecimal() or not self._separators:
             return None
         point, group, new_point, new_group = self._separators

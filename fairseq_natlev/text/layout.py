@@ -1,4 +1,4 @@
-"""A text's layout: the spaces, line breaks, list marks and block tags around its stretches of words."""
+"""A text's layout: the spaces, line breaks, list marks and block tags around its words."""
 
 import re
 from collections.abc import Sequence

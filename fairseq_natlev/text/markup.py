@@ -1,4 +1,4 @@
-"""The marks and the code of HTML, Markdown and reStructuredText. The words between them are text."""
+"""The marks and the code of HTML, Markdown and reStructuredText."""
 
 import functools
 import re
@@ -23,7 +23,8 @@ _DECLARATION = re.compile(r"<!\[CDATA\[|\]\]>|<!--.*?-->|<[!?][^<>]+>", re.DOTAL
 
 _BACKTICKS = re.compile(
     r"(?P<fence>```[^`]{1,5000}```)|``[^`]{1,500}``"
-    r"|(?<![\w`])(?P<open>(?::[\w.:+-]{1,40}:)?`)(?=\S)(?:[^`<]{1,500}?(?P<close> <[^`<>]{1,500}>`_{0,2})"
+    r"|(?<![\w`])(?P<open>(?::[\w.:+-]{1,40}:)?`)(?=\S)"
+    r"(?:[^`<]{1,500}?(?P<close> <[^`<>]{1,500}>`_{0,2})"
     r"|[^`]{1,500}(?<![\s(])`_{0,2})(?![\w%`])"
 )
 _LINK = re.compile(

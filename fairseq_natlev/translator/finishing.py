@@ -110,7 +110,7 @@ class Finisher:
         return text
 
     def _checked(self, segment: Segment, text: str, written: str, reasons: list[str]) -> str:
-        """What fails the check is repaired in ever plainer ways. A user's draft only gets a note."""
+        """What fails is repaired in ever plainer ways. A user's draft only gets a note."""
         excused = _left_out_by_the_match(segment)
         parts = [part for part in segment.source.parts if span_key(part.text) not in excused]
         if checking.has_the_parts(text, parts, self._patterns):
@@ -168,7 +168,7 @@ def _keys(
 
 
 def _left_out_by_the_match(segment: Segment) -> Counter[str]:
-    """Its translator wrote 3 pm as 15 h, or <file> as <fichier>. A format string is never spared."""
+    """Its translator wrote 3 pm as 15 h, or <file> as <fichier>. A format is never spared."""
     if segment.match is None:
         return Counter()
     return _keys(find_spans(segment.match.source)) - _keys(find_spans(segment.match.target))

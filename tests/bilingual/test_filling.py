@@ -115,9 +115,11 @@ def test_the_output_is_whole_or_absent_and_replaces_nothing_unasked(raw_models, 
 
 VERSION_1 = """<xliff xmlns="urn:oasis:names:tc:xliff:document:1.2" version="1.2">
 <file source-language="en-US" target-language="de"><body><!-- a comment -->
-<trans-unit id="1"><source>The cat.</source><target state="final">Die &amp; Mieze.</target></trans-unit>
+<trans-unit id="1">
+<source>The cat.</source><target state="final">Die &amp; Mieze.</target></trans-unit>
 <group translate="no"><trans-unit id="2"><source>The bird.</source></trans-unit></group>
-<trans-unit id="3"><source>The <g id="a">dog</g> sees the cat &amp; me.<ph id="b">{\\b}</ph></source>
+<trans-unit id="3">
+<source>The <g id="a">dog</g> sees the cat &amp; me.<ph id="b">{\\b}</ph></source>
 <note>Mind this.</note></trans-unit></body></file></xliff>"""
 VERSION_2 = """<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" version="2.0" srcLang="en">
 <file id="f"><!-- a comment -->

@@ -65,7 +65,8 @@ msgstr "Mieze"
 #~ msgid "king"
 #~ msgstr "Kaiser"
 """
-XLIFF = """<xliff version="2.0" srcLang="en" trgLang="de"><file><unit><segment><source>old dog</source>
+XLIFF = """<xliff version="2.0" srcLang="en" trgLang="de"><file><unit>
+<segment><source>old dog</source>
 <target>Köter, alt</target></segment><segment state="initial"><source>bird</source><target>Fisch
 </target></segment><segment><source>cat</source><target>Mieze</target></segment></unit></file></xliff>"""
 FILES = {
@@ -195,7 +196,8 @@ def test_a_region_gets_its_own_script(tmp_path):
     [("1; plural=0", "a", "aa"), ("3; plural=n==0 ? 0 : n==1 ? 1 : 2", "abc", "bc")],
 )
 def test_plurals_pair_by_their_rule(tmp_path, rule, forms, expected):
-    text = f'msgid ""\nmsgstr "Plural-Forms: nplurals={rule};\\n"\n\nmsgid "one"\nmsgid_plural "many"\n'
+    text = f'msgid ""\nmsgstr "Plural-Forms: nplurals={rule};\\n"\n\n'
+    text += 'msgid "one"\nmsgid_plural "many"\n'
     text += "".join(f'msgstr[{number}] "{form}"\n' for number, form in enumerate(forms))
     assert pairs(tmp_path, "a.po", text) == list(zip(("one", "many"), expected, strict=True))
 

@@ -14,7 +14,8 @@ from fairseq_natlev.text.pipeline import TextPipeline
 from fairseq_natlev.text.sentences import split_clauses, split_sentences
 from fairseq_natlev.text.spans import find_spans
 
-WHOLE = r"""%<count>d|%<price>.2f|%,d|%(user.name)s|$1|% d|%USERNAME%|%#@files@|%L1|%10|%I64d|%<PRIu64>
+WHOLE = r"""%<count>d|%<price>.2f|%,d|%(user.name)s|$1|% d|%USERNAME%|%#@files@|%L1|%10
+|%I64d|%<PRIu64>
 |:name|$t(user)|%1$*2$d|-3|< 5|10⁶|+33 1 23 45 67 89|<h2 class="title">|<a title="A > B">
 |<code>git push</code>|<i translate="no">Green House</i>|:func:`open`|``print()``|`make install`
 |--dry-run|/etc/hosts|config.yaml|MAX_SIZE|getUserName|C:\Users\new|&nbsp;|\r\n|<file>"""
