@@ -31,6 +31,7 @@ def built(tmp_path_factory):
     """built(name, make) is a folder that `make` has filled, once for all xdist workers."""
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    root = Path(os.environ.get("NATLEV_TEST_MODELS", root))  # kept between runs, for quick ones
 
     def build(name, make):
         with (root / f"{name}.lock").open("w") as lock:

@@ -21,6 +21,7 @@ def make(family, corpus, folder):
         input=f"{corpus}/train.en,{corpus}/train.de,{write(folder / 'prompt', [PROMPT] * 50)}",
         model_prefix=folder / "spiece",
         vocab_size=150,
+        hard_vocab_limit=False,
         character_coverage=1,
         pad_id=0,
         eos_id=1,

@@ -10,7 +10,7 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -93,7 +93,9 @@ def distill(data: DataFolder, settings: DistillSettings) -> None:
         _claim(work, data, settings)
         _translate(data, teacher, chunks[settings.shard_id :: settings.num_shards])
 
-    with locked(work.parent):
+    with ExitStack() as stack:
+        with suppress(FileNotFoundError):
+            stack.enter_context(locked(work))
         if not work.exists():
             note(f"another shard has assembled {settings.destdir}")
         elif missing := sum(not chunk.file.exists() for chunk in chunks):

@@ -146,7 +146,8 @@ def _apply_sizes_under_hydra() -> None:
     def merge_with_parent(defaults: Any, given: Any, *args: Any, **kwargs: Any) -> Any:
         name = getattr(given, "_name", None)
         # Our tasks and criterions have the names of our models.
-        if isinstance(defaults, getattr(models.ARCH_MODEL_REGISTRY.get(name), "config_class", ())):
+        ours = getattr(models.ARCH_MODEL_REGISTRY.get(name), "config_class", None)
+        if ours is not None and ours in (defaults, type(defaults)):
             with omegaconf.open_dict(given):
                 models.ARCH_CONFIG_REGISTRY[name](given, is_hydra=True)
         return merge(defaults, given, *args, **kwargs)

@@ -43,10 +43,12 @@ def allow_cpu_workers() -> None:
     distributed_utils.distributed_main = run_worker
 
 
-def run_worker(*arguments: Any) -> None:
-    if (parent := multiprocessing.parent_process()) and parent.pid:
+def run_worker(number: int, main: Any, cfg: Any, kwargs: dict[str, Any]) -> None:
+    """Only a worker that fairseq or we have spawned gets a `start_rank`."""
+    parent = multiprocessing.parent_process()
+    if "start_rank" in kwargs and parent and parent.pid:
         end_with_parent(parent.pid)
-    _distributed_main(*arguments)
+    _distributed_main(number, main, cfg, kwargs)
 
 
 def _spawn_cpu_workers(cfg: Any, main: Callable[..., None], kwargs: dict[str, Any]) -> None:

@@ -26,7 +26,7 @@ _TRAININGS = {
 _IGNORED = re.compile(
     r"data|teacher|start_from|finetune_from_model|user_dir|save_.*|log_.*|keep_.*|distributed_.*"
     r"|max_tokens.*|update_freq|fp16|bf16_autocast|device_id|nprocs_per_node|.*_lang|_name"
-    r"|(en|de)coder_layers_to_keep|warmup_init_lr|batch_size_valid"
+    r"|(en|de)coder_layers_to_keep|warmup_init_lr|batch_size_valid|share_decoder_input.*"
 )
 _SLACK_SECONDS = 60
 

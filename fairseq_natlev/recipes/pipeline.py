@@ -142,13 +142,7 @@ class Pipeline:
         if not gpus or settings.translations:
             distill(DataFolder(self.work.data), settings)
             return
-        flags = {
-            "path": settings.path,
-            "destdir": settings.destdir,
-            "overwrite": True,
-            "num_shards": gpus,
-        }
-        command = ["distill", str(self.work.data), *as_arguments(flags | asdict(settings.options))]
+        command = shard_command(self.work.data, settings, gpus)
         shards = [
             start_python(
                 "fairseq_natlev.cli", command + as_arguments({"shard_id": n, "device": f"cuda:{n}"})
@@ -339,6 +333,13 @@ class Pipeline:
             return translate(teacher, sources, data), None
 
         self.scoring.test("teacher", run)
+
+
+def shard_command(data: Path, settings: DistillSettings, shards: int) -> list[str]:
+    """The arguments of `natlev` that all the shards of a distillation share."""
+    flags = {"path": settings.path, "destdir": settings.destdir, "num_shards": shards}
+    options = {name: value for name, value in asdict(settings.options).items() if value != "auto"}
+    return ["distill", str(data), "--overwrite", *as_arguments(flags | options)]
 
 
 def _align(data: Path) -> None:

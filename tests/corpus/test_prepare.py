@@ -57,7 +57,7 @@ def test_other_encodings(text, tmp_path, encoding):
     (text / "train.en").write_bytes(REFUSED[encoding])
     assert_refused(prepare(text, tmp_path / "data", check=False), "train.en, line 1", "--encoding")
     assert [path.name for path in tmp_path.iterdir()] == ["text"]
-    prepare(text, tmp_path / "data", "--encoding", encoding)
+    prepare(text, tmp_path / "data", "--encoding", f"en={encoding}")
     assert stored(tmp_path / "data", "train", 0) == stored(tmp_path / "data", "train", 1) == LINES
 
 

@@ -18,6 +18,7 @@ from commands import (
 )
 
 from fairseq_natlev import Translator
+from fairseq_natlev.models.checkpoints import load_state
 
 
 def stored(model):
@@ -101,7 +102,7 @@ def test_a_checkpoints_settings_travel_with_its_weights(data, ctc, tmp_path, fla
     path = tmp_path / "checkpoint_last.pt"
     if changed:
         assert "flags change --spare-slots 0.5 (it has 1.0)" in log
-        assert vars(torch.load(path)["cfg"]["model"])["copy_encoder_states"]
+        assert load_state(path)["cfg"].model.copy_encoder_states
     else:
         assert generate(data, "fertility", path).best == generate(data, "fertility", ctc).best
 

@@ -286,8 +286,8 @@ def test_npd_encodes_once_and_decodes_each_plan_once_in_bounded_passes(
         rows_seen_by(student.encoder),
         rows_seen_by(translator.generator.teacher.network.encoder),
     ]
-    original = student.decoder_input
-    student.decoder_input = lambda e, rows, copies: (
+    original = translator.generator.backend.copy_pass
+    translator.generator.backend.copy_pass = lambda e, rows, copies: (
         decoded.append([*zip(rows, copies, strict=True)]) or original(e, rows, copies)
     )
     assert translator.translate(sources[:3]) == expected

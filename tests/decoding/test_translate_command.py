@@ -75,9 +75,9 @@ AWKWARD = [LINES[0], "", "the dog " * 600, "the <pad> dog </s> <s> @@ |||", LINE
 def test_empty_and_overlong_lines_keep_their_place(exported, kind):
     result = natlev("translate", exported(kind), stdin=text_of(AWKWARD))
     first, second = Translator.load(exported(kind)).translate(LINES[:2])
-    assert [result.lines[i] for i in (0, 1, 2, 4)] == [first, "", "", second]
-    assert "line 3: too long" in result.err
-    assert "1 were too long" in result.err
+    assert [result.lines[i] for i in (0, 1, 4)] == [first, "", second]
+    assert "hund" in result.lines[2]
+    assert "translated in parts (1)" in result.err
     assert interactive(exported(kind), kind, AWKWARD).best[:3] == [first, "", ""]
 
 
@@ -108,9 +108,9 @@ def test_a_100_mb_line_under_a_2_gb_cap(model, expected, tmp_path):
         stream.writelines([LINES[0], "\n", *["the dog " * 125_000] * 100, "\n", LINES[1], "\n"])
     write(tmp_path / "huge.de", LINES)
     capped = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))}
-    result = spawn(
-        "natlev", "translate", model, "--device", "cpu", "--input", tmp_path / "huge.en", **capped
-    )
+    flags = ("--device", "cpu", "--input", tmp_path / "huge.en")
+    result = spawn("natlev", "translate", model, *flags, check=False, **capped)
+    assert_refused(result, "line 2", one_line=False)
     assert result.lines == [expected[0], "", expected[1]]
     command = [
         "natlev",
@@ -163,10 +163,8 @@ def test_trace_marks_edits_and_the_summary_counts_limits(
         part in result.err
         for part in ("source 40", "1 delete", "[-", "1 insert", "[_]", "1 fill", "{+")
     )
-    assert (
-        f"{result.err.count('stopped by the iteration limit')} hit the iteration limit"
-        in result.err
-    )
+    stopped = result.err.count("review       the iteration limit was hit")
+    assert f"the iteration limit was hit ({stopped})" in result.err
     assert "\x1b" not in result.err
     result = natlev("translate", exported("fertility"), "--trace", stdin="the dog \x1b[2J\n")
     assert "1 fertility  the:" in result.err
@@ -211,13 +209,13 @@ def test_raw_text_is_tokenised_and_detokenised(tmp_path):
         ["Er sagte: Hallo, Welt!", "Es ist (sehr) spät."],
     )
     for split in ("train", "valid"):
-        write(tmp_path / f"{split}.en", english * 8)
-        write(tmp_path / f"{split}.de", german * 8)
+        write(tmp_path / f"{split}.en", english * 200)
+        write(tmp_path / f"{split}.de", german * 200)
     prepare(tmp_path, tmp_path / "data", "--tokenizer", "moses", "--bpe-merges", 99)
     assert "\n, " in (tmp_path / "data/dict.de.txt").read_text()
     # At a rate that stays high, what the last update leaves depends on the CPU's rounding.
     schedule = ("--lr-scheduler", "polynomial_decay", "--total-num-update", 250)
-    train(tmp_path / "data", "levenshtein", tmp_path, 250, *schedule)
+    train(tmp_path / "data", "levenshtein", tmp_path, 250, *schedule, "--batch-size", 16)
     natlev(
         "export",
         tmp_path / "data",
@@ -225,6 +223,7 @@ def test_raw_text_is_tokenised_and_detokenised(tmp_path):
         tmp_path / "checkpoint_last.pt",
         "--destdir",
         tmp_path / "m",
+        "--no-tune",
     )
     assert natlev("translate", tmp_path / "m", stdin=text_of(english)).lines == german
     assert "C++" in Translator.load(tmp_path / "m").translate(english[:1], terms=[["C++"]])[0]

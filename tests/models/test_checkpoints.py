@@ -247,6 +247,7 @@ def test_a_plain_fairseq_folder_with_two_dictionaries(corpus, tmp_path, kind, so
         tmp_path / "checkpoint_last.pt",
         "--destdir",
         tmp_path / "m",
+        "--no-tune",
     )
     generated = generate(tmp_path / "data", kind, tmp_path / "checkpoint_last.pt").best
     assert Translator.load(tmp_path / "m").translate(sources) == generated

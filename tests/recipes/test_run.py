@@ -7,10 +7,16 @@ import pytest
 from commands import ROOT, SMALL, assert_refused, lines_of, natlev, write
 
 from fairseq_natlev import NatlevError
+from fairseq_natlev.cli import build_parser
+from fairseq_natlev.corpus.distill import DistillSettings
+from fairseq_natlev.recipes.pipeline import shard_command
 from fairseq_natlev.recipes.reading import read_recipe
+from fairseq_natlev.teachers.base import TeacherOptions
 
 NEEDED = {
     "adapt": ["corpus.vocabulary_from=MODEL"],
+    "editor": ["corpus.vocabulary_from=student"],
+    "memory_editor": ["corpus.vocabulary_from=student"],
     "marian": ["teacher.path=Helsinki-NLP/opus-mt-en-fr"],
     "pretrained": ["teacher.path=google-t5/t5-small"],
 }
@@ -76,3 +82,10 @@ def test_raw_text_and_given_translations_to_tuned_models_and_a_page(corpus, tmp_
     page = (work / "report.html").read_text()
     assert all(part in page for part in ("&lt;script&gt;", "shallow: valid BLEU", "Garbled"))
     assert "<script>" not in page
+
+
+@pytest.mark.parametrize("options", [TeacherOptions(), TeacherOptions("fairseq", precision="int8")])
+def test_the_command_that_distils_on_gpus_is_accepted(data, teacher, tmp_path, options):
+    command = shard_command(data, DistillSettings(teacher, tmp_path / "out", options), 2)
+    parsed = build_parser().parse_args([*command, "--shard-id", "1"])
+    assert (parsed.num_shards, parsed.precision or "auto") == (2, options.precision)

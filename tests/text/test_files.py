@@ -39,8 +39,8 @@ def read(path, content, encoding=None):
     ("content", "encoding", "text"),
     [
         ("学习".encode("gbk"), "gbk", "学习"),  # these bytes are also valid UTF-8
-        ("„Grüße“ \u2013 5 €".encode("cp1252"), "latin-1", "„Grüße“ \u2013 5 €"),
-        ("schön\n".encode() + "Grüße".encode("latin-1"), "latin-1", "schön\nGrüße"),
+        ("„Grüße“ \u2013 5 €".encode("cp1252"), "cp1252", "„Grüße“ \u2013 5 €"),
+        ("schön\nGrüße".encode("latin-1"), "latin-1", "schön\nGrüße"),
     ],
 )
 def test_a_named_encoding_gives_the_right_text(tmp_path, content, encoding, text):

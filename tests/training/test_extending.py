@@ -112,7 +112,7 @@ def test_the_example_plugin_trains_exports_and_runs_without_its_code(
         tmp_path / "m",
     )
     assert_refused(natlev(*command, check=False), "--user-dir")
-    natlev(*command, *plugin)
+    natlev(*command, *plugin, "--no-tune")
     found = natlev("translate", tmp_path / "m", "--backend", "onnx", stdin=text_of(sources)).lines
     assert found == generate(data, "levenshtein", tmp_path / "checkpoint_last.pt", *plugin).best
     assert any(found)
@@ -135,6 +135,7 @@ register_with_sizes(Backwards, "backwards")
         tmp_path / "checkpoint_last.pt",
         "--destdir",
         tmp_path / "m",
+        "--no-tune",
         *plugin,
     )
     assert_refused(natlev("translate", tmp_path / "m", check=False), "--user-dir")

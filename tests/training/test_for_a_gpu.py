@@ -46,7 +46,7 @@ def test_attention_never_tries_cudnn(monkeypatch):
 def test_the_output_product_keeps_the_dictionarys_size(monkeypatch):
     linear, rows = F.linear, []
     monkeypatch.setattr(
-        F, "linear", lambda x, weight: rows.append(len(weight)) or linear(x, weight)
+        F, "linear", lambda x, weight, *_: rows.append(len(weight)) or linear(x, weight)
     )
     logits = TableProjection(slice(3, 16))(*(torch.empty(n, 4, device="meta") for n in (5, 17)))
     assert (rows, logits.shape) == ([16], (5, 13))

@@ -33,12 +33,13 @@ def last_log(result, tag):
 
 def overfit(english, german, kind, updates, folder):
     for split in ("train", "valid", "test"):
-        write(folder / f"{split}.en", english)
-        write(folder / f"{split}.de", german)
+        copies = 25 if split == "train" else 1  # starting an epoch costs as much as an update
+        write(folder / f"{split}.en", english * copies)
+        write(folder / f"{split}.de", german * copies)
     prepare(folder, folder / "data", "--bpe", "none")
     natlev("align", folder / "data")
     schedule = ("--lr-scheduler", "polynomial_decay", "--total-num-update", updates, "--lr", 0.01)
-    train(folder / "data", kind, folder, updates, *schedule, "--max-tokens", 2000)
+    train(folder / "data", kind, folder, updates, *schedule, "--max-tokens", 400)
     return generate(folder / "data", kind, folder / "checkpoint_last.pt").best
 
 
@@ -108,20 +109,21 @@ def test_switches_learn_and_survive_export(data, corpus, tmp_path, kind, flags):
     first = last_log(train(data, kind, tmp_path / "first", 1, *flags.split()), "valid")
     last = last_log(train(data, kind, tmp_path, 60, *flags.split()), "valid")
     assert last["token_loss"] < first["token_loss"] - 1.5
-    natlev("export", data, "--path", tmp_path / "checkpoint_last.pt", "--destdir", tmp_path / "m")
+    destination = ("--destdir", tmp_path / "m", "--no-tune")
+    natlev("export", data, "--path", tmp_path / "checkpoint_last.pt", *destination)
     exported = natlev("translate", tmp_path / "m", "--input", corpus / "test.en").lines
     assert exported == generate(data, kind, tmp_path / "checkpoint_last.pt").best
 
 
 @pytest.mark.parametrize("size", ["", "_iwslt", "_base", "_big"])
 def test_named_sizes(kind, size):
-    from fairseq import options
+    from fairseq import models, options
 
     args = options.parse_args_and_arch(
         options.get_training_parser(),
         ["data", "--arch", f"natlev_{kind}{size}", "--decoder-layers", "2"],
     )
-    config = checkpoints.MODELS[kind].config_class.rebuild(args)
+    config = models.ARCH_MODEL_REGISTRY[args.arch].config_class.rebuild(args)
     assert config.encoder_embed_dim == {"": 512, "_iwslt": 278, "_base": 512, "_big": 1024}[size]
     assert (config.encoder_layers, config.decoder_layers) == (5 if size == "_iwslt" else 6, 2)
 
