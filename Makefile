@@ -25,7 +25,7 @@ $(VENV)/.installed: $(VENV)/.dependencies pyproject.toml setup.py natlev_boot.pt
 	touch $@
 
 demo: install
-	$(IN_VENV) natlev run toy --workdir work/demo
+	$(IN_VENV) natlev run demo --workdir work/demo
 	@for model in levenshtein fertility; do \
 		printf '\nThe %s model, step by step:\n\n' $$model; \
 		head -n 3 work/demo/corpus/test.en \

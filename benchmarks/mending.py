@@ -14,6 +14,7 @@ from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
 from fairseq_natlev.localization.memory import Memory
+from fairseq_natlev.options import OPTIONS, add_decoding_flags
 from fairseq_natlev.text.reader import read_texts
 
 from . import systems
@@ -21,9 +22,8 @@ from .decoding import times
 
 _BANDS = {"0.8 or more": (0.8, 2), "0.6 to 0.8": (0.6, 0.8), "0.6 or more": (0.6, 2),
           "0.4 to 0.6": (0.4, 0.6), "under 0.4": (0, 0.4), "all": (0, 2)}  # fmt: skip
+_DRAFTS = {"one-pass": "released/one-pass.test.fr", "t5-small": "europarl/t5-small.test.fr.gz"}
 ERRORS = ("dropped", "doubled", "replaced")
-_KEEP_BIASES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
-_LEFT_ALONE = 80
 
 
 def bleu(lines: Sequence[str], references: Sequence[str]) -> float:
@@ -38,10 +38,11 @@ def _europarl(data: Path, split: str) -> list[list[str]]:
     return read_texts([data / f"europarl/{split}.{side}.gz" for side in ("en", "fr")])
 
 
-def matches(data: Path, models: Sequence[Path], split: str = "test") -> dict[str, Any]:
+def matches(data: Path, plain: Translator, options: dict[str, Any]) -> dict[str, Any]:
     """BLEU on the messages by their match's score. The training pairs are the memory."""
     train, (sources, references) = (
-        read_texts([data / f"messages/{s}.en", data / f"messages/{s}.fr"]) for s in ("train", split)
+        read_texts([data / f"messages/{s}.en", data / f"messages/{s}.fr"])
+        for s in ("train", "test")
     )
     memory = Memory(zip(*train, strict=True))
     found = [memory.nearest(source, 0) for source in sources]
@@ -50,12 +51,11 @@ def matches(data: Path, models: Sequence[Path], split: str = "test") -> dict[str
         "copying the match": [match.target if match else "" for match in found],
         "the repair": [memory.repaired(m, source).text if m else "" for m, source in pairs],
     }
-    for model in models:
-        plain = Translator.load(model)
-        outputs[f"{model.name} without the memory"] = plain.translate(sources)
-        outputs[f"{model.name} with it"] = systems.with_resources(plain, memory=memory).translate(
-            sources
-        )
+    outputs["without the memory"] = plain.translate(sources)
+    with_memory = _with(systems.with_resources(plain, memory=memory), **options)
+    outputs["with it"] = with_memory.translate(sources)
+    if with_memory.generator.options.also_afresh:
+        outputs["only editing"] = _with(with_memory, also_afresh=False).translate(sources)
     rows: dict[str, Any] = {name: {} for name in ("lines", *outputs)}
     for band, (low, high) in _BANDS.items():
         chosen = [low <= (match.score if match else 0) < high for match in found]
@@ -71,25 +71,18 @@ def _first_pass_of(editor: Translator) -> Translator:
     return Translator(editor.folder, generator.first_pass)
 
 
-def drafts(data: Path, model: Path) -> dict[str, Any]:
-    """BLEU on Europarl before editing, and after each number of iterations."""
-    (sources, references), editor = _europarl(data, "test"), Translator.load(model)
-    files = {"one-pass": "released/one-pass.test.fr", "t5-small": "europarl/t5-small.test.fr.gz"}
-    given: dict[str, Any] = {name: read_texts([data / file])[0] for name, file in files.items()}
-    results = editor.translate_detailed(sources)
-    first_pass = _first_pass_of(editor)
-    rows = {}
-    for name, own in (*given.items(), ("its own first pass", None)):
-        edited = (_with(editor, max_iter=n).translate(sources, own) for n in (0, 1, 2, 10))
-        before = own or first_pass.translate(sources)
-        rows[name] = [bleu(lines, references) for lines in (before, *edited)]
-    both = {"edited": systems.ours(editor), "first pass": systems.ours(first_pass)}
-    taken = {name: median(own) for name, own in times(both, sources[::20], 1, 3).items()}
-    return {
-        "bleu before, and after 1, 2, 3 and up to 11 iterations": rows,
-        "iterations": round(sum(result.iterations for result in results) / len(results), 2),
-        "time over its first pass": round(taken["edited"] / taken["first pass"], 2),
-    }
+def drafts(data: Path, editor: Translator, name: str) -> dict[str, Any]:
+    """BLEU on Europarl before editing, after one and two iterations, and at the end."""
+    sources, references = _europarl(data, "test")
+    given = read_texts([data / _DRAFTS[name]])[0] if name in _DRAFTS else None
+    before = given or _first_pass_of(editor).translate(sources)
+    edited = [_with(editor, max_iter=n).translate(sources, given) for n in (0, 1, 10)]
+    row: dict[str, Any] = {"bleu": [bleu(lines, references) for lines in (before, *edited)]}
+    if given is None:
+        both = {"edited": systems.ours(editor), "first": systems.ours(_first_pass_of(editor))}
+        taken = {name: median(own) for name, own in times(both, sources[::20], 1, 3).items()}
+        row["time over its first pass"] = round(taken["edited"] / taken["first"], 2)
+    return row
 
 
 def with_an_error(line: str, kind: str, words: Sequence[str], rng: random.Random) -> str:
@@ -112,33 +105,21 @@ def restored(editor: Translator, sources: list[str], references: list[str]) -> d
     return row | {"any error": round(sum(row[kind] for kind in ERRORS) / len(ERRORS), 1)}
 
 
-def planted(data: Path, model: Path, lines: int) -> dict[str, Any]:
-    """At the boldest keep bias that leaves enough of valid's references alone."""
-    (sources, references), loaded = (
-        (side[:lines] for side in _europarl(data, "valid")),
-        Translator.load(model),
-    )
-    for bias in _KEEP_BIASES:
-        editor = _with(loaded, keep_bias=bias)
-        same = sum(map(str.__eq__, editor.translate(sources, references), references))
-        if 100 * same >= _LEFT_ALONE * len(references):
-            break
-    return {"keep_bias": bias} | restored(
-        editor, *(side[:lines] for side in _europarl(data, "test"))
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.mending", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that NATLEV_DATA names")
     parser.add_argument("part", choices=["matches", "drafts", "planted"])
-    parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--lines", type=int, default=1000, help="for planted errors")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--drafts", choices=["own", *_DRAFTS], default="own")
+    add_decoding_flags(parser, "as chosen on valid for this use")
     args = parser.parse_args()
+    options = {name: value for name in OPTIONS if (value := getattr(args, name)) is not None}
+    loaded = Translator.load(args.model)
+    editor = _with(loaded, **options)
     parts = {
-        "matches": lambda: matches(args.data, args.models),
-        "drafts": lambda: drafts(args.data, args.models[0]),
-        "planted": lambda: planted(args.data, args.models[0], args.lines),
+        "matches": lambda: matches(args.data, loaded, options),
+        "drafts": lambda: drafts(args.data, editor, args.drafts),
+        "planted": lambda: restored(editor, *_europarl(args.data, "test")),
     }
     print(json.dumps(parts[args.part](), indent=1))
 

@@ -120,7 +120,7 @@ def in_ctranslate2(
         import ctranslate2
     with converted_checkpoint(teacher.model, folder, teacher.name) as path:
         if shortlist is not None:
-            (path / "vmap.txt").write_text(_vocabulary_map(shortlist, folder), "utf-8")
+            (path / "vmap.txt").write_text(vocabulary_map(shortlist, folder), "utf-8")
         translator = ctranslate2.Translator(
             str(path),
             device.type,
@@ -149,7 +149,7 @@ def in_ctranslate2(
     return _through_tokens(folder, decode)
 
 
-def _vocabulary_map(tables: Tables, folder: Folder) -> str:
+def vocabulary_map(tables: Tables, folder: Folder) -> str:
     sources, words = folder.vocabularies[0].symbols, folder.vocabularies[1].symbols[FIRST_WORD:]
     rows = [("", np.flatnonzero(tables["frequent"]))]
     rows += zip(sources[FIRST_WORD:], tables["shortlist"][FIRST_WORD:], strict=True)

@@ -53,6 +53,7 @@ _NGRAMS = Need(
     "n-grams: export the model from its data folder, or with --target-text",
 )
 _SEARCH = Need(lambda use: use.options.search, "--search")
+_MEMORY = Need(lambda use: use.has_memory, "--memory")
 _FERTILITIES = Need(lambda use: not use.model.uniform_copy, "a model without --uniform-copy")
 _UNKNOWNS = Need(
     lambda use: use.model.kind == "levenshtein" or not use.model.spare_slots,
@@ -226,7 +227,15 @@ class DecodingOptions:
         (0, 1),
         needs_text=True,
         tuning=(0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1),
-        acts_with=Need(lambda use: use.has_memory, "--memory"),
+        acts_with=_MEMORY,
+    )
+    also_afresh: bool = _option(
+        False,
+        "translate a near match's line afresh too, and keep the better score",
+        needs=(_LEVT,),
+        needs_text=True,
+        tuning=(False, True),
+        acts_with=_MEMORY,
     )
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ from ..formats.folder import Folder
 from ..modules.config import NetworkSettings
 from ..modules.heads import ScoringNetwork
 from ..modules.network import Vocabularies
-from ..symbols import BOS, CONTROL_SYMBOLS
+from ..symbols import BOS, CONTROL_SYMBOLS, PAD
 from ..text.hub import load_pretrained, model_file
 from ..text.pieces import PieceTokenizer, read_model
 from ..text.settings import TextSettings
@@ -81,7 +81,7 @@ class Pretrained:
             network = ScoringNetwork(config, Vocabularies.of(*folder.symbols))
         is_filler = [s.startswith("madeupword") and s not in ids for s in symbols]
         weights["word_output.bias"][torch.tensor(is_filler)] = _NEVER
-        weights["word_output.bias"][BOS] = _NEVER
+        weights["word_output.bias"][[BOS, PAD]] = _NEVER
         own = network.state_dict()
         for name, weight in weights.items():
             own[name][: len(weight)] = weight[: len(own[name])]  # position tables may differ

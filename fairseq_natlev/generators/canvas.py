@@ -46,6 +46,7 @@ class Canvas:
     completeness: float = 0.0
     """For a draft, the last log-probabilities that what was kept should stay, and lacks nothing."""
     is_a_draft: bool = False
+    pools_twins: bool = False
     seen: set[tuple[int, ...]] = field(init=False)
     # The model's answers to the states that it has met. A cycle meets them again.
     known_counts: dict[tuple[int, ...], list[int]] = field(default_factory=dict)
@@ -73,13 +74,27 @@ class Canvas:
             for mark in (*self.marks[1:], 0)
         ]
 
-    def delete(self, margins: list[float]) -> bool:
-        """Delete the unprotected tokens whose margin is positive. True if any went."""
+    def delete(self, margins: list[float], keep_bias: float = 0) -> bool:
+        """Delete the unprotected tokens whose margin is over the bias. True if any went."""
+        if self.marks is not None and self.pools_twins:
+            self._pool_twins(margins, self.marks)
+        margins = [margin - keep_bias for margin in margins]
         wanted = [margin > 0 for margin in margins]
         wanted[0] = wanted[-1] = False
         if self.marks is not None and True in wanted:
             self._respect_words(wanted, margins, self.marks)
         return self._remove(wanted)
+
+    def _pool_twins(self, margins: list[float], marks: list[int]) -> None:
+        """Deleting either of two equal words gives one text, so their chances add up."""
+        starts = [place for place in range(1, len(marks)) if not marks[place] & JOINED]
+        for first, second, end in zip(starts, starts[1:], starts[2:], strict=False):
+            if self.tokens[first:second] == self.tokens[second:end]:
+                own = max(margins[first:second]), max(margins[second:end])
+                chance = sum(0.5 + 0.5 * math.tanh(margin / 2) for margin in own)
+                chance = min(max(chance, 1e-6), 1 - 1e-3)
+                margins[first:end] = [-math.inf] * (end - first)
+                margins[second] = math.log(chance / (1 - chance))
 
     def _respect_words(self, wanted: list[bool], margins: list[float], marks: list[int]) -> None:
         starts = [place for place in range(1, len(marks)) if not marks[place] & JOINED]

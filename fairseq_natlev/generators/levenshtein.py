@@ -127,6 +127,7 @@ class LevenshteinGenerator(Generator):
                 changes,
                 scores=[*scores],
                 is_a_draft=bool(request.draft),
+                pools_twins=self.backend.info.edits_words,
             )
             for rank in range(self.options.candidates)
         ]
@@ -185,10 +186,10 @@ class LevenshteinGenerator(Generator):
             is_marked = len(sequence) > len(canvas.tokens)
             if is_marked:
                 logits = np.delete(logits, [1 + n + p for n, p in enumerate(canvas.changes)], 0)
-            margins = [drop - keep - self.options.keep_bias for keep, drop in logits.tolist()]
+            margins = [drop - keep for keep, drop in logits.tolist()]
             if canvas.is_a_draft:
                 canvas.keeping = float(log_softmax(logits[1:-1])[:, 0].sum())
-            deleted = canvas.delete(margins)
+            deleted = canvas.delete(margins, self.options.keep_bias)
             if not (deleted or is_marked) and layers["deletion"] == layers["placeholder"]:
                 reusable[id(canvas)] = gaps
         return reusable

@@ -2,7 +2,7 @@
 
 Tags and emoji are hidden from it. Numbers stay, without their signs, and so do spans that it met
 often in training. Any other span becomes a *stand-in*: a span of its kind that the model knows, or
-else a small number.
+else a number.
 """
 
 import itertools
@@ -18,6 +18,8 @@ from ..text.spans import NUMBER, find_spans, replaced
 from ..text.tokenizer import Range
 
 _LONGEST_NUMBER = 16
+# A model may spell out a smaller number, or a round one: trois.
+_FIRST_STAND_IN = 17
 _CONTEXT = 40
 _WORD = re.compile(f"{WORD_CHARACTER}*")
 _PUNCTUATION = re.compile(r"[^\w\s]*")
@@ -123,7 +125,9 @@ class Masker:
         theirs = [span for span in like.spans if not span.is_hidden] if like else []
         given = {key: span.stand_in for key, span in zip(_keys(theirs), theirs, strict=True)}
         used = set(re.findall("[0-9]+", f"{text} {like.text if like else ''}"))
-        numbers = (str(number) for number in itertools.count(3) if str(number) not in used)
+        numbers = (
+            str(n) for n in itertools.count(_FIRST_STAND_IN) if n % 10 and str(n) not in used
+        )
         typed = [span.text for span in spans]
         # A stand-in must not also be part of other text, where it would be taken for this span.
         usable = [other for other in self.familiar if text.count(other) == typed.count(other)]

@@ -91,9 +91,7 @@ class Network(nn.Module):
             decoder_shape or cfg.shape("decoder"), target, cfg.encoder_embed_dim, **decoder_options
         )
         self.word_output = TableProjection(slice(FIRST_WORD, self.target_size), cfg.output_bias)
-        self.encoder.layers.requires_grad_(not cfg.freeze_encoder)
-        for part in filter(None, [self.encoder.norm, self.encoder.relative_positions]):
-            part.requires_grad_(not cfg.freeze_encoder)
+        self.encoder.requires_grad_(not cfg.freeze_encoder)
         for table in (source_table, target_table, self.output_table):
             table.requires_grad_(not cfg.freeze_embeddings)
 

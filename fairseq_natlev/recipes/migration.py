@@ -6,6 +6,7 @@ a training counts as done if those are today's.
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -27,12 +28,16 @@ _IGNORED = re.compile(
     r"data|teacher|start_from|finetune_from_model|user_dir|save_.*|log_.*|keep_.*|distributed_.*"
     r"|max_tokens.*|update_freq|fp16|bf16_autocast|device_id|nprocs_per_node|.*_lang|_name"
     r"|(en|de)coder_layers_to_keep|warmup_init_lr|batch_size_valid|share_decoder_input.*"
+    r"|total_num_update"
 )
+_GROUPS = ("optimizer", "lr_scheduler", "criterion", "task", "model")
 _SLACK_SECONDS = 60
 
 
 def migrate(stages: Stages) -> None:
     work, current = stages.work, set[str]()
+    # Read now, since marking a stage as done changes its time.
+    times = {path.name: path.stat().st_mtime for path in (work.path / "done").iterdir()}
     planned = {stage.name: stage for stage in stages.planned}
     for name, training in _TRAININGS.items():
         old = stages.marker(name, "started") or stages.marker(name)
@@ -45,7 +50,7 @@ def migrate(stages: Stages) -> None:
         # The shell recipes' markers have no key. Their scores are made again.
         is_keyless = done == Marker() and not stage.name.startswith(("tune", "test", "edit"))
         is_fresh = all(name in current for name in stage.after if name in planned)
-        if is_keyless or (stage.job and is_fresh and _is_this_training(stage, stages)):
+        if is_keyless or (stage.job and is_fresh and _is_this_training(stage, times)):
             stages.mark(stage, "started")
             if done is not None:
                 stages.mark(stage, "done", run=done.run, cpu_minutes=done.cpu_minutes)
@@ -55,20 +60,21 @@ def migrate(stages: Stages) -> None:
             current.add(stage.name)
 
 
-def _is_this_training(stage: Stage, stages: Stages) -> bool:
+def _is_this_training(stage: Stage, times: Mapping[str, float]) -> bool:
     assert stage.job is not None
-    path, done = stage.job.folder / "checkpoint_last.pt", stages.work.path / "done"
+    path = stage.job.folder / "checkpoint_last.pt"
     if not path.is_file():
         return False
-    own = done / stage.name if (done / stage.name).exists() else path
-    earlier = [(done / name).stat().st_mtime for name in stage.after if (done / name).exists()]
-    if max(earlier, default=0) > own.stat().st_mtime + _SLACK_SECONDS:
+    earlier = max((times[name] for name in stage.after if name in times), default=0)
+    if earlier > times.get(stage.name, path.stat().st_mtime) + _SLACK_SECONDS:
         return False  # an earlier stage has run again since
     return not _differences(stage.job, load_state(path)["cfg"])
 
 
 def _differences(job: Job, stored: Any) -> list[str]:
-    today, then = vars(job.parsed()), dict(vars(stored.model))
+    today, then = vars(job.parsed()), dict[str, Any]()
+    for group in ("dataset", "distributed_training", "optimization", *_GROUPS):
+        then |= dict(stored[group]) if isinstance(stored[group], Mapping) else vars(stored[group])
     model = models.ARCH_MODEL_REGISTRY[today["arch"]]
     if hasattr(model, "config_class"):
         today |= asdict(model.config_class.rebuild(job.parsed()))

@@ -1,6 +1,5 @@
 """From a caller's text to the segments that a model reads."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -20,7 +19,7 @@ from ..text.reader import MAX_LINE_CHARACTERS, clean
 from ..text.sentences import split_clauses, split_sentences
 from ..text.spans import find_spans, outside_spans
 from .finishing import Finisher
-from .segments import Given, Line, Segment, settled
+from .segments import Given, Line, Segment, prior_of, settled
 
 if TYPE_CHECKING:
     from ..localization.memory import Memory
@@ -169,13 +168,14 @@ class Segmenter:
         if self._glossary is not None:
             segment.hits = self._glossary.find(segment.source.text)
         if self._has_editor:
+            segment.afresh = self._segment(source, "", terms) if self._options.also_afresh else None
             return segment
         # With no editor the repair is the result, so it must lack nothing.
         text = segment.draft.text
         has_the_terms = all(hit.targets[0].casefold() in text.casefold() for hit in segment.hits)
         if not (repaired.is_complete and has_the_terms):
             return None
-        found = Translation(source, text, math.log(match.score), 0, True)
+        found = Translation(source, text, prior_of(match), 0, True)
         links = even_links(text, segment.source.text)
         segment.results = [self._finisher.finish(segment, found, lambda: links)]
         return segment

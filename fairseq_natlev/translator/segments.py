@@ -1,5 +1,6 @@
 """One sentence on its way through a `Translator`, and the line that it is part of."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -37,6 +38,8 @@ class Segment:
     repaired: Repaired | None = None
     matched: str = ""
     """The match's target, masked as the draft is."""
+    afresh: "Segment | None" = None
+    """The same source without the match. The better score wins."""
     is_shouted: bool = False
     """Whether it was in capitals, which the model reads as an ordinary sentence."""
     accelerator: Accelerator | None = None
@@ -50,6 +53,11 @@ class Segment:
 def settled(source: str, text: str, match: Match | None = None) -> Segment:
     result = Translation(source, text, 0.0, 0, True, match=match)
     return Segment(source, Masked(source), results=[result])
+
+
+def prior_of(match: Match | None) -> float:
+    """What a score loses for starting from a match that differs."""
+    return math.log(match.score) / 2 if match else 0.0
 
 
 def too_long(source: str) -> Translation:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +23,7 @@ from .codec import Codec, EncodedText
 from .finishing import Finisher
 from .resources import Files, Resources
 from .segmenter import Segmenter
-from .segments import Given, Segment, too_long
+from .segments import Given, Segment, prior_of, too_long
 
 if TYPE_CHECKING:
     from .filling import Filled
@@ -220,6 +219,7 @@ class Translator:
         lines = list(map(self._segmenter.line, given))
         wanted = (line for line in lines if not line.is_too_long)
         segments = [segment for line in wanted for segment in line.segments if not segment.results]
+        segments += [s.afresh for s in segments if s.afresh and not s.afresh.results]
         if self.drafter is not None:
             self._draft(self.drafter, [s for s in segments if not s.draft.text], batch_size)
         items = list(map(self._encode, segments))
@@ -230,6 +230,9 @@ class Translator:
             for row, hypotheses in zip(rows, ranked, strict=True):
                 segment, item = segments[row], items[row]
                 segment.results = [self._result(segment, item, found) for found in hypotheses]
+        for segment in segments:
+            if segment.afresh and segment.afresh.results[0].score > segment.results[0].score:
+                segment.results = segment.afresh.results
         return [line.result() for line in lines]
 
     @property
@@ -276,7 +279,7 @@ class Translator:
         result = Translation(
             segment.typed_source,
             text,
-            found.score + (math.log(segment.match.score) if segment.match else 0),
+            found.score + prior_of(segment.match),
             found.iterations,
             found.converged,
             found.hit_length_limit,

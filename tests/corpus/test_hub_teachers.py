@@ -24,8 +24,8 @@ def teacher_of(path, data, **options):
 def french_data(folder, sources, *subwords):
     """Sources alone to train on, and a little French to check a teacher's language by."""
     write(folder / "train.en", sources)
-    write(folder / "valid.en", ["The report of the committee is on the table in the room."] * 5)
-    write(folder / "valid.fr", ["Le rapport de la commission est sur la table dans la salle."] * 5)
+    write(folder / "valid.en", ["The report of the committee is on the table in the room."] * 8)
+    write(folder / "valid.fr", ["Le rapport de la commission est sur la table dans la salle."] * 8)
     prefixes = ("--trainpref", folder / "train", "--validpref", folder / "valid")
     natlev("prepare", "-s", "en", "-t", "fr", *prefixes, *subwords, "--destdir", folder / "data")
     return folder / "data"

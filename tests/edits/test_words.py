@@ -10,6 +10,7 @@ from rapidfuzz.distance import LCSseq
 from fairseq_natlev.edits.operations import as_batch
 from fairseq_natlev.edits.rollin import PLANTING_DRAWS, with_errors
 from fairseq_natlev.edits.words import word_actions
+from fairseq_natlev.generators.canvas import JOINED, STARTS_WORD, Canvas
 from fairseq_natlev.symbols import JOINS_LEFT, JOINS_RIGHT
 
 # As in BPE: tokens 4 and 5 are unfinished, and 6 and 7 end a word.
@@ -43,3 +44,13 @@ def test_a_planted_error_drops_doubles_or_replaces_a_word():
 
     assert planted(0, 0) == [4, 5, 6]
     assert [planted(0.35, kind) for kind in (0, 0.5, 0.9)] == [[4], [4, 5, 6, 5, 6], [4, 7]]
+
+
+def test_the_chances_of_two_equal_words_add_up():
+    def left(pools):
+        marks = [0, STARTS_WORD, JOINED, STARTS_WORD, JOINED, 0]
+        canvas = Canvas(0, [0, 4, 6, 4, 6, 2], marks, 9, lambda token: 0, pools_twins=pools)
+        canvas.delete([0, -0.3, -2, -0.3, -2, 0], keep_bias=1)
+        return canvas.tokens[1:-1]
+
+    assert (left(False), left(True)) == ([4, 6, 4, 6], [4, 6])

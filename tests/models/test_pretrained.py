@@ -36,9 +36,8 @@ def theirs(original, prompt):
     tokenizer = load_pretrained("AutoTokenizer", original)
     inputs = tokenizer(f"{prompt} {SOURCE}".strip(), text_target=TARGET, return_tensors="pt")
     output = load_pretrained("AutoModelForSeq2SeqLM", original)(**inputs)
-    after_the_prompt = len(tokenizer(prompt)["input_ids"]) - 1
     return (
-        output.encoder_last_hidden_state[0, after_the_prompt:],
+        output.encoder_last_hidden_state[0],
         output.logits[0],
         inputs["labels"][0],
     )

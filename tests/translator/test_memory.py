@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from commands import lines_of, natlev, prepare, write
@@ -164,3 +165,11 @@ def test_an_exact_match_is_verbatim_and_two_memories_are_both_used(raw_models, k
     flags = ("--memory", first, "--memory", second)
     found = natlev("translate", raw_models[kind], *flags, stdin="Name: %s\nThe dog.")
     assert found.lines == ["Name\xa0: %s", "Der Köter."]
+
+
+def test_a_fresh_translation_can_beat_a_bad_match(raw_models, tmp_path):
+    pair = "The dog finds the cat.", "Xyz qrs xyz."
+    kept = cautious(raw_models["levenshtein"], "levenshtein", tmp_path, pair)
+    both = kept.with_options(replace(kept.generator.options, also_afresh=True))
+    found = [own.translate(["The dog sees the cat."])[0] for own in (kept, both)]
+    assert found == [pair[1], "Der hund sieht die katze."]
