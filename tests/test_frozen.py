@@ -10,7 +10,7 @@ from commands import assert_refused, contents, generate, lines_of, natlev, run
 from fairseq_natlev.formats.manifests import VERSIONS
 
 FROZEN = Path(__file__).with_name("frozen")
-SAMPLES = [FROZEN / "v1", FROZEN / "v2"]
+SAMPLES = [FROZEN / "v1", FROZEN / "v2", FROZEN / "v3"]
 samples = pytest.mark.parametrize("sample", SAMPLES, ids=[path.name for path in SAMPLES])
 
 
@@ -62,10 +62,18 @@ def test_upgrading_keeps_the_text(kind, tmp_path):
     assert "up to date" in natlev("upgrade", model).err
 
 
-@pytest.fixture
-def finished_run(tmp_path):
-    """A recipe, its corpus and its finished work folder, as release 0.2 left them."""
-    shutil.unpack_archive(FROZEN / "v2/run.tar.xz", tmp_path)
+def test_a_student_of_t5_translates_as_it_did():
+    sample = FROZEN / "v3"
+    for backend in ("onnx", "torch"):
+        flags = ("--input", sample / "input.en", "--backend", backend)
+        found = natlev("translate", sample / "t5-model", *flags).lines
+        assert found == lines_of(sample / "t5.expected.de")
+
+
+@pytest.fixture(params=["v2", "v3"])
+def finished_run(request, tmp_path):
+    """A recipe, its corpus and its finished work folder, as a release left them."""
+    shutil.unpack_archive(FROZEN / request.param / "run.tar.xz", tmp_path)
     return ("run", "recipe.toml", "--corpus", "corpus", "--workdir", "work")
 
 

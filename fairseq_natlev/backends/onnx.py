@@ -24,6 +24,8 @@ from .scoring import BatchScorer
 
 Feeds = dict[str, NDArray[Any]]
 
+# A narrower model's products are over before a second thread has woken.
+_WIDTH_FOR_THREADS = 256
 # One distance for every key leaves the attention as it is.
 _UNALIGNED = np.zeros((1, 1, 1), np.int64)
 
@@ -78,7 +80,6 @@ class OnnxBackend(Backend):
         threads: int | None = None,
     ) -> None:
         self.files, self.within, self.precision = files, within, "int8" if int8 else "float32"
-        self.threads = threads or _default_threads()
         self.info, self.mask_kind = graphs.info, graphs.mask_kind
         self.copies_states = graphs.copies_encoder_states
         weights = files[f"{within}/float32.weights"]
@@ -91,6 +92,7 @@ class OnnxBackend(Backend):
             raise self._misfit() from None
         if not self._fits(*sizes):
             raise self._misfit()
+        self.threads = threads or _default_threads(self.tables["source"].shape[1])
         self._classes = self.info.target_size - (0 if self.info.kind == "teacher" else FIRST_WORD)
         self._graphs: dict[str, Session] = {}
         for name in ("encoder", *map(decoder_name, self.info.layers.values())):
@@ -273,6 +275,8 @@ class _OnnxBatchScorer(BatchScorer):
         return (logits[rows, labels] - normalisers[rows, 0]).tolist()
 
 
-def _default_threads() -> int:
+def _default_threads(width: int) -> int:
+    if width < _WIDTH_FOR_THREADS:
+        return 1
     given = os.environ.get("OMP_NUM_THREADS", "")
     return int(given) if given.isdecimal() and int(given) else len(os.sched_getaffinity(0))

@@ -36,6 +36,8 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = self._threads, 4
         options.enable_mem_pattern = False  # it plans for shapes that repeat, and ours do not
+        # On a busy machine a spinning thread takes the core that the working one needs.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         folder = self._name.rpartition("/")[0]
         names = [name for name in WEIGHT_FILES if f"{folder}/{name}" in self._files]
         buffers = [self._files[f"{folder}/{name}"] for name in names]

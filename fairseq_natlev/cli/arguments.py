@@ -35,7 +35,11 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--overwrite": {"action": "store_true", "help": "replace an earlier result"},
     "--sentencepiece-model": {**_FILE, "help": "a SentencePiece model for both sides"},
     "--target-bpe-codes": {**_FILE, "help": "if the target has codes of its own"},
-    "--threads": {"type": count(1024), "metavar": "N", "help": "default: one for each core"},
+    "--threads": {
+        "type": count(1024),
+        "metavar": "N",
+        "help": "default: by the cores and the model",
+    },
     "--tokenizer": {"choices": ["moses"], "help": "the text is raw and needs tokenising"},
     "--user-dir": {"metavar": "DIR", "help": "registers a model of your own"},
 }

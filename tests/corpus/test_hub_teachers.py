@@ -145,9 +145,9 @@ def test_one_loop_costs_one_pair(t5_small, tmp_path):
     }
 
 
-def test_rare_letters_are_restored_and_another_language_is_caught(t5_small, tmp_path):
+def test_rare_letters_are_restored_and_another_language_is_caught(t5_small, raw_models, tmp_path):
     sources = ["Mr Muñoz lives in São Paulo.", "Mrs Álvarez has the floor."]
-    data = french_data(tmp_path, sources, "--vocabulary-from", t5_small)
+    data = french_data(tmp_path, sources, "--vocabulary-from", raw_models["fertility"])
     command = ("distill", data, "--path", t5_small, "--beam", 1, "--destdir", tmp_path / "out")
     german = natlev(
         *command,

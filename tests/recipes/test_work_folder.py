@@ -27,6 +27,7 @@ def run(tmp_path):
 
 def test_two_changes_keep_every_training_and_going_back_finds_it(run, tmp_path):
     checkpoints, only = tmp_path / "work/checkpoints/levenshtein", "run.stages=levenshtein"
+    assert run() == []
     first = contents(checkpoints)
     assert run("levenshtein.updates=1", only) == ["levenshtein"]
     second = contents(checkpoints)
