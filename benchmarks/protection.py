@@ -6,7 +6,7 @@ import random
 import re
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
+from statistics import correlation, median
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ def score_correlation(translator: Translator, sources: list[str], references: li
         for result, reference in results
         if translator.memory is None or (result.match and result.match.score < 1)
     ]
-    return round(float(np.corrcoef(np.array(pairs).argsort(0).argsort(0).T)[0, 1]), 2)
+    return round(correlation(*np.array(pairs).argsort(0).argsort(0).T.tolist()), 2)
 
 
 def changed_drafts(editor: Translator, sources: list[str], references: list[str]) -> int:

@@ -16,7 +16,9 @@ ROOT = Path(__file__).parent.parent
 
 # A fork of a process that has only imported fairseq starts in a fraction of the time.
 _FORKS = multiprocessing.get_context("forkserver")
-_LIBRARIES = "fairseq torch._dynamo sacrebleu sacremoses onnx onnxruntime xopen"
+_LIBRARIES = """fairseq torch._dynamo sacrebleu sacremoses onnx onnxruntime xopen ctranslate2
+    transformers.models.t5.modeling_t5 transformers.models.auto.modeling_auto
+    transformers.models.auto.tokenization_auto"""
 _FORKS.set_forkserver_preload(_LIBRARIES.split())
 
 SMALL = """--encoder-embed-dim 48 --encoder-ffn-embed-dim 96 --encoder-layers 2

@@ -152,7 +152,7 @@ def _language_named(heading: str, reading: Reading) -> str:
 @functools.cache
 def _names(languages: tuple[str, ...]) -> dict[str, str]:
     """Each language's code, by that code and by its name in these languages."""
-    names = {}
+    names: dict[str, str] = {}
     for locale in filter(None, map(locale_of, languages)):
         for code, name in locale.languages.items():
             if len(base_language(code)) == 2:

@@ -103,8 +103,8 @@ class Split:
                 for side, writer in enumerate(writers):
                     ids = folder.vocabularies[side > 0].encode(row.sides[side])
                     if side == 2:
-                        pairs = zip(row.sides[side], ids, strict=True)
-                        ids = [CHANGE_MARK if token == _MARK else i for token, i in pairs]
+                        both = zip(row.sides[side], ids, strict=True)
+                        ids = [CHANGE_MARK if token == _MARK else i for token, i in both]
                     writer.add(ids)
                     tokens, unknown = tokens + len(ids), unknown + ids.count(UNK)
                     if side == 0 and folder.as_text(ids, side) != row.source:

@@ -177,7 +177,7 @@ class LevenshteinGenerator(Generator):
     def _delete(self, active: list[Canvas], encoding: Encoding) -> dict[int, Floats]:
         """Returns, by the `id` of a canvas, the gap logits that still hold: nothing was deleted."""
         canvases = [canvas for canvas in active if len(canvas.tokens) > 2]
-        layers, reusable = self.backend.info.layers, {}
+        layers, reusable = self.backend.info.layers, dict[int, Floats]()
         if not canvases:
             return reusable
         sequences = [_with_change_marks(canvas) for canvas in canvases]

@@ -69,7 +69,7 @@ def _finish(message: Message, translator: "Translator", filled: Filled) -> bool:
     """Fills a message that the memory has in the same context. False if it has none."""
     singular, *plural = message.key
     memory = translator.memory
-    entry = memory and memory.exact(singular, message.context, "".join(plural))
+    entry = memory.exact(singular, message.context, "".join(plural)) if memory else None
     if memory is None or entry is None or entry.context != message.context:
         return False
     forms: Sequence[str | None] = [memory.verbatim(entry, singular)]

@@ -72,8 +72,10 @@ class Segmenter:
         return len(find_spans(source, self._masker.patterns)) > _MOST_SPANS
 
     def _exact(self, given: Given) -> Segment | None:
-        entry = self._memory and self._memory.exact(given.source, given.context)
-        text = self._memory and entry and self._memory.verbatim(entry, given.source)
+        if self._memory is None:
+            return None
+        entry = self._memory.exact(given.source, given.context)
+        text = self._memory.verbatim(entry, given.source) if entry else None
         if entry is None or not text:
             return None
         return settled(clean(given.source), text, Match(entry.source, entry.target, 1.0))
@@ -98,7 +100,7 @@ class Segmenter:
         if draft or terms:
             pairs = self._with_drafts(source, sentences, draft)
             return [self._segment(*pair, terms, is_stale) for pair in pairs]
-        segments = []
+        segments: list[Segment] = []
         for sentence in sentences:
             clauses = split_clauses(sentence, self._fits, self._masker.patterns)
             segments += map(self._segment, clauses)
@@ -159,8 +161,9 @@ class Segmenter:
             return exact
         source = clean(typed)
         match = self._memory.nearest(source, self._options.memory_threshold)
-        repaired = match and self._memory.repaired(match, source)
-        if match is None or repaired is None or not (repaired.is_safe and self._fits(source)):
+        if match is None or not self._fits(source):
+            return None
+        if not (repaired := self._memory.repaired(match, source)).is_safe:
             return None
         segment = Segment(source, Masked(source), Masked(repaired.text), terms)
         segment.match, segment.repaired = match, repaired

@@ -8,6 +8,7 @@ from commands import ROOT, assert_fairseq_refused, generate, interactive, train
 from fairseq.dataclass.configs import GenerationConfig
 
 from fairseq_natlev.errors import flag
+from fairseq_natlev.tasks.flags import CANNOT_MATTER, FROM_FAIRSEQ, HANDLED_ELSEWHERE
 
 # A value other than the default for every field that takes one.
 VALUES = {
@@ -43,7 +44,12 @@ def test_every_generation_field(data, checkpoint, teacher, kind):
         "iter_decode_force_max_iter": ["--print-step"],
     }
     plain, verdicts = generate(data, kind, checkpoint(kind)), {}
-    for name in (field.name for field in fields(GenerationConfig) if field.name != "_name"):
+    names = [field.name for field in fields(GenerationConfig) if field.name != "_name"]
+    if kind == "fertility":  # one rule refuses the rest, whatever the model
+        names = [
+            name for name in names if name in {*FROM_FAIRSEQ, *HANDLED_ELSEWHERE, *CANNOT_MATTER}
+        ]
+    for name in names:
         others, path = companions.get(name, []), checkpoint(kind)
         before = generate(data, kind, path, *others) if others else plain
         if name == "iter_decode_with_external_reranker":
