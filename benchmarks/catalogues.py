@@ -32,7 +32,9 @@ def _emptied(catalogue: Path, scratch: Path) -> tuple[Path, Path]:
         flags = [n for n in range(number) if lines[n].startswith("#,")]
         lines[flags[-1] if flags else 0] = "#"
     full.write_text("\n".join(lines), "utf-8")
-    _gettext("msgfilter", "--keep-header", "-i", full, "-o", empty, "true")
+    header, _, rest = "\n".join(lines).partition("\n\n")
+    emptied = re.sub(r'^(msgstr(?:\[\d\])?) ".*(?:\n".*)*', r'\1 ""', rest, flags=re.MULTILINE)
+    empty.write_text(f"{header}\n\n{emptied}", "utf-8")
     return full, empty
 
 

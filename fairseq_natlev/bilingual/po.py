@@ -140,7 +140,7 @@ def compiled_entries(reading: Reading) -> Iterator[Entry]:
 
     with open_bytes(reading.path) as stream:
         try:
-            store = mo.mofile(io.BytesIO(stream.read()))
+            store = mo.mofile.parsestring(stream.read())
         except Exception as error:  # the library has errors of many kinds
             raise NatlevError(f"{reading.path}: not an MO file: {error}") from None
     header = store.parseheader()
@@ -168,7 +168,7 @@ class PoCatalogue:
         missing = {}
         if "UTF-8" not in header.get("Content-Type", ""):
             missing["Content_Type"] = "text/plain; charset=UTF-8"
-        if not header.get("Language"):
+        if header.get("Language") == "" or (missing and "Language" not in header):
             missing["Language"] = language.replace("-", "_")
         needs_forms = "Plural-Forms" in header or any(u.hasplural() for u in self._store.units)
         if needs_forms and not re.search(r"nplurals\s*=\s*\d", header.get("Plural-Forms", "")):
@@ -176,6 +176,7 @@ class PoCatalogue:
             missing["Plural_Forms"] = get_plural(known).plural_forms
         if missing:
             self._store.updateheader(add=True, **missing)
+            self._store.header().markfuzzy(False)
 
     @staticmethod
     def _is_open(unit: Any) -> bool:

@@ -22,7 +22,8 @@ def read_entries(reading: Reading) -> Iterator[Entry]:
     """The pairs of a file or a folder. Raises NatlevError if it is damaged or has none for us."""
     read = READERS.get(ending_of(reading.path), spreadsheets.entries)
     for entry in (_in_folder if reading.path.is_dir() else read)(reading):
-        if clean(entry.source) and clean(entry.target):
+        # A catalogue may have a message of nothing but a line break.
+        if entry.source and entry.target and bool(clean(entry.source)) == bool(clean(entry.target)):
             reading.used += 1
             yield entry
         else:

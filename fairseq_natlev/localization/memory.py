@@ -75,8 +75,10 @@ class Memory:
 
     def exact(self, source: str, context: str = "", plural: str = "") -> Entry | None:
         """The best entry with these words, whatever its spaces and tags."""
-        row = self._rows.get(untagged(source))
-        return None if row is None else self._best(row, source, context, plural)
+        if (row := self._rows.get(untagged(source))) is None:
+            return None
+        entry = self._best(row, source, context, plural)
+        return entry if self._sources[row] or entry.source == source else None
 
     def _best(self, row: int, source: str = "", context: str = "", plural: str = "") -> Entry:
         """The same text, then the same context or else none, then the newest, then the last."""

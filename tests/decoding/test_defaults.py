@@ -1,5 +1,6 @@
 """The best text with no flags: from an export, and from fairseq's own commands."""
 
+import itertools
 import json
 import re
 import shutil
@@ -15,10 +16,12 @@ from commands import (
     natlev,
     run,
     train,
+    write,
 )
 
 from fairseq_natlev import Translator
 from fairseq_natlev.models.checkpoints import load_state
+from fairseq_natlev.text.reader import read_texts
 
 
 def stored(model):
@@ -84,10 +87,31 @@ def test_validation_has_the_search(data, checkpoint, tmp_path):
     assert bleu("searched", "--search", "--search-weight", 2) != bleu("plain")
 
 
-def test_a_bare_ctc_checkpoint_writes_the_right_length(data, ctc, references):
+def test_a_bare_ctc_checkpoint_writes_the_right_length(real_data, tmp_path):
+    model = real_data / "released/one-pass"
+    for split, side in itertools.product(("valid", "test"), ("en", "fr")):
+        (lines,) = read_texts([real_data / f"europarl/{split}.{side}.gz"])
+        write(tmp_path / f"{split}.{side}", lines[:128])
+    text = ("--validpref", tmp_path / "valid", "--testpref", tmp_path / "test")
+    natlev(
+        "prepare",
+        "-s",
+        "en",
+        "-t",
+        "fr",
+        *text,
+        "--vocabulary-from",
+        model,
+        "--destdir",
+        tmp_path / "d",
+    )
+    bare = shutil.copy(model / "model.pt", tmp_path)
+
     def length(*flags):
-        found = generate(data, "fertility", ctc, *flags).best
-        return len(" ".join(found).split()) / len(" ".join(references).split())
+        found = generate(
+            tmp_path / "d", "fertility", bare, "--remove-bpe", "sentencepiece", *flags
+        ).best
+        return len(" ".join(found).split()) / len((tmp_path / "test.fr").read_text().split())
 
     assert length("--iter-decode-eos-penalty", 0) < 0.95 < length() < 1.05
 

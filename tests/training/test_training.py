@@ -33,13 +33,12 @@ def last_log(result, tag):
 
 def overfit(english, german, kind, updates, folder):
     for split in ("train", "valid", "test"):
-        copies = 25 if split == "train" else 1  # starting an epoch costs as much as an update
-        write(folder / f"{split}.en", english * copies)
-        write(folder / f"{split}.de", german * copies)
+        write(folder / f"{split}.en", english)
+        write(folder / f"{split}.de", german)
     prepare(folder, folder / "data", "--bpe", "none")
     natlev("align", folder / "data")
     schedule = ("--lr-scheduler", "polynomial_decay", "--total-num-update", updates, "--lr", 0.01)
-    train(folder / "data", kind, folder, updates, *schedule, "--max-tokens", 400)
+    train(folder / "data", kind, folder, updates, *schedule, "--max-tokens", 2000)
     return generate(folder / "data", kind, folder / "checkpoint_last.pt").best
 
 

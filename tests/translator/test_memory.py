@@ -173,3 +173,8 @@ def test_a_fresh_translation_can_beat_a_bad_match(raw_models, tmp_path):
     both = kept.with_options(replace(kept.generator.options, also_afresh=True))
     found = [own.translate(["The dog sees the cat."])[0] for own in (kept, both)]
     assert found == [pair[1], "Der hund sieht die katze."]
+
+
+def test_a_text_without_words_matches_only_itself():
+    memory = Memory([("\n", "\n"), ("<p>", "<q>")])
+    assert [memory.exact(text) for text in ("\n", "", "<br>")] == [Entry("\n", "\n"), None, None]
