@@ -19,6 +19,7 @@ from fairseq import options
 from ..errors import NatlevError, flag
 from ..formats.data_folder import DataFolder
 from ..formats.model_files import file_checksum
+from ..models.checkpoints import load_state
 from ..utils.processes import start_python
 from ..utils.progress import progress
 from .settings import Training
@@ -151,7 +152,14 @@ class Job:
             cause = complaint.getvalue().rpartition("error: ")[2].strip()
             raise NatlevError(f"the flags for {self.name}: {cause}") from None
 
+    def is_finished(self) -> bool:
+        last = self.folder / "checkpoint_last.pt"
+        history = load_state(last)["optimizer_history"] if last.is_file() else []
+        return bool(history) and history[-1]["num_updates"] >= self.total_updates()
+
     def run(self) -> None:
+        if self.is_finished():  # fairseq would make one more update
+            return
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         last_lines: deque[str] = deque(maxlen=1)
         with (

@@ -85,7 +85,7 @@ def test_raw_text_and_given_translations_to_tuned_models_and_a_page(corpus, tmp_
 
 
 @pytest.mark.parametrize("options", [TeacherOptions(), TeacherOptions("fairseq", precision="int8")])
-def test_the_command_that_distils_on_gpus_is_accepted(data, teacher, tmp_path, options):
-    command = shard_command(data, DistillSettings(teacher, tmp_path / "out", options), 2)
+def test_the_command_that_distils_on_gpus_is_accepted(tmp_path, options):
+    command = shard_command(tmp_path, DistillSettings(tmp_path / "a", tmp_path / "b", options), 2)
     parsed = build_parser().parse_args([*command, "--shard-id", "1"])
     assert (parsed.num_shards, parsed.precision or "auto") == (2, options.precision)
