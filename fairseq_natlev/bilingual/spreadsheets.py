@@ -15,7 +15,8 @@ from .entries import Entry, Reading, ending_of
 Rows = Iterator[tuple[int, list[str]]]
 
 _SAMPLED_LINES, _LINES_IN_A_CELL = 200, 50
-_TAB_CELL = re.compile(r'"((?:[^"\t]|"")*)"(?=[\t\n])|([^\t\n]*)')
+# A quoted cell may hold line breaks or tabs. With both, it is a stray quote and some rows.
+_TAB_CELL = re.compile(r'"((?:[^"\t]|"")*|(?:[^"\n]|"")*)"(?=[\t\n])|([^\t\n]*)')
 
 
 def entries(reading: Reading) -> Iterator[Entry]:
@@ -66,6 +67,8 @@ def _tab_rows(lines: Iterator[str]) -> Rows:
         cells, used = ahead[0][:-1].split("\t"), 1
         if '"' in ahead[0]:
             cells, used = _quoted_cells("".join(ahead))
+        if len(cells) == used == 1:
+            cells = ahead[0][:-1].split("\t")
         yield number, cells
         for _ in range(used):
             ahead.popleft()

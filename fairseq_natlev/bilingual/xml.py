@@ -26,7 +26,8 @@ def _opened(path: Path) -> Iterator[Any]:
         try:
             yield stream
         except etree.XMLSyntaxError as error:
-            raise NatlevError(f"{path}, line {error.lineno}: not valid XML: {error.msg}") from None
+            cause = " ".join(error.msg.split())
+            raise NatlevError(f"{path}, line {error.lineno}: not valid XML: {cause}") from None
 
 
 def whole_tree(path: Path) -> Any:

@@ -26,15 +26,17 @@ class Summary:
 
     def count(self, result: Translation) -> None:
         self.lines += 1
-        self._totals.update(
-            decoded=result.iterations > 0,
-            iterations=result.iterations,
-            unknown=result.unknown_characters,
-            exact=result.match is not None and result.match.score == 1,
-            near=result.match is not None and result.match.score < 1,
-            terms=len(result.glossary_terms),
-            doubted=bool(result.review),
-        )
+        counts = {
+            "decoded": result.iterations > 0,
+            "iterations": result.iterations,
+            "unknown": result.unknown_characters,
+            "exact": result.match is not None and result.match.score == 1,
+            "near": result.match is not None and result.match.score < 1,
+            "terms": len(result.glossary_terms),
+            "doubted": bool(result.review),
+        }
+        for name, count in counts.items():
+            self._totals[name] += count
         self._reasons.update(result.review)
 
     def report(self, name: str) -> None:

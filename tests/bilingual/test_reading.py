@@ -139,6 +139,8 @@ def test_a_heading_that_is_also_a_language_code(tmp_path):
         ("a.csv", "Yes; no.,Ja; nein.", ("Yes; no.", "Ja; nein.")),
         ("a.csv", "Yes, please;Ja, bitte", ("Yes, please", "Ja, bitte")),
         ("a.txt", '"one\ntwo"\t"eins\n""zwei"""', ("one\ntwo", 'eins\n"zwei"')),
+        ("a.tsv", '"a\tb"\tc', ("a\tb", "c")),
+        ("a.tsv", '"a\tb"', ('"a', 'b"')),
         ("a.tsv", '"Go," he said.\t"Geh', ('"Go," he said.', '"Geh')),
     ],
 )
@@ -153,7 +155,9 @@ def test_unclear_columns_are_refused_until_they_are_named(raw_models, tmp_path, 
     assert_refused(natlev(*command, check=False), *headings, "--columns")
     done = natlev(*command, "--columns", ",".join(headings[-2:]), stdin="The dog sees the cat.")
     assert table.split(",")[-1] in done.out
-    assert all(part in done.err for part in (f"({headings[-1]})", "1 entries used", "matched 1"))
+    assert all(
+        part in done.err for part in (f"({headings[-1]})", "1 entries used", "matched 1 times")
+    )
 
 
 @pytest.mark.parametrize(
