@@ -178,6 +178,8 @@ class Segmenter:
         has_the_terms = all(hit.targets[0].casefold() in text.casefold() for hit in segment.hits)
         if not (repaired.is_complete and has_the_terms):
             return None
+        # A model that is sure of its own translation does better than a repair.
+        segment.afresh = None if repaired.only_copies else self._segment(source)
         found = Translation(source, text, prior_of(match), 0, True)
         links = even_links(text, segment.source.text)
         segment.results = [self._finisher.finish(segment, found, lambda: links)]

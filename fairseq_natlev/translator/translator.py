@@ -218,8 +218,8 @@ class Translator:
         """`translate_detailed` for arguments that have been checked."""
         lines = list(map(self._segmenter.line, given))
         wanted = (line for line in lines if not line.is_too_long)
-        segments = [segment for line in wanted for segment in line.segments if not segment.results]
-        segments += [s.afresh for s in segments if s.afresh and not s.afresh.results]
+        chosen = [segment for line in wanted for segment in line.segments]
+        segments = [own for s in chosen for own in (s, s.afresh) if own and not own.results]
         if self.drafter is not None:
             self._draft(self.drafter, [s for s in segments if not s.draft.text], batch_size)
         items = list(map(self._encode, segments))
@@ -230,7 +230,7 @@ class Translator:
             for row, hypotheses in zip(rows, ranked, strict=True):
                 segment, item = segments[row], items[row]
                 segment.results = [self._result(segment, item, found) for found in hypotheses]
-        for segment in segments:
+        for segment in chosen:
             if segment.afresh and segment.afresh.results[0].score > segment.results[0].score:
                 segment.results = segment.afresh.results
         return [line.result() for line in lines]
