@@ -105,10 +105,22 @@ def restored(editor: Translator, sources: list[str], references: list[str]) -> d
     return row | {"any error": round(sum(row[kind] for kind in ERRORS) / len(ERRORS), 1)}
 
 
+def toy(corpus: Path, editor: Translator) -> dict[str, float]:
+    """`restored` for 100 toy lines, and from their nearest training pair's target, unrepaired."""
+    train, test = (read_texts([corpus / f"{s}.en", corpus / f"{s}.de"]) for s in ("train", "test"))
+    sources, references = (side[:100] for side in test)
+    memory = Memory(zip(*train, strict=True))
+    given = [match.target if (match := memory.nearest(line, 0)) else "" for line in sources]
+    same = map(str.__eq__, editor.translate(sources, given), references)
+    return restored(editor, sources, references) | {"near match": sum(same)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.mending", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that NATLEV_DATA names")
-    parser.add_argument("part", choices=["matches", "drafts", "planted"])
+    parser.add_argument(
+        "data", type=Path, help="the folder that NATLEV_DATA names, or the toy corpus"
+    )
+    parser.add_argument("part", choices=["matches", "drafts", "planted", "toy"])
     parser.add_argument("model", type=Path)
     parser.add_argument("--drafts", choices=["own", *_DRAFTS], default="own")
     add_decoding_flags(parser, "as chosen on valid for this use")
@@ -120,6 +132,7 @@ def main() -> None:
         "matches": lambda: matches(args.data, loaded, options),
         "drafts": lambda: drafts(args.data, editor, args.drafts),
         "planted": lambda: restored(editor, *_europarl(args.data, "test")),
+        "toy": lambda: toy(args.data, editor),
     }
     print(json.dumps(parts[args.part](), indent=1))
 

@@ -186,6 +186,7 @@ class DecodingOptions:
         tuning=(0.1, 0.2, 0.3, 0.45, 0.6),
         acts_with=_SEARCH,
     )
+    search_beam: int = _option(8, "texts that the search pursues", (1, 32), acts_with=_SEARCH)
     unknown_word_penalty: float = _option(
         5.0,
         "in the search, for a word in neither the word list nor the source",

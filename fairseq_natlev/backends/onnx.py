@@ -19,7 +19,7 @@ from ..symbols import COPY_RANKS, FIRST_WORD
 from ..utils import native
 from ..utils.batching import AttentionMask, Packing, Prefixes, Sentences, flatten, locate_copies
 from .base import Backend, Choices, Floats, Restrictions, Shortlist
-from .onnx_sessions import Session, graph_file
+from .onnx_sessions import Session, graph_file, weight_file
 from .scoring import BatchScorer
 
 Feeds = dict[str, NDArray[Any]]
@@ -56,6 +56,15 @@ def _layout(sequences: Sentences, mask_kind: AttentionMask) -> _Layout:
     return (_recent_layout if is_small else _make_layout)(lengths, mask_kind)
 
 
+class _Table(NamedTuple):
+    values: NDArray[Any]
+    step: float
+
+    def rows(self, indices: NDArray[np.int64], scale: float = 1) -> Floats:
+        rows: Floats = self.values.take(indices, 0) * np.float32(self.step * scale)
+        return rows
+
+
 class _Encoding(NamedTuple):
     starts: NDArray[np.int64]
     copyable: Floats
@@ -82,21 +91,29 @@ class OnnxBackend(Backend):
         self.files, self.within, self.precision = files, within, "int8" if int8 else "float32"
         self.info, self.mask_kind = graphs.info, graphs.mask_kind
         self.copies_states = graphs.copies_encoder_states
-        weights = files[f"{within}/float32.weights"]
         try:
-            self.tables = {
-                name: np.ndarray(shape, np.float32, weights, offset)
-                for name, (offset, shape) in graphs.tables.items()
-            }
-        except (TypeError, ValueError):
+            self.tables = self._read_tables(graphs, int8 and bool(graphs.rounded_tables))
+        except (KeyError, TypeError, ValueError):
             raise self._misfit() from None
         if not self._fits(*sizes):
             raise self._misfit()
-        self.threads = threads or _default_threads(self.tables["source"].shape[1])
+        self.threads = threads or _default_threads(self.tables["source"].values.shape[1])
         self._classes = self.info.target_size - (0 if self.info.kind == "teacher" else FIRST_WORD)
         self._graphs: dict[str, Session] = {}
         for name in ("encoder", *map(decoder_name, self.info.layers.values())):
             self.graph(name)
+        self._has_alignment_prior = any(
+            "source_distances" in g.inputs for g in self._graphs.values()
+        )
+
+    def _read_tables(self, graphs: Graphs, rounded: bool) -> dict[str, _Table]:
+        weights = self.files[f"{self.within}/{weight_file('int8' if rounded else 'float32')}"]
+        tables = {}
+        for name, (offset, shape) in graphs.tables.items():
+            offset, step = graphs.rounded_tables[name] if rounded else (offset, 1)
+            values = np.ndarray(shape, np.int16 if rounded else np.float32, weights, offset)
+            tables[name] = _Table(values, step)
+        return tables
 
     def _fits(self, source_size: int, target_size: int) -> bool:
         """Whether each table has a row for every token and position that may be looked up."""
@@ -115,8 +132,8 @@ class OnnxBackend(Backend):
             and max(info.prompt, default=0) < source_size
             and {"source", "target"} <= self.tables.keys()
             and all(
-                table.size and len(table) >= rows.get(name, 0)
-                for name, table in self.tables.items()
+                values.size and len(values) >= rows.get(name, 0) and step > 1e-30
+                for name, (values, step) in self.tables.items()
             )
         )
 
@@ -133,7 +150,7 @@ class OnnxBackend(Backend):
 
     def look_up(self, side: str, tokens: NDArray[np.int64]) -> Floats:
         table = self.tables[side]
-        return table.take(tokens, 0) * np.float32(table.shape[1] ** 0.5)
+        return table.rows(tokens, table.values.shape[1] ** 0.5)
 
     def encode(self, sources: Sentences) -> _Encoding:
         framed = self.info.framed(sources)
@@ -149,7 +166,7 @@ class OnnxBackend(Backend):
 
     def _with_positions(self, side: str, vectors: Floats, packing: Packing) -> Floats:
         positions = self.tables.get(f"{side}_positions")
-        return vectors if positions is None else vectors + positions.take(packing.positions, 0)
+        return vectors if positions is None else vectors + positions.rows(packing.positions)
 
     def plan_logits(self, encoding: _Encoding) -> Floats:
         assert encoding.plan_logits is not None
@@ -174,10 +191,14 @@ class OnnxBackend(Backend):
         return feeds | {"source_distances": _UNALIGNED}
 
     def _copy_feeds(self, encoding: _Encoding, rows: Sequence[int], copies: Sentences) -> Feeds:
-        located = locate_copies(copies, encoding.starts.take(rows), self.info.source_start)
+        starts, skipped = encoding.starts.take(rows), self.info.source_start
+        if "ranks" not in self.tables and not self._has_alignment_prior:
+            tokens = flatten(copies) + (starts + skipped).repeat([*map(len, copies)])
+            return self.positioned(encoding.copyable.take(tokens, 0), copies)
+        located = locate_copies(copies, starts, skipped)
         inputs = encoding.copyable.take(located.tokens, 0)
         if "ranks" in self.tables:
-            inputs += self.tables["ranks"].take(located.ranks.clip(max=COPY_RANKS - 1), 0)
+            inputs += self.tables["ranks"].rows(located.ranks.clip(max=COPY_RANKS - 1))
         feeds = self.positioned(inputs, copies)
         keys = np.arange(encoding.memory["source_bias"].shape[-1])
         return feeds | {"source_distances": keys - located.anchors.take(feeds["owners"])[..., None]}
@@ -227,15 +248,12 @@ class OnnxBackend(Backend):
     ) -> Choices:
         if "output" not in self.tables:
             return super().best_listed(states, lengths, sources, shortlist, count, restrictions)
-        best, table = Choices.empty(len(states), count), self.tables["output"][FIRST_WORD:]
-        bias = self.tables["bias"].ravel()[FIRST_WORD:] if "bias" in self.tables else None
-        if states.shape != (sum(lengths), table.shape[1]) or states.dtype != np.float32:
+        best, output = Choices.empty(len(states), count), self._output_layer[0]
+        if states.shape != (sum(lengths), output.width) or states.dtype != np.float32:
             raise self._misfit()
         native.library().natlev_best_listed(
             ctypes.byref(shortlist.native),
-            native.address(table),
-            native.address(bias),
-            table.shape[1],
+            ctypes.byref(output),
             *native.batch(lengths, sources),
             native.address(states),
             count,
@@ -244,6 +262,16 @@ class OnnxBackend(Backend):
             *map(native.address, best),
         )
         return best
+
+    @functools.cached_property
+    def _output_layer(self) -> tuple[native.Output, Floats | None]:
+        """And its bias, which must outlive the address."""
+        (values, step), bias = self.tables["output"], None
+        if "bias" in self.tables:
+            bias = self.tables["bias"].rows(np.arange(FIRST_WORD, self.info.target_size))
+        addresses = native.address(values[FIRST_WORD:]), native.address(bias)
+        unit = step if values.dtype == np.int16 else 0
+        return native.Output(*addresses, values.shape[1], unit), bias
 
 
 class OnnxScorer:

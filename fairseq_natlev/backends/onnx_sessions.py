@@ -16,7 +16,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
-WEIGHT_FILES = ("float32.weights", "int8.weights")
+PRECISIONS = ("float32", "int8")
+
+
+def weight_file(precision: str) -> str:
+    return f"{precision}.weights"
 
 
 def graph_file(name: str, precision: str) -> str:
@@ -39,7 +43,7 @@ class Session:
         # On a busy machine a spinning thread takes the core that the working one needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         folder = self._name.rpartition("/")[0]
-        names = [name for name in WEIGHT_FILES if f"{folder}/{name}" in self._files]
+        names = [name for name in map(weight_file, PRECISIONS) if f"{folder}/{name}" in self._files]
         buffers = [self._files[f"{folder}/{name}"] for name in names]
         options.add_external_initializers_from_files_in_memory(names, buffers, [*map(len, buffers)])
         graph = bytes(self._files[self._name])

@@ -1,5 +1,6 @@
 """Counting the search's n-gram model and word list. Their size is bounded for any corpus."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.binarized import Block
-from ..formats.hashing import extend, look_up_all, make_table
+from ..formats.hashing import BUCKET_SIZE, extend, look_up_all, make_buckets, make_table
 from ..formats.tables import Tables
 from ..symbols import BOS, EOS, FIRST_WORD
 from ..text.languages import is_letter, is_unspaced
@@ -17,7 +18,7 @@ from ..text.tokenizer import Tokenizer
 
 ORDER = 4
 MOST_TOKENS = 12_000_000
-MOST_NGRAMS = 1_500_000
+MOST_NGRAMS = 1 << 20
 MOST_WORDS = 500_000
 _LONGEST_WORD = 48
 _DISCOUNT = 0.8
@@ -48,10 +49,12 @@ def ngram_table(blocks: Iterable[Block], size: int, most: int = MOST_NGRAMS) -> 
         numbers = np.full(len(tokens), -1)
         numbers[places] = inverse
     backoffs.append(np.ones(len(hashes[-1])))
-    # A stable sort keeps a shorter n-gram whenever it keeps one that ends with it.
-    kept = np.argsort(-np.concatenate(frequencies), kind="stable")[: max(most, size)]
-    values = (np.round(1000 * np.log(np.concatenate(side)[kept])) for side in (chances, backoffs))
-    return make_table(np.concatenate(hashes)[kept], *(v.clip(min=-32_000) for v in values))
+    # Of equally frequent n-grams the shorter comes first, since a longer one is found through it.
+    ranked = np.argsort(-np.concatenate(frequencies), kind="stable")
+    # Where there is room, buckets are half empty, so that hardly any overflows.
+    places = max(min(2 * len(ranked), most), 2 * size)
+    hashed, own, fallen = (np.concatenate(side)[ranked] for side in (hashes, chances, backoffs))
+    return make_buckets(hashed, own, fallen, math.ceil(places / BUCKET_SIZE))
 
 
 def _framed(block: Block) -> NDArray[np.int32]:
@@ -77,7 +80,7 @@ def word_table(lines: Iterable[str], raw: bool, most: int = MOST_WORDS) -> NDArr
         starts.append(np.unique(hashes))
         wholes.append(hashes[letters[:, place + 1] == 0])
     keys = np.concatenate(starts)
-    return make_table(keys, np.isin(keys, np.concatenate(wholes)), np.zeros(len(keys)))
+    return make_table(keys, np.isin(keys, np.concatenate(wholes)))
 
 
 def listed_words(tables: Tables) -> list[str]:

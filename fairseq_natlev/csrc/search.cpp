@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <vector>
 
 namespace {
 
 constexpr int kOrder = 4;
-constexpr int kBeam = 8;
+constexpr int kWidestBeam = 32;
 constexpr int32_t kStart = 0, kEnd = 2, kBlank = 3;
 constexpr uint8_t kDigit = 8;
 // The network has already paid for a piece's frequency, so n-grams add mostly what context says.
@@ -20,7 +21,7 @@ constexpr float kOptionMargin = 5, kBeamMargin = 6;
 constexpr int kCompoundPart = 4;
 constexpr float kCompoundShare = 0.8f;
 
-// formats/hashing.py must agree with this and with find().
+// formats/hashing.py must agree with this, find() and find_ngram().
 uint64_t extend(uint64_t hash, uint32_t symbol) {
   hash = (hash + symbol + 1) * 0x9E3779B97F4A7C15ull;
   return hash ^ (hash >> 32);
@@ -38,26 +39,57 @@ const NatlevEntry* find(const NatlevTable& table, uint64_t hash) {
   return nullptr;
 }
 
+// Logarithms, in thousandths.
+struct Ngram {
+  bool exists;
+  int16_t chance, backoff;
+};
+
+const NatlevBucket* bucket(const NatlevSearch& search, uint64_t hash) {
+  return search.buckets + ((hash >> 32) * search.bucket_count >> 32);
+}
+
+Ngram find_ngram(const NatlevSearch& search, uint64_t hash) {
+  if (!search.buckets) {
+    const NatlevEntry* entry = find(search.ngrams, hash);
+    return entry ? Ngram{true, entry->value, entry->backoff} : Ngram{};
+  }
+  // With no branch, so that the compiler compares all the checks at once.
+  const NatlevBucket& own = *bucket(search, hash);
+  uint16_t value = 0;
+#pragma GCC unroll 1
+  for (int place = 0; place < 16; ++place) {
+    value |= own.values[place] & -(own.checks[place] == static_cast<uint16_t>(hash));
+  }
+  return {value != 0, int16_t(40 - 40 * (value >> 7)), int16_t(-60 * (value & 127))};
+}
+
 struct Context {
   std::array<int32_t, kOrder - 1> tokens{};  // the latest first
   std::array<int16_t, kOrder - 1> backoffs{};
   int length = 0;
+
+  // The arrays' own == would call memcmp.
+  bool is_like(const Context& other) const {
+    return length == other.length &&
+           std::equal(tokens.begin(), tokens.end(), other.tokens.begin(), std::equal_to<>());
+  }
 };
 
 // log p(token | context) less a share of log p(token). The token joins the context.
-float advance(const NatlevTable& ngrams, Context& context, int32_t token) {
+float advance(const NatlevSearch& search, Context& context, int32_t token) {
   Context next;
   int conditional = 0, unigram = 0, order = 0;
   uint64_t hash = 0;
   for (; order <= context.length; ++order) {
     const int32_t symbol = order ? context.tokens[order - 1] : token;
-    const NatlevEntry* entry = find(ngrams, hash = extend(hash, symbol));
-    if (!entry) break;
-    conditional = entry->value;
-    if (order == 0) unigram = entry->value;
+    const Ngram ngram = find_ngram(search, hash = extend(hash, symbol));
+    if (!ngram.exists) break;
+    conditional = ngram.chance;
+    if (order == 0) unigram = ngram.chance;
     if (order < kOrder - 1) {
       next.tokens[next.length] = symbol;
-      next.backoffs[next.length++] = entry->backoff;
+      next.backoffs[next.length++] = ngram.backoff;
     }
   }
   for (order = std::max(order, 1); order <= context.length; ++order) {
@@ -69,11 +101,13 @@ float advance(const NatlevTable& ngrams, Context& context, int32_t token) {
 
 // The table is far larger than a cache, so a slot asks for all its entries before it reads one.
 // GCC removes a call that only prefetches, unless it is inlined first.
-[[gnu::always_inline]] inline void prefetch(const NatlevTable& ngrams, const Context& context,
+[[gnu::always_inline]] inline void prefetch(const NatlevSearch& search, const Context& context,
                                             int32_t token) {
   uint64_t hash = extend(0, token);
   for (int order = 0; order < context.length; ++order) {
-    __builtin_prefetch(home(ngrams, hash = extend(hash, context.tokens[order])));
+    hash = extend(hash, context.tokens[order]);
+    search.buckets ? __builtin_prefetch(bucket(search, hash))
+                   : __builtin_prefetch(home(search.ngrams, hash));
   }
 }
 
@@ -168,8 +202,7 @@ struct Hypothesis {
   int parent = -1, option = -1;
 
   bool has_future_of(const Hypothesis& other) const {
-    return word.hash == other.word.hash && !run == !other.run &&
-           context.tokens == other.context.tokens && context.length == other.context.length &&
+    return word.hash == other.word.hash && !run == !other.run && context.is_like(other.context) &&
            word.is_unknown == other.word.is_unknown && word.is_compound == other.word.is_compound;
   }
 
@@ -185,9 +218,11 @@ struct Hypothesis {
 // A slot's best hypotheses in order, with only one of each that would go on alike.
 class Beam {
  public:
+  explicit Beam(int width) : width_(std::clamp(width, 1, kWidestBeam)) {}
+
   bool admits(float score) const {
     if (size_ == 0) return true;
-    const bool has_room = size_ < kBeam || score > kept_[size_ - 1].score;
+    const bool has_room = size_ < width_ || score > kept_[size_ - 1].score;
     return has_room && score >= kept_[0].score - kBeamMargin;
   }
 
@@ -203,7 +238,7 @@ class Beam {
     for (; place > 0 && kept_[place - 1].score < kept_[place].score; --place) {
       std::swap(kept_[place - 1], kept_[place]);
     }
-    while (size_ > kBeam || kept_[size_ - 1].score < kept_[0].score - kBeamMargin) --size_;
+    while (size_ > width_ || kept_[size_ - 1].score < kept_[0].score - kBeamMargin) --size_;
   }
 
   void move_to(std::vector<Hypothesis>& all) {
@@ -212,7 +247,8 @@ class Beam {
   }
 
  private:
-  std::array<Hypothesis, kBeam + 1> kept_;
+  const int width_;
+  std::array<Hypothesis, kWidestBeam + 1> kept_;
   int size_ = 0;
 };
 
@@ -242,16 +278,17 @@ class Sentence {
         speller_(search, source, length),
         most_repeats_(longest_run(source, length)),
         has_blanks_(has_blanks),
-        all_(1) {
-    all_.reserve(2 * kBeam * length);
-    advance(search.ngrams, all_[0].context, kStart);
+        all_(1),
+        beam_(search.beam) {
+    all_.reserve(2 * search.beam * length);
+    advance(search, all_[0].context, kStart);
   }
 
   void read(const Slot& slot) {
     const int end = all_.size();
     for (int parent = first_; parent < end; ++parent) {
       for (int option = 0; option < slot.options; ++option) {
-        prefetch(search_.ngrams, all_[parent].context, slot.tokens[option]);
+        prefetch(search_, all_[parent].context, slot.tokens[option]);
       }
     }
     for (int parent = first_; parent < end; ++parent) {
@@ -267,7 +304,7 @@ class Sentence {
   void finish(int length, int32_t* chosen) {
     int best = first_;
     for (int last = first_; last < static_cast<int>(all_.size()); ++last) {
-      all_[last].score += search_.weight * advance(search_.ngrams, all_[last].context, kEnd);
+      all_[last].score += search_.weight * advance(search_, all_[last].context, kEnd);
       all_[last].score -= speller_.finish(all_[last].word);
       if (all_[last].score > all_[best].score) best = last;
     }
@@ -283,7 +320,7 @@ class Sentence {
     next.run = token == next.context.tokens[0] ? next.run + 1 : 1;
     if (has_blanks_) next.text = extend(next.text, token);
     next.score += slot.behind(option) + search_.length_bonus;
-    next.score += search_.weight * advance(search_.ngrams, next.context, token);
+    next.score += search_.weight * advance(search_, next.context, token);
     if (!beam_.admits(next.score)) return;  // spelling can only cost
     next.score -= speller_.write(next.word, token);
     beam_.offer(next);

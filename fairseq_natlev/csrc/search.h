@@ -18,6 +18,11 @@ struct NatlevTable {
   uint64_t homes;
 };
 
+// One cache line of n-grams. formats/hashing.py says what a value holds.
+struct NatlevBucket {
+  uint16_t checks[16], values[16];
+};
+
 // Token t is letters[starts[t]] up to letters[starts[t + 1]], where 0 ends a word.
 struct NatlevSpelling {
   const uint32_t* letters;
@@ -25,10 +30,13 @@ struct NatlevSpelling {
 };
 
 struct NatlevSearch {
+  const NatlevBucket* buckets;  // null in a model of version 2, whose n-grams are in `ngrams`
+  uint64_t bucket_count;
   NatlevTable ngrams, words;
   NatlevSpelling source, target;
   const uint8_t* boundaries;
   float weight, unknown_word_penalty, length_bonus;
+  int32_t beam;
 };
 
 // A sentence's classes: those with a 1 in `frequent`, and a row of `translations` for each token.
@@ -38,6 +46,14 @@ struct NatlevShortlist {
   int32_t classes, per_token;
 };
 
+// The output layer, with a row for each class.
+struct NatlevOutput {
+  const void* table;  // of floats if `step` is 0, and else of int16_t in that unit
+  const float* bias;  // or null
+  int32_t width;
+  float step;
+};
+
 // For each row, the `count` best classes whose boundary has no bit of the row's ban, and their
 // log-probabilities. Class 0 loses `first_penalty`. `bans` may be null. Classes more than `margin`
 // behind the best may be missing, and a place without a class scores minus infinity.
@@ -45,13 +61,14 @@ void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t cou
                  float first_penalty, float margin, const uint8_t* bans, const uint8_t* boundaries,
                  int32_t* best, float* scores);
 
-// The same for the products of `states` with the rows of `table` in each sentence's shortlist.
-// `bias` has a number for each class, or is null.
-void natlev_best_listed(const NatlevShortlist* list, const float* table, const float* bias,
-                        int32_t width, int32_t sentences, const int32_t* lengths,
-                        const int32_t* source_lengths, const int32_t* sources, const float* states,
-                        int32_t count, float first_penalty, float margin, int32_t* best,
-                        float* scores);
+// The same for the logits of `states`, among the classes in each sentence's shortlist.
+void natlev_best_listed(const NatlevShortlist* list, const NatlevOutput* output, int32_t sentences,
+                        const int32_t* lengths, const int32_t* source_lengths,
+                        const int32_t* sources, const float* states, int32_t count,
+                        float first_penalty, float margin, int32_t* best, float* scores);
+
+// The mean of the distribution over 0, 1, 2... that each row of logits gives.
+void natlev_means(const float* logits, int64_t rows, int32_t classes, float* means);
 
 // Trains the aligner on the pairs, and writes each target token's source position.
 void natlev_align(int32_t pairs, const int32_t* source_lengths, const int32_t* sources,

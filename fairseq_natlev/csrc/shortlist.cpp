@@ -9,39 +9,61 @@ namespace {
 
 // The classes and states that are multiplied together. Their sums fill the registers.
 constexpr int kGroup = 6, kRows = 2 * kLanes;
+// Most sentences have fewer slots, so each row of the table is fetched once.
+constexpr int kRowsAtOnce = 4 * kRows;
 
-// Writes logits[row][n]. `columns[k * kRows + row]` is a state's value k.
-// Each weight is read where it lies in the table, so that no shortlist is gathered first.
+// A row of floats is read where it lies. One of integers is turned into floats in `room`.
+[[gnu::always_inline]] inline const float* row_of(const NatlevOutput& output, int32_t row,
+                                                  float* room) {
+  const int64_t start = int64_t{output.width} * row;
+  if (!output.step) return static_cast<const float*>(output.table) + start;
+  const int16_t* integers = static_cast<const int16_t*>(output.table) + start;
+  const float step = output.step;
+  for (int k = 0; k < output.width; ++k) room[k] = integers[k] * step;
+  return room;
+}
+
+// Writes found[n][row]. `columns[k * kRows + row]` is a state's value k.
 template <int kVectors>
-[[gnu::always_inline]] inline void multiply_by(const float* columns, int rows, const float* table,
-                                               int width, const int32_t* listed, int count,
-                                               float* logits) {
+[[gnu::always_inline]] inline void multiply_by(const float* columns, const float* const* weights,
+                                               int width, float (*found)[kRows]) {
+  Floats sums[kGroup][kVectors] = {}, column;
+  for (int k = 0; k < width; ++k) {
+#pragma GCC unroll 2
+    for (int part = 0; part < kVectors; ++part) {
+      __builtin_memcpy(&column, columns + k * kRows + part * kLanes, sizeof column);
+#pragma GCC unroll 6
+      for (int n = 0; n < kGroup; ++n) sums[n][part] += column * weights[n][k];
+    }
+  }
+  for (int n = 0; n < kGroup; ++n) __builtin_memcpy(found[n], sums[n], sizeof sums[n]);
+}
+
+// Writes logits[row][n]. `columns` holds the states in blocks of kRows.
+FOR_EACH_CPU void multiply(const float* columns, int rows, const NatlevOutput& output,
+                           const int32_t* listed, int count, float* logits) {
+  const int width = output.width;
+  std::vector<float> room(kGroup * width);
   for (int first = 0; first < count; first += kGroup) {
     const float* weights[kGroup];
     for (int n = 0; n < kGroup; ++n) {
-      weights[n] = table + int64_t{width} * listed[std::min(first + n, count - 1)];
+      weights[n] = row_of(output, listed[std::min(first + n, count - 1)], &room[n * width]);
     }
-    Floats sums[kGroup][kVectors] = {}, column;
-    for (int k = 0; k < width; ++k) {
-#pragma GCC unroll 2
-      for (int part = 0; part < kVectors; ++part) {
-        __builtin_memcpy(&column, columns + k * kRows + part * kLanes, sizeof column);
-#pragma GCC unroll 6
-        for (int n = 0; n < kGroup; ++n) sums[n][part] += column * weights[n][k];
+    for (int done = 0; done < rows; done += kRows) {
+      float found[kGroup][kRows];
+      const int block = std::min(kRows, rows - done);
+      if (block > kLanes) {
+        multiply_by<2>(columns + done * width, weights, width, found);
+      } else {
+        multiply_by<1>(columns + done * width, weights, width, found);
+      }
+      for (int n = 0; n < std::min(kGroup, count - first); ++n) {
+        const float bias = output.bias ? output.bias[listed[first + n]] : 0;
+        float* own = logits + done * count + first + n;
+        for (int row = 0; row < block; ++row) own[row * count] = found[n][row] + bias;
       }
     }
-    float found[kGroup][kVectors * kLanes];
-    __builtin_memcpy(found, sums, sizeof found);
-    for (int n = 0; n < std::min(kGroup, count - first); ++n) {
-      for (int row = 0; row < rows; ++row) logits[row * count + first + n] = found[n][row];
-    }
   }
-}
-
-FOR_EACH_CPU void multiply(const float* columns, int rows, const float* table, int width,
-                           const int32_t* listed, int count, float* logits) {
-  if (rows > kLanes) return multiply_by<2>(columns, rows, table, width, listed, count, logits);
-  multiply_by<1>(columns, rows, table, width, listed, count, logits);
 }
 
 std::vector<int32_t> listed_for(const NatlevShortlist& list, const int32_t* source, int length) {
@@ -62,25 +84,22 @@ std::vector<int32_t> listed_for(const NatlevShortlist& list, const int32_t* sour
 
 }  // namespace
 
-void natlev_best_listed(const NatlevShortlist* list, const float* table, const float* bias,
-                        int32_t width, int32_t sentences, const int32_t* lengths,
-                        const int32_t* source_lengths, const int32_t* sources, const float* states,
-                        int32_t count, float first_penalty, float margin, int32_t* best,
-                        float* scores) {
-  std::vector<float> columns(width * kRows);
+void natlev_best_listed(const NatlevShortlist* list, const NatlevOutput* output, int32_t sentences,
+                        const int32_t* lengths, const int32_t* source_lengths,
+                        const int32_t* sources, const float* states, int32_t count,
+                        float first_penalty, float margin, int32_t* best, float* scores) {
+  const int width = output->width;
+  std::vector<float> columns(width * kRowsAtOnce);
   for (int sentence = 0; sentence < sentences; sources += source_lengths[sentence++]) {
     const std::vector<int32_t> listed = listed_for(*list, sources, source_lengths[sentence]);
-    const std::unique_ptr<float[]> logits(new float[kRows * listed.size()]);
-    for (int done = 0; done < lengths[sentence]; done += kRows) {
-      const int rows = std::min(kRows, lengths[sentence] - done);
+    const std::unique_ptr<float[]> logits(new float[kRowsAtOnce * listed.size()]);
+    for (int done = 0; done < lengths[sentence]; done += kRowsAtOnce) {
+      const int rows = std::min(kRowsAtOnce, lengths[sentence] - done);
       for (int row = 0; row < rows; ++row, states += width) {
-        for (int k = 0; k < width; ++k) columns[k * kRows + row] = states[k];
+        float* column = &columns[row / kRows * kRows * width + row % kRows];
+        for (int k = 0; k < width; ++k) column[k * kRows] = states[k];
       }
-      multiply(columns.data(), rows, table, width, listed.data(), listed.size(), logits.get());
-      for (int row = 0; bias && row < rows; ++row) {
-        for (size_t n = 0; n < listed.size(); ++n)
-          logits[row * listed.size() + n] += bias[listed[n]];
-      }
+      multiply(columns.data(), rows, *output, listed.data(), listed.size(), logits.get());
       natlev_best(logits.get(), rows, listed.size(), count, first_penalty, margin, nullptr, nullptr,
                   best, scores);
       for (int n = 0; n < rows * count; ++n, ++best, ++scores) *best = listed[*best];

@@ -1,11 +1,12 @@
-"""Writing one ONNX graph, whose large tensors lie in files that all of a model's graphs share."""
+"""Writing one ONNX graph, whose large tensors lie in a file that a model's graphs share."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import xxhash
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
@@ -25,27 +26,29 @@ def as_array(tensor: Tensor) -> NDArray[Any]:
     return np.ascontiguousarray(tensor.detach().numpy())
 
 
-class WeightFiles:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._offsets: dict[Hashable, int] = {}
+class WeightFile:
+    """All that the graphs of one precision need, so that the other's file may be left behind."""
 
-    def add(self, key: Hashable, array: NDArray[Any]) -> tuple[str, int]:
-        """The file and the offset of the array, which is written once for each key."""
-        name = f"{array.dtype}.weights"
-        if (key, name) not in self._offsets:
-            with (self.folder / name).open("ab") as stream:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._offsets: dict[int, int] = {}
+
+    def add(self, array: NDArray[Any]) -> int:
+        """Returns the array's offset. Equal arrays are written once."""
+        key = xxhash.xxh3_128_intdigest(array.data)
+        if key not in self._offsets:
+            with self.path.open("ab") as stream:
                 stream.write(bytes(-stream.tell() % _ALIGNMENT))
-                self._offsets[key, name] = stream.tell()
-                stream.write(array.tobytes())
-        return name, self._offsets[key, name]
+                self._offsets[key] = stream.tell()
+                stream.write(array.data)
+        return self._offsets[key]
 
 
 class GraphBuilder:
     """Values are names. Each method adds nodes and returns the name of its result."""
 
-    def __init__(self, files: WeightFiles, ranges: Ranges) -> None:
-        self.files, self.ranges = files, ranges
+    def __init__(self, weights: WeightFile, ranges: Ranges) -> None:
+        self.weights, self.ranges = weights, ranges
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._inputs: dict[str, Any] = {}
@@ -60,18 +63,18 @@ class GraphBuilder:
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
 
-    def constant(self, values: Any, key: Hashable = None) -> str:
+    def constant(self, values: Any) -> str:
         array, name = np.asarray(values), f"constant{len(self._constants)}"
-        if key is None or array.size <= _LARGEST_INLINE:
+        if array.size <= _LARGEST_INLINE:
             self._constants.append(numpy_helper.from_array(array, name))
             return name
-        return self._external(array, *self.files.add(key, array))
+        return self._external(array, self.weights.add(array))
 
-    def _external(self, array: NDArray[Any], file: str, offset: int) -> str:
+    def _external(self, array: NDArray[Any], offset: int) -> str:
         name = f"constant{len(self._constants)}"
         tensor = TensorProto(name=name, dims=array.shape, data_location=TensorProto.EXTERNAL)
         tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-        place = (file, offset, array.nbytes)
+        place = (self.weights.path.name, offset, array.nbytes)
         for field, value in zip(("location", "offset", "length"), place, strict=True):
             tensor.external_data.add(key=field, value=str(value))
         self._constants.append(tensor)
@@ -111,12 +114,10 @@ class GraphBuilder:
         added = [] if bias is None else [self.constant(as_array(bias))]
         if layer not in self.ranges:
             if table is None:
-                return self.op("Gemm", value, self.constant(as_array(weight.T), layer), *added)
+                return self.op("Gemm", value, self.constant(as_array(weight.T)), *added)
             # The rows are read where the embeddings lie, and are not stored twice.
-            name, offset = self.files.add(id(table), as_array(table))
-            rows = self._external(
-                as_array(weight), name, offset + layer.rows.start * weight[0].nbytes
-            )
+            offset = self.weights.add(as_array(table)) + layer.rows.start * weight[0].nbytes
+            rows = self._external(as_array(weight), offset)
             return self.op("Gemm", value, rows, *added, transB=1)
         # The input's scale is fixed at export, so that a sentence does not depend on its batch.
         low, high = self.ranges[layer]
@@ -126,7 +127,7 @@ class GraphBuilder:
         return self.contrib(
             "MatMulIntegerToFloat",
             self.op("QuantizeLinear", value, scale, zero),
-            self.constant(as_array(rounded.T), layer),
+            self.constant(as_array(rounded.T)),
             scale,
             self.constant(as_array(scales)),
             zero,
@@ -140,4 +141,4 @@ class GraphBuilder:
         model: onnx.ModelProto = helper.make_model(
             graph, opset_imports=_OPSETS, ir_version=_IR_VERSION
         )
-        (self.files.folder / name).write_bytes(model.SerializeToString())
+        self.weights.path.with_name(name).write_bytes(model.SerializeToString())

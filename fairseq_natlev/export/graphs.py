@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from ..backends.int8 import is_worth_quantizing
 from ..backends.onnx import decoder_name
-from ..backends.onnx_sessions import graph_file
+from ..backends.onnx_sessions import PRECISIONS, graph_file, weight_file
 from ..errors import NatlevError
 from ..formats.manifests import Graphs
 from ..modules.layout import sinusoids
-from .graph_builder import GraphBuilder, Ranges, WeightFiles, as_array
+from .graph_builder import GraphBuilder, Ranges, WeightFile, as_array
 
 # Room for inputs beyond those that calibration met.
 _HEADROOM = 1.05
@@ -46,7 +46,8 @@ def recording_ranges(network: Any) -> Iterator[Ranges]:
 def write_graphs(network: Any, ranges: Ranges, folder: Path) -> Graphs:
     """In float32 and in int8. Returns what the manifest must say of them."""
     folder.mkdir(parents=True)
-    files, info = WeightFiles(folder), network.info
+    info = network.info
+    files = {precision: WeightFile(folder / weight_file(precision)) for precision in PRECISIONS}
     graphs: dict[str, Callable[[_Graph], None]] = {"encoder": _Graph.encoder, "words": _Graph.words}
     for layers in info.layers.values():
         graphs[decoder_name(layers)] = functools.partial(_Graph.decoder, indices=range(*layers))
@@ -54,9 +55,9 @@ def write_graphs(network: Any, ranges: Ranges, folder: Path) -> Graphs:
         graphs["attention"] = _Graph.attention
     if info.kind == "levenshtein":
         graphs["edits"] = _Graph.edits
-    for precision in ("float32", "int8"):
+    for precision, weights in files.items():
         for name, build in graphs.items():
-            graph = _Graph(network, files, ranges if precision == "int8" else {})
+            graph = _Graph(network, weights, ranges if precision == "int8" else {})
             build(graph)
             graph.save(graph_file(name, precision))
 
@@ -68,20 +69,22 @@ def write_graphs(network: Any, ranges: Ranges, folder: Path) -> Graphs:
     }
     for side, embed in (("source", network.encoder.embed), ("target", network.decoder.embed)):
         named |= {side: embed.table, f"{side}_positions": embed.positions}
-    tables = {
-        name: (files.add(id(table), as_array(table))[1], tuple(table.shape))
-        for name, table in named.items()
-        if table is not None
-    }
+    tables, rounded = {}, {}
+    for name, table in named.items():
+        if table is not None:
+            array, shape = as_array(table), (len(table), table.shape[1])
+            step = max(float(np.abs(array).max()), 1e-9) / np.iinfo(np.int16).max
+            tables[name] = files["float32"].add(array), shape
+            rounded[name] = files["int8"].add(np.round(array / step).astype(np.int16)), step
     copies_states = not info.has_fertility_pass or network.copies_encoder_states
-    return Graphs(info, network.decoder.mask_kind, copies_states, tables)
+    return Graphs(info, network.decoder.mask_kind, copies_states, tables, rounded)
 
 
 class _Graph(GraphBuilder):
     """States are packed, [T, D]. `owners` [B, W] pads them, and `slots` [T] packs them again."""
 
-    def __init__(self, network: Any, files: WeightFiles, ranges: Ranges) -> None:
-        super().__init__(files, ranges)
+    def __init__(self, network: Any, weights: WeightFile, ranges: Ranges) -> None:
+        super().__init__(weights, ranges)
         self.network = network
 
     def encoder(self) -> None:
@@ -181,8 +184,8 @@ class _Graph(GraphBuilder):
         positions = sinusoids(self.network.cfg.max_target_positions + 1, block.shape.width)
         columns = self.input("columns", 1, integers=True)
         queries, keys = (
-            self.op("Gather", self.constant(as_array(part), (block, number)), columns, axis=1)
-            for number, part in enumerate(block.queries_and_keys(positions))
+            self.op("Gather", self.constant(as_array(part)), columns, axis=1)
+            for part in block.queries_and_keys(positions)
         )
         weights = self._weights(queries, keys, self.input("key_bias", 4), block.shape)
         return self._leave(states, self._mix(weights, values, block.shape, transBatchB=1), block)

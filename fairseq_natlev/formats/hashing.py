@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# Of the word list, and of the n-grams in a model of version 2.
 ENTRY = np.dtype([("check", "<u4"), ("value", "<i2"), ("backoff", "<i2")])
+# One cache line. An n-gram's value has its cost in the high 9 bits, and its back-off's in the rest.
+BUCKET_SIZE = 16
+BUCKET = np.dtype([("checks", "<u2", BUCKET_SIZE), ("values", "<u2", BUCKET_SIZE)])
+COST_STEP, BACKOFF_STEP, BACKOFF_BITS = 0.04, 0.06, 7
 _MULTIPLIER = 0x9E3779B97F4A7C15
 _SLOTS_PER_ENTRY = 1.6
 _HALF = np.uint64(32)
@@ -28,16 +33,39 @@ def hash_of(symbols: Iterable[int]) -> int:
     return value
 
 
-def make_table(hashes: Hashes, values: NDArray[Any], backoffs: NDArray[Any]) -> NDArray[Any]:
+def bucket_of(hashes: Hashes, buckets: int) -> NDArray[np.int64]:
+    return (((hashes >> _HALF) * np.uint64(buckets)) >> _HALF).astype(np.int64)
+
+
+def make_buckets(
+    hashes: Hashes, chances: NDArray[Any], backoffs: NDArray[Any], buckets: int
+) -> NDArray[Any]:
+    """The n-grams come best first, and one that finds its bucket full is left out."""
+    keys = bucket_of(hashes, buckets) << 16 | hashes.astype(np.uint16)
+    rows = np.sort(np.unique(keys, return_index=True)[1])
+    rows = rows[np.argsort(keys[rows] >> 16, kind="stable")]
+    homes = keys[rows] >> 16
+    ranks = np.arange(len(rows)) - homes.searchsorted(homes)
+    rows, homes, ranks = (part[ranks < BUCKET_SIZE] for part in (rows, homes, ranks))
+    # A cost counts from 1, since a value of 0 marks an empty place.
+    costs = 1 + np.round(-np.log(chances[rows]) / COST_STEP).clip(0, 510).astype(np.uint16)
+    falls = np.round(-np.log(backoffs[rows]) / BACKOFF_STEP).clip(0, 127).astype(np.uint16)
+    table = np.zeros(buckets, BUCKET)
+    table["checks"][homes, ranks] = hashes[rows].astype(np.uint16)
+    table["values"][homes, ranks] = costs << BACKOFF_BITS | falls
+    return table
+
+
+def make_table(hashes: Hashes, values: NDArray[Any]) -> NDArray[Any]:
     """Linear probing without wrapping. Row 0 holds the number of home slots, which follow it."""
     homes = int(len(hashes) * _SLOTS_PER_ENTRY) + 1
     order, ranks = np.argsort(hashes), np.arange(len(hashes))
-    wanted = (((hashes[order] >> _HALF) * np.uint64(homes)) >> _HALF).astype(np.int64)
+    wanted = bucket_of(hashes[order], homes)
     slots = 1 + np.maximum.accumulate(wanted - ranks) + ranks
     table = np.zeros(max(homes, slots.max(initial=0)) + 2, ENTRY)
     table["check"][0] = homes
     table["check"][slots] = hashes[order].astype(np.uint32) | 1
-    table["value"][slots], table["backoff"][slots] = values[order], backoffs[order]
+    table["value"][slots] = values[order]
     return table
 
 
@@ -52,7 +80,7 @@ def look_up(table: NDArray[Any], key: int) -> int | None:
 
 def look_up_all(table: NDArray[Any], keys: Hashes) -> NDArray[np.int64]:
     """Each key's value, or -1 if the table lacks it."""
-    slots = 1 + ((keys >> _HALF) * np.uint64(table[0]["check"]) >> _HALF).astype(np.int64)
+    slots = 1 + bucket_of(keys, table[0]["check"])
     values, waiting = np.full(len(keys), -1), np.arange(len(keys))
     while len(waiting):
         entries = table[slots[waiting]]

@@ -113,6 +113,8 @@ class Graphs(Struct):
     copies_encoder_states: bool
     tables: dict[str, tuple[Count, tuple[Count, Count]]]
     """Each embedding table's offset and shape in the file of float32 weights."""
+    rounded_tables: dict[str, tuple[Count, float]] = {}
+    """The same tables in the file of int8 weights, in 16 bits: each one's offset and unit."""
 
 
 class ModelManifest(TextManifest, kw_only=True, tag="model"):

@@ -14,6 +14,7 @@ from .destinations import inside
 from .manifests import DAMAGE_ADVICE
 
 Buffer = mmap.mmap | bytes
+_OPTIONAL = (".pt", ".float32.onnx", "/float32.weights")
 
 
 def file_checksum(path: Path) -> str:
@@ -43,12 +44,12 @@ def map_file(path: Path) -> Buffer:
 
 
 class ModelFiles:
-    """The files that a manifest lists. Only torch reads `.pt` files, so those may be missing."""
+    """The files that a manifest lists. Those that int8 does not need may be missing."""
 
     def __init__(self, folder: Path, checksums: Mapping[str, str]) -> None:
         self.folder, self._mapped = folder, dict[str, Buffer]()
         for name, expected in checksums.items():
-            if name.endswith(".pt") and not (folder / name).exists():
+            if name.endswith(_OPTIONAL) and not (folder / name).exists():
                 continue
             self._mapped[name] = map_file(folder / name)
             if file_checksum(folder / name) != expected:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import NatlevError
 from ..symbols import FIRST_WORD
-from .hashing import ENTRY, hash_of, look_up
+from .hashing import BUCKET, ENTRY, hash_of, look_up
 from .manifests import DAMAGE_ADVICE
 from .model_files import Buffer
 
@@ -50,6 +50,8 @@ class Tables(dict[str, NDArray[Any]]):
             return bool(fits and 0 <= table.min() <= table.max() < classes)
         if table.ndim != 1:
             return False
+        if name == "ngrams" and table.dtype == BUCKET:
+            return len(table) > 0
         if name in ("ngrams", "words"):
             # A probe starts in one of the home slots, and stops at an empty slot.
             fits = table.dtype == ENTRY and len(table) > 2

@@ -1,13 +1,14 @@
 """The beam search over each position's best pieces, with an n-gram model and a word list."""
 
 import ctypes
-import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..backends.base import Floats
+from ..formats.hashing import BUCKET
 from ..formats.tables import SPELLING, Tables
 from ..options import DecodingOptions
 from ..utils import native
@@ -20,13 +21,17 @@ OPTION_MARGIN = 5.0  # as in csrc/search.cpp
 class NgramSearch:
     def __init__(self, tables: Tables, options: DecodingOptions) -> None:
         self._tables = tables  # keeps the addresses alive
-        hashed = (tables["ngrams"], tables["words"])
+        ngrams, absent = tables["ngrams"], (None, 0)
+        has_buckets = ngrams.dtype == BUCKET
         self._native = native.SearchTables(
-            *itertools.chain(*((native.address(t[1:]), int(t["check"][0])) for t in hashed)),
+            *((native.address(ngrams), len(ngrams)) if has_buckets else absent),
+            *(absent if has_buckets else _probed(ngrams)),
+            *_probed(tables["words"]),
             *(native.address(tables[name]) for name in SPELLING),
             options.search_weight,
             options.unknown_word_penalty,
             options.length_bonus,
+            options.search_beam,
         )
 
     def __call__(
@@ -49,3 +54,7 @@ class NgramSearch:
             *map(native.address, (tokens, scores, required, chosen)),
         )
         return chosen
+
+
+def _probed(table: NDArray[Any]) -> tuple[int | None, int]:
+    return native.address(table[1:]), int(table["check"][0])

@@ -173,7 +173,8 @@ class Recipe(Struct):
             raise NatlevError(f"set {wanted}: there is no student to train")
         if self.trains_a_teacher and not teacher.updates:
             raise NatlevError("set teacher.path, or teacher.updates to train a teacher")
-        if Path(teacher.path).is_file() and not (corpus.dictionary and corpus.has_given_subwords):
+        has_dictionary = corpus.vocabulary_from or (corpus.dictionary and corpus.has_given_subwords)
+        if Path(teacher.path).is_file() and not has_dictionary:
             raise NatlevError(
                 "a checkpoint as teacher.path needs its corpus.dictionary and its subwords"
             )

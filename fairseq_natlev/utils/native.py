@@ -20,6 +20,8 @@ _POINTER, _INT32, _FLOAT = ctypes.c_void_p, ctypes.c_int32, ctypes.c_float
 
 class SearchTables(ctypes.Structure):
     _fields_ = (
+        ("buckets", _POINTER),
+        ("bucket_count", ctypes.c_uint64),
         ("ngrams", _POINTER),
         ("ngram_homes", ctypes.c_uint64),
         ("words", _POINTER),
@@ -32,7 +34,12 @@ class SearchTables(ctypes.Structure):
         ("weight", _FLOAT),
         ("unknown_word_penalty", _FLOAT),
         ("length_bonus", _FLOAT),
+        ("beam", _INT32),
     )
+
+
+class Output(ctypes.Structure):
+    _fields_ = (("table", _POINTER), ("bias", _POINTER), ("width", _INT32), ("step", _FLOAT))
 
 
 class Shortlist(ctypes.Structure):
@@ -54,9 +61,10 @@ def library() -> Any:
     sizes = (ctypes.c_int64, _INT32, _INT32)
     batch, limits = (_INT32, _POINTER, _POINTER, _POINTER), (_FLOAT, _FLOAT)
     loaded.natlev_best.argtypes = (_POINTER, *sizes, *limits, *[_POINTER] * 4)
-    lead = (_POINTER, _POINTER, _POINTER, _INT32, *batch)
+    lead = (_POINTER, _POINTER, *batch)
     loaded.natlev_best_listed.argtypes = (*lead, _POINTER, _INT32, *limits, _POINTER, _POINTER)
     loaded.natlev_search.argtypes = (_POINTER, *batch, _INT32, ctypes.c_bool, *[_POINTER] * 4)
+    loaded.natlev_means.argtypes = (_POINTER, ctypes.c_int64, _INT32, _POINTER)
     loaded.natlev_align.argtypes = (_INT32, *[_POINTER] * 5)
     return loaded
 
@@ -65,12 +73,18 @@ def address(values: NDArray[Any] | None) -> int | None:
     """The caller keeps the array alive for as long as the address is in use."""
     if values is None:
         return None
-    assert values.flags.c_contiguous
+    flags = values.flags
+    assert flags.c_contiguous
+    if flags.writeable and values.size:  # quicker than `.ctypes`
+        return ctypes.addressof(ctypes.c_char.from_buffer(values.data))
     return int(values.ctypes.data)
 
 
 def batch(lengths: Sequence[int], sources: Sentences) -> tuple[int, bytes, bytes, bytes]:
     """Four arguments: the count of sentences, their lengths, and their sources' lengths and ids."""
-    parts = (lengths, map(len, sources), itertools.chain.from_iterable(sources))
-    first, second, third = (array.array("i", part).tobytes() for part in parts)
-    return len(lengths), first, second, third
+    ids = [*itertools.chain.from_iterable(sources)]
+    return len(lengths), _packed(lengths), _packed([*map(len, sources)]), _packed(ids)
+
+
+def _packed(numbers: Sequence[int]) -> bytes:
+    return array.array("i", numbers).tobytes()

@@ -189,18 +189,34 @@ void check_shortlist(int positions) {
   const NatlevShortlist list{frequent.data(), translations.data(), 4, 1};
   std::vector<std::int32_t> best(positions);
   std::vector<float> scores(positions);
-  natlev_best_listed(&list, table.data(), nullptr, 1, 1, &lengths[0], &lengths[1], source.data(),
-                     states.data(), 1, 0, INFINITY, best.data(), scores.data());
-  require(best == std::vector<std::int32_t>(positions, 2), "the best of the listed classes");
+  const std::vector<std::int16_t> rounded{0, 10, 2, 18};
+  for (const NatlevOutput& output :
+       {NatlevOutput{table.data(), nullptr, 1, 0}, {rounded.data(), nullptr, 1, 0.5f}}) {
+    natlev_best_listed(&list, &output, 1, &lengths[0], &lengths[1], source.data(), states.data(), 1,
+                       0, INFINITY, best.data(), scores.data());
+    require(best == std::vector<std::int32_t>(positions, 2), "the best of the listed classes");
+    require(std::abs(scores.back() + std::log(1 + std::exp(-1))) < 1e-4, "its log-probability");
+  }
 }
 
-void check_search_with_empty_tables() {
+void check_search_with_empty_tables(bool has_buckets) {
+  const std::vector<NatlevBucket> buckets(1);
   const std::vector<NatlevEntry> entries(2);
   const std::vector<std::uint32_t> letters{0, 'a', 0, 'b'}, starts{0, 0, 0, 0, 0, 2, 4};
   const std::vector<std::uint8_t> boundaries(6), required{0, 0, 0, 1};
   const NatlevTable table{entries.data(), 1};
   const NatlevSpelling spelling{letters.data(), starts.data()};
-  const NatlevSearch search{table, table, spelling, spelling, boundaries.data(), 0.3f, 9, 0};
+  const NatlevSearch search{has_buckets ? buckets.data() : nullptr,
+                            1,
+                            table,
+                            table,
+                            spelling,
+                            spelling,
+                            boundaries.data(),
+                            0.3f,
+                            9,
+                            0,
+                            8};
   const std::vector<std::int32_t> source{4}, tokens{5, 4, 5, 5, 4, 5, 5, 4}, lengths{4, 1};
   const std::vector<float> scores{0, -1, 0, -1, 0, -1, 0, -INFINITY};
   std::vector<std::int32_t> chosen(4);
@@ -215,8 +231,8 @@ int main() {
   for (const int classes : {1, 8, 15, 16, 17, 100, 4053}) {
     for (const int count : {1, 8}) check_best(classes, std::min(count, classes));
   }
-  for (const int positions : {1, 16, 17}) check_shortlist(positions);
-  check_search_with_empty_tables();
+  for (const int positions : {1, 16, 17, 65}) check_shortlist(positions);
+  for (const bool has_buckets : {false, true}) check_search_with_empty_tables(has_buckets);
   const int lengths[] = {0, 1, 30, 31, 63, 64, 65, 127, 128, 129, 300};
   for (const int rows : lengths) {
     for (const int columns : lengths) {
