@@ -180,7 +180,9 @@ class OnnxBackend(Backend):
         graph, memory = self.graph(name), encoding.memory
         if list(rows) != list(range(len(encoding.starts))):
             memory = {key: memory[key].take(rows, 0) for key in graph.inputs if key in memory}
-        return graph({"places": np.arange(len(feeds["inputs"])), **feeds, **memory})
+        if "places" in graph.inputs and "places" not in feeds:
+            feeds = feeds | {"places": np.arange(len(feeds["inputs"]))}
+        return graph(feeds | memory)
 
     def positioned(self, vectors: Floats, sequences: Sentences) -> Feeds:
         packing, feeds = _layout(sequences, self.mask_kind)

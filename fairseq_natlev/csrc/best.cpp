@@ -88,17 +88,3 @@ void natlev_best(const float* logits, int64_t rows, int32_t classes, int32_t cou
     for (int place = 0; place < count; ++place) scores[place] -= normaliser;
   }
 }
-
-void natlev_means(const float* logits, int64_t rows, int32_t classes, float* means) {
-  for (int64_t row = 0; row < rows; ++row, logits += classes) {
-    const float peak = *std::max_element(logits, logits + classes);
-    float total = 0, weighted = 0;
-    for (int value = 0; value < classes; ++value) {
-      if (logits[value] < peak - 20) continue;  // too small to change a float's sum
-      const float weight = std::exp(logits[value] - peak);
-      total += weight;
-      weighted += weight * value;
-    }
-    means[row] = weighted / total;
-  }
-}

@@ -301,7 +301,9 @@ class Sentence {
     beam_.move_to(all_);
   }
 
-  void finish(int length, int32_t* chosen) {
+  // Each slot's option, or -1 if it is dropped.
+  std::vector<int> finish(int length) {
+    std::vector<int> chosen(length);
     int best = first_;
     for (int last = first_; last < static_cast<int>(all_.size()); ++last) {
       all_[last].score += search_.weight * advance(search_, all_[last].context, kEnd);
@@ -311,6 +313,7 @@ class Sentence {
     for (int slot = length - 1; slot >= 0; --slot, best = all_[best].parent) {
       chosen[slot] = all_[best].option;
     }
+    return chosen;
   }
 
  private:
@@ -370,14 +373,25 @@ class Sentence {
 void natlev_search(const NatlevSearch* search, int32_t sentences, const int32_t* lengths,
                    const int32_t* source_lengths, const int32_t* sources, int32_t count,
                    bool has_blanks, const int32_t* tokens, const float* scores,
-                   const uint8_t* required, int32_t* chosen) {
-  for (int row = 0; row < sentences; chosen += lengths[row], sources += source_lengths[row++]) {
+                   const uint8_t* required, int32_t* chosen_tokens, float* chosen_scores,
+                   uint8_t* kept) {
+  int64_t start = 0;
+  for (int row = 0; row < sentences; start += lengths[row], sources += source_lengths[row++]) {
     Sentence sentence(*search, sources, source_lengths[row], has_blanks);
-    for (int slot = 0; slot < lengths[row]; ++slot, tokens += count, scores += count) {
+    const int64_t end = start + lengths[row];
+    for (int64_t slot = start; slot < end; ++slot) {
+      const float* own = scores + slot * count;
       int options = 1;
-      while (options < count && scores[options] - scores[0] > -kOptionMargin) ++options;
-      sentence.read({tokens, scores, options, *required++ != 0, slot == lengths[row] - 1});
+      while (options < count && own[options] - own[0] > -kOptionMargin) ++options;
+      sentence.read(
+          {tokens + slot * count, own, options, required && required[slot], slot == end - 1});
     }
-    sentence.finish(lengths[row], chosen);
+    int64_t slot = start;
+    for (const int option : sentence.finish(lengths[row])) {
+      const int64_t place = slot * count + std::max(option, 0);
+      chosen_tokens[slot] = tokens[place];
+      chosen_scores[slot] = scores[place];
+      kept[slot++] = option >= 0;
+    }
   }
 }

@@ -67,18 +67,17 @@ void natlev_best_listed(const NatlevShortlist* list, const NatlevOutput* output,
                         const int32_t* sources, const float* states, int32_t count,
                         float first_penalty, float margin, int32_t* best, float* scores);
 
-// The mean of the distribution over 0, 1, 2... that each row of logits gives.
-void natlev_means(const float* logits, int64_t rows, int32_t classes, float* means);
-
 // Trains the aligner on the pairs, and writes each target token's source position.
 void natlev_align(int32_t pairs, const int32_t* source_lengths, const int32_t* sources,
                   const int32_t* target_lengths, const int32_t* targets, int32_t* links);
 
 // `tokens` and `scores` hold `count` options for each slot, best first. Writes the option chosen
-// for each slot, or -1 if the slot is dropped, which a `required` one never is. With `has_blanks`
-// the slots are read as in CTC, and an output scores the sum over the ways to write it.
+// for each slot, and whether the slot is kept, which a `required` one always is. A dropped slot
+// gets its best option. `required` may be null. With `has_blanks` the slots are read as in CTC, and
+// an output scores the sum over the ways to write it.
 void natlev_search(const NatlevSearch* search, int32_t sentences, const int32_t* lengths,
                    const int32_t* source_lengths, const int32_t* sources, int32_t count,
                    bool has_blanks, const int32_t* tokens, const float* scores,
-                   const uint8_t* required, int32_t* chosen);
+                   const uint8_t* required, int32_t* chosen_tokens, float* chosen_scores,
+                   uint8_t* kept);
 }

@@ -115,7 +115,7 @@ class _Graph(GraphBuilder):
         states, bias = self.input("inputs", 2), self._self_bias(self.network.decoder)
         for index in indices:
             states = self._attend(states, index, bias)[0]
-            if index == indices[-1]:
+            if index == indices[-1] and self.network.info.kind == "levenshtein":
                 states = self.op("Gather", states, self.input("places", 1, integers=True))
             states = self._feed_forward(states, self.network.decoder.layers[index].feed_forward)
         self.output("states", self.norm(states, self.network.decoder.norm))
@@ -223,8 +223,8 @@ class _Graph(GraphBuilder):
         """
         by_head = self.reshape(packed, 0, parts * shape.heads, -1)
         owners = self.op("Transpose", self.input("owners", 2, integers=True))
-        split = self.ops("Split", parts, by_head, axis=1) if parts > 1 else [by_head]
-        return [self.op("Gather", part, owners) for part in split]
+        padded = self.op("Gather", by_head, owners)
+        return self.ops("Split", parts, padded, axis=2) if parts > 1 else [padded]
 
     def _weights(self, queries: str, keys: str, bias: str, shape: Any, **strides: int) -> str:
         scale = (shape.attention_width // shape.heads) ** -0.5

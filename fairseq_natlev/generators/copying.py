@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ..backends.base import log_softmax
 from ..symbols import BLANK, LENGTH_OFFSET
-from ..utils import native
 
 
 def uniform_copy_indices(source_length: int, target_length: int) -> list[int]:
@@ -39,11 +38,8 @@ def least_sure_of_zero(logits: NDArray[np.float32]) -> int:
 
 
 def mean_fertilities(logits: NDArray[np.float32]) -> NDArray[np.float32]:
-    logits = np.ascontiguousarray(logits, np.float32)
-    means = np.empty(logits.shape[:-1], np.float32)
-    shape = means.size, logits.shape[-1]
-    native.library().natlev_means(native.address(logits), *shape, native.address(means))
-    return means
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    return weights @ np.arange(logits.shape[-1], dtype=np.float32) / weights.sum(-1)
 
 
 def expected_fertilities(logits: NDArray[np.float32]) -> NDArray[np.int64]:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -148,23 +148,18 @@ class FertilityGenerator(Generator):
         copies = [candidate.copies for candidate in candidates]
         states = self.backend.copy_pass(encoding, [c.row for c in candidates], copies)
         lengths, sources = list(map(len, copies)), [c.source for c in candidates]
-        options, scores = self._choices(states, lengths, sources)
-        columns: Any = 0
+        choices, is_kept = self._choices(states, lengths, sources), None
         if self.ngram_search is not None:
-            columns = self.ngram_search(
-                sources, lengths, options, scores, has_blanks=bool(self.spare_slots)
-            )
-        picks = np.arange(len(options)), np.maximum(columns, 0)
-        all_tokens, all_scores = options[picks].tolist(), scores[picks].tolist()
-        all_columns = columns.tolist() if self.ngram_search else []
-        spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-        for candidate, (start, end) in zip(candidates, spans, strict=True):
-            tokens = all_tokens[start:end]
-            if self.ngram_search is not None:
-                slots = [slot for slot, column in enumerate(all_columns[start:end]) if column >= 0]
-            else:
+            choices, is_kept = self.ngram_search(sources, lengths, choices, bool(self.spare_slots))
+        all_tokens, all_scores = choices.classes[:, 0].tolist(), choices.scores[:, 0].tolist()
+        end = 0
+        for candidate, length in zip(candidates, lengths, strict=True):
+            start, end = end, end + length
+            tokens, own_scores = all_tokens[start:end], all_scores[start:end]
+            if is_kept is None:
                 slots = self._without_repeats(tokens)
-            own_scores = all_scores[start:end]
+            else:
+                slots = list(itertools.compress(range(length), is_kept[start:end]))
             if not slots:
                 slot, tokens[slot], own_scores[slot] = self._likeliest_word(states, start, end)
                 slots = [slot]

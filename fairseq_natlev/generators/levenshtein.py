@@ -247,13 +247,11 @@ class LevenshteinGenerator(Generator):
         bans = np.array([canvas.ban(p) for canvas, places in inserted for p in places], np.uint8)
         states = self.backend.fill_pass(encoding, rows, sequences, slots)
         choices = self._best_words(states, len(slots), bans if bans.any() else None)
-        columns = np.zeros(len(slots), np.int32)
+        is_dropped = np.zeros(len(slots), bool)
         if self.ngram_search is not None:
-            columns = self._search_fills(
-                [sources[r] for r in rows], sequences, slots, choices, bans
-            )
-        picks = np.arange(len(slots)), np.maximum(columns, 0)
-        found = (choices.classes[picks], choices.scores[picks], columns < 0)
+            own = [sources[row] for row in rows]
+            choices, is_dropped = self._search_fills(own, sequences, slots, choices, bans)
+        found = (choices.classes[:, 0], choices.scores[:, 0], is_dropped)
         return list(zip(*(side.tolist() for side in found), strict=True))
 
     def _search_fills(
@@ -263,7 +261,7 @@ class LevenshteinGenerator(Generator):
         slots: list[int],
         choices: Choices,
         bans: Any,
-    ) -> Any:
+    ) -> tuple[Choices, Any]:
         """The kept tokens are the search's context: slots that have one option and must stay."""
         assert self.ngram_search is not None
         flat = np.fromiter(itertools.chain(*sequences), np.int32)
@@ -275,8 +273,10 @@ class LevenshteinGenerator(Generator):
         tokens[slots], scores[slots], required[slots] = *choices, bans != 0
         inner = flat > EOS
         lengths = [len(sequence) - 2 for sequence in sequences]
-        chosen = self.ngram_search(sources, lengths, tokens[inner], scores[inner], required[inner])
-        return chosen[inner.cumsum()[slots] - 1]
+        options, places = Choices(tokens[inner], scores[inner]), inner.cumsum()[slots] - 1
+        chosen, is_kept = self.ngram_search(sources, lengths, options, required=required[inner])
+        is_dropped = ~np.frombuffer(is_kept, bool)[places]
+        return Choices(chosen.classes[places], chosen.scores[places]), is_dropped
 
 
 def _with_change_marks(canvas: Canvas) -> list[int]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends.base import Floats
+from ..backends.base import Choices
 from ..formats.hashing import BUCKET
 from ..formats.tables import SPELLING, Tables
 from ..options import DecodingOptions
@@ -38,22 +38,22 @@ class NgramSearch:
         self,
         sources: Sentences,
         lengths: Sequence[int],
-        tokens: NDArray[np.int32],
-        scores: Floats,
-        required: NDArray[np.bool_] | None = None,
+        options: Choices,
         has_blanks: bool = False,
-    ) -> NDArray[np.int32]:
-        """Each slot's choice among its `tokens` [T, count], or -1 where the slot is dropped."""
-        required = np.zeros(len(tokens), bool) if required is None else required
-        chosen = np.empty(len(tokens), np.int32)
+        required: NDArray[np.bool_] | None = None,
+    ) -> tuple[Choices, bytes]:
+        """Each slot's one choice among its options, and a 1 for each slot that is not dropped."""
+        slots, count = options.classes.shape
+        chosen, is_kept = Choices.empty(slots, 1), ctypes.create_string_buffer(slots)
         native.library().natlev_search(
             ctypes.byref(self._native),
             *native.batch(lengths, sources),
-            tokens.shape[1],
+            count,
             has_blanks,
-            *map(native.address, (tokens, scores, required, chosen)),
+            *map(native.address, (*options, required, *chosen)),
+            is_kept,
         )
-        return chosen
+        return chosen, is_kept.raw
 
 
 def _probed(table: NDArray[Any]) -> tuple[int | None, int]:

@@ -63,8 +63,7 @@ def library() -> Any:
     loaded.natlev_best.argtypes = (_POINTER, *sizes, *limits, *[_POINTER] * 4)
     lead = (_POINTER, _POINTER, *batch)
     loaded.natlev_best_listed.argtypes = (*lead, _POINTER, _INT32, *limits, _POINTER, _POINTER)
-    loaded.natlev_search.argtypes = (_POINTER, *batch, _INT32, ctypes.c_bool, *[_POINTER] * 4)
-    loaded.natlev_means.argtypes = (_POINTER, ctypes.c_int64, _INT32, _POINTER)
+    loaded.natlev_search.argtypes = (_POINTER, *batch, _INT32, ctypes.c_bool, *[_POINTER] * 6)
     loaded.natlev_align.argtypes = (_INT32, *[_POINTER] * 5)
     return loaded
 
@@ -73,10 +72,7 @@ def address(values: NDArray[Any] | None) -> int | None:
     """The caller keeps the array alive for as long as the address is in use."""
     if values is None:
         return None
-    flags = values.flags
-    assert flags.c_contiguous
-    if flags.writeable and values.size:  # quicker than `.ctypes`
-        return ctypes.addressof(ctypes.c_char.from_buffer(values.data))
+    assert values.flags.c_contiguous
     return int(values.ctypes.data)
 
 

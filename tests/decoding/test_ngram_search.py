@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_natlev import NatlevError, Translator
-from fairseq_natlev.backends.base import Backend, Restrictions, log_softmax
+from fairseq_natlev.backends.base import Backend, Choices, Restrictions, log_softmax
 from fairseq_natlev.backends.torch import top_k_on_device
 from fairseq_natlev.corpus import ngrams
 from fairseq_natlev.formats.binarized import Block
-from fairseq_natlev.formats.hashing import hash_of, look_up
+from fairseq_natlev.formats.hashing import BACKOFF_BITS, BACKOFF_STEP, COST_STEP, hash_of, look_up
 from fairseq_natlev.formats.model_folder import ModelFolder
 from fairseq_natlev.formats.tables import Tables
 from fairseq_natlev.generators import WordBoundaries
@@ -34,6 +34,10 @@ def block(sentences):
 
 def ids(text):
     return [SYMBOLS.index(piece) for piece in text.split()]
+
+
+def text_of(chosen, is_kept):
+    return " ".join(SYMBOLS[token] for token in itertools.compress(chosen.classes[:, 0], is_kept))
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +63,8 @@ def search(tables):
         )
         required = np.array([slot.endswith("!") for slot in slots.split()])
         searcher = NgramSearch(tables, DecodingOptions(**options))
-        chosen = searcher(
-            [ids(source)], [len(choices)], np.array(choices, np.int32), scores, required
-        )
-        return " ".join(SYMBOLS[own[n]] for own, n in zip(choices, chosen, strict=True) if n >= 0)
+        options = Choices(np.array(choices, np.int32), scores)
+        return text_of(*searcher([ids(source)], [len(choices)], options, required=required))
 
     return run
 
@@ -91,8 +93,7 @@ def test_with_blanks_a_text_scores_all_the_ways_to_write_it(tables):
     def text(*slots):
         tokens = np.array([ids(" ".join(slot)) for slot in slots], np.int32)
         scores = np.log([[*slot.values()] for slot in slots], dtype=np.float32)
-        chosen = searcher([[4]], [len(slots)], tokens, scores, has_blanks=True)
-        return " ".join(SYMBOLS[own[n]] for own, n in zip(tokens, chosen, strict=True) if n >= 0)
+        return text_of(*searcher([[4]], [len(slots)], Choices(tokens, scores), has_blanks=True))
 
     unsure, zero = {"<unk>": 0.6, "▁le": 0.4}, {"0": 0.99, "<unk>": 0.01}
     blank = {"<unk>": 0.99, "0": 0.01}
@@ -115,26 +116,30 @@ def test_names_compounds_and_unspaced_scripts_stay_possible(search):
 def test_the_ngram_model_sums_to_one_after_any_context(sentences, context):
     table = ngrams.ngram_table([block(sentences)], 8)
 
-    def entry(tokens):
-        rows = table[table["check"] == hash_of(tokens[::-1]) % (1 << 32) | 1]
-        return rows[-1] if look_up(table, hash_of(tokens[::-1])) is not None else None
+    def value(tokens):
+        key = hash_of(tokens[::-1])
+        bucket = table[(key >> 32) * len(table) >> 32]
+        return int(bucket["values"][bucket["checks"] == key % (1 << 16)].sum())
 
-    def log_chance(before, token):
-        if (found := entry([*before, token])) is not None:
-            return int(found["value"])
-        return (0 if entry(before) is None else int(entry(before)["backoff"])) + log_chance(
-            before[1:], token
-        )
+    def cost(before, token):
+        if found := value([*before, token]):
+            return ((found >> BACKOFF_BITS) - 1) * COST_STEP
+        return value(before) % (1 << BACKOFF_BITS) * BACKOFF_STEP + cost(before[1:], token)
 
-    assert sum(math.exp(log_chance(context, token) / 1000) for token in range(8)) == pytest.approx(
-        1, abs=0.01
-    )
+    total = sum(math.exp(-cost(context, token)) for token in range(8))
+    assert total == pytest.approx(1, abs=COST_STEP / 2 + BACKOFF_STEP)
+
+
+def test_a_narrow_beam_gives_up_a_text_that_would_have_won(search):
+    slots = "▁le|▁Ni ce!"
+    assert search(slots, source="▁Ni ce", search_weight=0, search_beam=1) == "▁le ce"
+    assert search(slots, source="▁Ni ce", search_weight=0, search_beam=2) == "▁Ni ce"
 
 
 def test_the_tables_are_bounded():
     random = np.random.default_rng(0)
-    table = ngrams.ngram_table([block(random.integers(4, 50, (2000, 9)).tolist())], 50, most=300)
-    assert np.count_nonzero(table["check"][1:]) == 300
+    table = ngrams.ngram_table([block(random.integers(4, 50, (2000, 9)).tolist())], 50, most=320)
+    assert np.count_nonzero(table["values"]) == table["values"].size == 320
     words = ngrams.word_table(["often"] * 9 + [f"rare{n}" for n in range(999)], raw=False, most=2)
     assert len(words) < 30
     assert [look_up(words, hash_of(map(ord, word))) for word in ("often", "oft", "x")] == [

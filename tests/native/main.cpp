@@ -220,9 +220,12 @@ void check_search_with_empty_tables(bool has_buckets) {
   const std::vector<std::int32_t> source{4}, tokens{5, 4, 5, 5, 4, 5, 5, 4}, lengths{4, 1};
   const std::vector<float> scores{0, -1, 0, -1, 0, -1, 0, -INFINITY};
   std::vector<std::int32_t> chosen(4);
+  std::vector<float> chosen_scores(4);
+  std::vector<std::uint8_t> kept(4);
   natlev_search(&search, 1, &lengths[0], &lengths[1], source.data(), 2, false, tokens.data(),
-                scores.data(), required.data(), chosen.data());
-  require(chosen == std::vector<std::int32_t>{1, -1, 0, 0}, "only the source's word is known");
+                scores.data(), required.data(), chosen.data(), chosen_scores.data(), kept.data());
+  require(chosen == std::vector<std::int32_t>{4, 5, 4, 5}, "only the source's word is known");
+  require(kept == std::vector<std::uint8_t>{1, 0, 1, 1}, "a slot with an unknown word is dropped");
 }
 
 }  // namespace

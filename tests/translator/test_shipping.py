@@ -81,9 +81,10 @@ def every_output(backend):
     return [np.asarray(part) for part in found]
 
 
-@pytest.mark.parametrize("count", [1, 8])
-def test_the_native_shortlist_chooses_as_torch_does(count, tmp_path):
-    model = network("levenshtein", fertility_start=True, no_share_embeddings=True)
+@pytest.mark.parametrize(("count", "ranges"), [(1, None), (8, None), (8, {})])
+def test_the_native_shortlist_chooses_as_torch_does(count, ranges, tmp_path):
+    """Empty ranges round no projection, and so leave only the tables in 16 bits."""
+    model = network("levenshtein", fertility_start=True, no_share_embeddings=True, output_bias=True)
     random, copies = np.random.default_rng(0), [[0, 1, 2] * 6, [0], [5, 0, 3]]
     shortlist = Shortlist(np.arange(37) < 9, random.integers(0, 37, (40, 3), np.int32))
 
@@ -92,9 +93,9 @@ def test_the_native_shortlist_chooses_as_torch_does(count, tmp_path):
         return backend.best_listed(states, [18, 1, 3], SOURCES, shortlist, count, Restrictions(2))
 
     expected = choices(TorchBackend(model))
-    found = choices(in_onnx(model, tmp_path))
+    found = choices(in_onnx(model, tmp_path, ranges))
     assert found.classes.tolist() == expected.classes.tolist()
-    assert np.allclose(found.scores, expected.scores, atol=1e-4)
+    assert np.allclose(found.scores, expected.scores, atol=1e-4 if ranges is None else 1e-3)
     assert set(found.classes[18]) <= {*range(9), *shortlist.translations[7]}
 
 
@@ -149,6 +150,14 @@ def test_torch_export_of_the_encoder_and_each_head():
     program = torch.export.export(passes, tuple(traced_on)).module()
     for found, expected in zip(program(*other), passes(*other), strict=True):
         assert torch.allclose(found, expected, atol=1e-5)
+
+
+def test_int8_needs_none_of_the_float32_files(exported, kind, sources, tmp_path):
+    unneeded = shutil.ignore_patterns("*.pt", "*float32*")
+    model = shutil.copytree(exported(kind), tmp_path / "model", ignore=unneeded)
+    expected = Translator.load(exported(kind), int8=True).translate(sources)
+    assert natlev("translate", model, "--int8", stdin=text_of(sources)).lines == expected
+    assert_refused(natlev("translate", model, check=False), "float32.weights: is missing")
 
 
 def test_a_flag_overrides_what_is_stored(raw_models):
