@@ -106,13 +106,20 @@ def restored(editor: Translator, sources: list[str], references: list[str]) -> d
 
 
 def toy(corpus: Path, editor: Translator) -> dict[str, float]:
-    """`restored` for 100 toy lines, and from their nearest training pair's target, unrepaired."""
+    """`restored` for 100 toy lines, and how many are right with the training pairs as a memory."""
     train, test = (read_texts([corpus / f"{s}.en", corpus / f"{s}.de"]) for s in ("train", "test"))
     sources, references = (side[:100] for side in test)
     memory = Memory(zip(*train, strict=True))
-    given = [match.target if (match := memory.nearest(line, 0)) else "" for line in sources]
-    same = map(str.__eq__, editor.translate(sources, given), references)
-    return restored(editor, sources, references) | {"near match": sum(same)}
+    found = [memory.nearest(source, 0) for source in sources]
+    pairs = [(match, source) for match, source in zip(found, sources, strict=True) if match]
+    editing = _with(systems.with_resources(editor, memory=memory), memory_threshold=0)
+    outputs = {
+        "the repair alone": [memory.repaired(*pair).text for pair in pairs],
+        "a near match": editing.translate(sources),
+        "one without the repair": editor.translate(sources, [match.target for match, _ in pairs]),
+    }
+    right = {name: sum(map(str.__eq__, lines, references)) for name, lines in outputs.items()}
+    return restored(editor, sources, references) | right
 
 
 def main() -> None:

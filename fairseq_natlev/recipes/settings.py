@@ -69,6 +69,7 @@ class Students(Struct):
     schedule: Literal["inverse_sqrt", "linear"] = "inverse_sqrt"
     warmup: Count = 0
     flags: str = ""
+    editor_only: bool = True
 
 
 class Student(Struct):
@@ -138,7 +139,8 @@ class Recipe(Struct):
 
     @property
     def edits(self) -> bool:
-        return bool(self.corpus.draft or self.corpus.memory_drafts)
+        is_for_a_memory = self.corpus.memory_drafts and self.students.editor_only
+        return bool(self.corpus.draft or is_for_a_memory)
 
     @property
     def trains_a_teacher(self) -> bool:
