@@ -6,6 +6,7 @@ IN_VENV := PATH="$(BIN):$$PATH"
 NATIVE := $(wildcard fairseq_natlev/csrc/*)
 # pip would compile every module to bytecode, on one core. These are half of them.
 RARELY_IMPORTED := /(tests?|examples|benchmarks|transformers/models|torch/testing/_internal)/
+DEMO_TRACE := "$(BIN)/natlev" translate 2>&1 >/dev/null --trace --input work/demo.en
 
 .PHONY: install demo test test-install lint sanitize bench runtime gpu-check gpu-pack
 
@@ -26,11 +27,13 @@ $(VENV)/.installed: $(VENV)/.dependencies pyproject.toml setup.py natlev_boot.pt
 
 demo: install
 	$(IN_VENV) natlev run demo --workdir work/demo
-	@for model in levenshtein fertility; do \
-		printf '\nThe %s model, step by step:\n\n' $$model; \
-		head -n 3 work/demo/corpus/test.en \
-			| "$(BIN)/natlev" translate work/demo/models/$$model --trace 2>&1 >/dev/null || exit; \
-	done
+	@head -n 3 work/demo/corpus/test.en > work/demo.en
+	@head -n 3 work/demo/corpus/test.de \
+		| awk 'NR == 1 {$$2 = ""} NR == 2 {$$2 = $$2 " " $$2} NR == 3 {$$2 = "maus"} 1' > work/demo.de
+	@printf '\nThe fertility model, step by step:\n\n'
+	@$(DEMO_TRACE) work/demo/models/fertility
+	@printf '\nThe Levenshtein model mends a dropped, a doubled and a wrong word:\n\n'
+	@$(DEMO_TRACE) work/demo/models/levenshtein --drafts work/demo.de
 	@printf '\nThis corpus is a toy: its scores show that the parts work, and no more.\n'
 
 # A third worker runs while another waits for a shared model or a child process.

@@ -174,6 +174,8 @@ class PoCatalogue:
         if needs_forms and not re.search(r"nplurals\s*=\s*\d", header.get("Plural-Forms", "")):
             known = base_language(language) if locale_of(language) else "en"
             missing["Plural_Forms"] = get_plural(known).plural_forms
+        if missing and not header:
+            missing["Content_Transfer_Encoding"] = "8bit"
         if missing:
             self._store.updateheader(add=True, **missing)
             self._store.header().markfuzzy(False)
