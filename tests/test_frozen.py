@@ -68,6 +68,9 @@ def test_a_student_of_t5_translates_as_it_did():
         flags = ("--input", sample / "input.en", "--backend", backend)
         found = natlev("translate", sample / "t5-model", *flags).lines
         assert found == lines_of(sample / "t5.expected.de")
+    flags = ("--input", sample / "input.en", "--int8", "--shortlist")
+    found = natlev("translate", sample / "t5-model", *flags).lines
+    assert found == lines_of(sample / "t5.int8.de")
 
 
 @pytest.fixture(params=["v2", "v3"])

@@ -91,10 +91,7 @@ class OnnxBackend(Backend):
         self.files, self.within, self.precision = files, within, "int8" if int8 else "float32"
         self.info, self.mask_kind = graphs.info, graphs.mask_kind
         self.copies_states = graphs.copies_encoder_states
-        try:
-            self.tables = self._read_tables(graphs, int8 and bool(graphs.rounded_tables))
-        except (KeyError, TypeError, ValueError):
-            raise self._misfit() from None
+        self.tables = self._read_tables(graphs, int8 and bool(graphs.rounded_tables))
         if not self._fits(*sizes):
             raise self._misfit()
         self.threads = threads or _default_threads(self.tables["source"].values.shape[1])
@@ -110,8 +107,11 @@ class OnnxBackend(Backend):
         weights = self.files[f"{self.within}/{weight_file('int8' if rounded else 'float32')}"]
         tables = {}
         for name, (offset, shape) in graphs.tables.items():
-            offset, step = graphs.rounded_tables[name] if rounded else (offset, 1)
-            values = np.ndarray(shape, np.int16 if rounded else np.float32, weights, offset)
+            try:
+                offset, step = graphs.rounded_tables[name] if rounded else (offset, 1)
+                values = np.ndarray(shape, np.int16 if rounded else np.float32, weights, offset)
+            except (KeyError, TypeError, ValueError):
+                raise self._misfit() from None
             tables[name] = _Table(values, step)
         return tables
 

@@ -171,7 +171,10 @@ class Segmenter:
         if self._glossary is not None:
             segment.hits = self._glossary.find(segment.source.text)
         if self._has_editor:
-            segment.afresh = self._segment(source, "", terms) if self._options.also_afresh else None
+            # An editor often overlooks a change that the repair has left no trace of.
+            is_unrepaired = not repaired.is_complete and repaired.text == untagged(match.target)
+            if self._options.also_afresh or is_unrepaired:
+                segment.afresh = self._segment(source, "", terms)
             return segment
         # With no editor the repair is the result, so it must lack nothing.
         text = segment.draft.text

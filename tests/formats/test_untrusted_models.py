@@ -133,3 +133,14 @@ def test_a_killed_upgrade_says_so_and_can_be_finished(tmp_path):
     assert json.loads((old / "natlev.json").read_text())["version"] > 1
     found = natlev("translate", old, "--input", FROZEN / "v1/input.en").lines
     assert found == lines_of(FROZEN / "v1/fertility.expected.de")
+
+
+@pytest.mark.parametrize("place", [(1 << 40, 0.1), (0, 0.0), None])
+def test_a_rounded_table_that_is_not_where_it_should_be(place, tmp_path):
+    model = shutil.copytree(FROZEN / "v3/t5-model", tmp_path / "model")
+    manifest = ModelFolder(model).manifest
+    del manifest.network.rounded_tables["output"]
+    if place:
+        manifest.network.rounded_tables["output"] = place
+    write_manifest(model, manifest)
+    assert_refused(natlev("translate", model, "--int8", check=False), "natlev.json", "damaged")

@@ -128,10 +128,14 @@ def test_an_unedited_near_match_is_never_passed_off(raw_models, kind, tmp_path):
     translator = cautious(raw_models[kind], kind, tmp_path, pair)
     exact, near = translator.translate_detailed([pair[0], "The dog does see the cat."])
     assert (exact.text, exact.review, near.score < exact.score) == (pair[1], (), True)
-    if kind == "levenshtein":
-        assert (near.text, Review.UNEDITED in near.review) == (pair[1], True)
-    else:
-        assert (near.match, "nicht" in near.text) == (None, False)
+    assert (near.match, "nicht" in near.text) == (None, False)
+
+
+def test_a_half_repaired_match_is_marked(raw_models, tmp_path):
+    pair = "The dog does not see 7 cats.", "Der Köter sieht 7 Miezen nicht."
+    translator = cautious(raw_models["levenshtein"], "levenshtein", tmp_path, pair)
+    (near,) = translator.translate_detailed(["The dog does see 8 cats."])
+    assert (near.text, Review.UNEDITED in near.review) == (pair[1].replace("7", "8"), True)
 
 
 def test_a_larger_memory_translates_the_changed_words_itself(corpus):
@@ -168,11 +172,11 @@ def test_an_exact_match_is_verbatim_and_two_memories_are_both_used(raw_models, k
 
 
 def test_a_fresh_translation_can_beat_a_bad_match(raw_models, tmp_path):
-    pair = "The dog finds the cat.", "Xyz qrs xyz."
+    pair = "The dog sees the cat!", "Xyz qrs xyz!"
     kept = cautious(raw_models["levenshtein"], "levenshtein", tmp_path, pair)
     both = kept.with_options(replace(kept.generator.options, also_afresh=True))
     found = [own.translate(["The dog sees the cat."])[0] for own in (kept, both)]
-    assert found == [pair[1], "Der hund sieht die katze."]
+    assert found == ["Xyz qrs xyz.", "Der hund sieht die katze."]
 
 
 def test_a_text_without_words_matches_only_itself():
