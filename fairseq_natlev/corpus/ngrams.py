@@ -52,9 +52,9 @@ def ngram_table(blocks: Iterable[Block], size: int, most: int = MOST_NGRAMS) -> 
     # Of equally frequent n-grams the shorter comes first, since a longer one is found through it.
     ranked = np.argsort(-np.concatenate(frequencies), kind="stable")
     # Where there is room, buckets are half empty, so that hardly any overflows.
-    places = max(min(2 * len(ranked), most), 2 * size)
+    room = max(min(2 * len(ranked), most), 2 * size)
     hashed, own, fallen = (np.concatenate(side)[ranked] for side in (hashes, chances, backoffs))
-    return make_buckets(hashed, own, fallen, math.ceil(places / BUCKET_SIZE))
+    return make_buckets(hashed, own, fallen, math.ceil(room / BUCKET_SIZE))
 
 
 def _framed(block: Block) -> NDArray[np.int32]:

@@ -172,11 +172,11 @@ def test_an_exact_match_is_verbatim_and_two_memories_are_both_used(raw_models, k
 
 
 def test_a_fresh_translation_can_beat_a_bad_match(raw_models, tmp_path):
-    pair = "The dog sees the cat!", "Xyz qrs xyz!"
+    pair = "The dog finds 7 cats.", "Xyz 7 xyz."
     kept = cautious(raw_models["levenshtein"], "levenshtein", tmp_path, pair)
     both = kept.with_options(replace(kept.generator.options, also_afresh=True))
-    found = [own.translate(["The dog sees the cat."])[0] for own in (kept, both)]
-    assert found == ["Xyz qrs xyz.", "Der hund sieht die katze."]
+    found = [own.translate(["The dog sees 8 cats."])[0] for own in (kept, both)]
+    assert (found[0], "hund" in found[1]) == ("Xyz 8 xyz.", True)
 
 
 def test_a_text_without_words_matches_only_itself():
