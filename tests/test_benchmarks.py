@@ -9,7 +9,7 @@ import torch
 from commands import ROOT, lines_of, spawn, text_of
 from sacrebleu import corpus_bleu
 
-from benchmarks import decoding, editing, protection, replay, report, training
+from benchmarks import decoding, editing, mending, profile, protection, replay, report, training
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models.checkpoints import load_state
@@ -101,3 +101,14 @@ def test_the_term_rows_give_the_model_its_references_longest_words(raw_models, t
     for row, found in (("0 terms", own), ("1 terms", given)):
         assert rows[row] == round(corpus_bleu(found, [references]).score, 2)
     assert rows["0 terms"] != rows["1 terms"]
+
+
+def test_a_profile_finds_the_products_and_no_shortlist(exported, sources):
+    found = profile.shares(exported("fertility"), sources[:8], 8)
+    assert found["products in the graphs"] > 0 == found["shortlist"]
+    assert sum(found.values()) == pytest.approx(100, abs=3)
+
+
+def test_an_editor_that_changes_nothing_mends_nothing(exported, corpus):
+    row = mending.toy(corpus, Translator.load(exported("levenshtein"), keep_bias=99))
+    assert (row["untouched"], row["any error"], row["one without the repair"]) == (100, 0, 0)
