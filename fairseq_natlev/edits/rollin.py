@@ -1,13 +1,10 @@
 """The states that dual-policy learning trains on, with the expert's labels."""
 
-import itertools
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
-from ..utils.batching import Sentences
 from .operations import delete_tokens, rank_within_run, words
 from .oracle import Actions, oracle_actions
 from .randomness import SentenceRandom
@@ -43,24 +40,9 @@ def drop_random_share(target: Tensor, random: SentenceRandom) -> Tensor:
     return delete_tokens(target, random_share(target, random))
 
 
-class WrongWords:
-    """Words from running text. So many of them fit the word before, and so read well."""
-
-    def __init__(self, text: Sentences, fluent_share: float = 0) -> None:
-        self._text, self._fluent_share = text, fluent_share
-        self._followers = defaultdict[tuple[int, ...], list[Sequence[int]]](list)
-        for word, follower in itertools.pairwise(text):
-            self._followers[tuple(word)].append(follower)
-
-    def after(self, word: Sequence[int], draw: float) -> Sequence[int]:
-        share, choices = self._fluent_share, self._text
-        if draw < share:
-            choices = self._followers.get(tuple(word), choices)
-            return choices[int(draw / share * len(choices))]
-        return choices[int((draw - share) / (1 - share) * len(choices))]
-
-
-def with_errors(sentence: Sentences, others: WrongWords, draws: Sequence[float]) -> list[int]:
+def with_errors(
+    sentence: Sequence[Sequence[int]], others: Sequence[Sequence[int]], draws: Sequence[float]
+) -> list[int]:
     """The tokens of a sentence's words, with a few dropped, doubled or replaced by `others`.
 
     `draws` are PLANTING_DRAWS uniform numbers.
@@ -71,9 +53,7 @@ def with_errors(sentence: Sentences, others: WrongWords, draws: Sequence[float])
         return int(next(draw) * count)
 
     for _ in range(_ERROR_COUNTS[pick(len(_ERROR_COUNTS))]):
-        place = pick(len(sentence))
-        # In running text, a first word follows the end of a sentence.
-        other = others.after(sentence[place - 1], next(draw))
+        place, other = pick(len(sentence)), others[pick(len(others))]
         changed[place] = ([], [*sentence[place]] * 2, other)[pick(3)]
     return [token for word in changed for token in word]
 

@@ -25,7 +25,6 @@ from ..edits.operations import (
 from ..edits.randomness import SentenceRandom, sample_classes
 from ..edits.rollin import (
     PLANTING_DRAWS,
-    WrongWords,
     drop_random_share,
     insertion_labels,
     random_share,
@@ -221,14 +220,10 @@ class LevenshteinModel(FertilityPass, LevenshteinNetwork):
     def _is_planted(self, random: SentenceRandom) -> Tensor:
         return random.chance("planted", self.cfg.rollin_planted)
 
-    @functools.cached_property
-    def _wrong_words(self) -> WrongWords:
-        return WrongWords(self._text.words, self.cfg.rollin_fluent)
-
     def _with_errors(self, targets: Tensor, draws: Tensor) -> Tensor:
         sentences = map(self._text.boundaries.words, unpad(targets))
         pairs = zip(sentences, draws.tolist(), strict=True)
-        drafts = (with_errors(sentence, self._wrong_words, own) for sentence, own in pairs)
+        drafts = (with_errors(sentence, self._text.words, own) for sentence, own in pairs)
         return as_batch([draft[: self.info.target_limit] for draft in drafts])
 
     def _first_pass(self, sources: Sentences) -> Tensor:

@@ -178,7 +178,6 @@ class LevenshteinSettings(CopyingSettings):
     rollin_planted: float = setting(
         0.0, "share of initial sequences that are a target with up to five planted errors"
     )
-    rollin_fluent: float = setting(0.0, "share of planted wrong words that fit the word before")
     rollin_twice: bool = setting(
         False, "train deletion before and after filling, and insertion after the model's deletions"
     )
@@ -193,7 +192,7 @@ class LevenshteinSettings(CopyingSettings):
     def check(self) -> None:
         super().check()
         require_range(self, 0, 1, "rollin_alpha", "rollin_beta", "rollin_own", "draft_dropout")
-        require_range(self, 0, 1, "rollin_planted", "rollin_fluent")
+        require_range(self, 0, 1, "rollin_planted")
         require_range(self, 1, 4096, "max_insertions")
         if self.share_discriminator_maskpredictor and not self.no_share_discriminator:
             raise NatlevError("--share-discriminator-maskpredictor needs --no-share-discriminator")

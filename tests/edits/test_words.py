@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import LCSseq
 
 from fairseq_natlev.edits.operations import as_batch
-from fairseq_natlev.edits.rollin import PLANTING_DRAWS, WrongWords, with_errors
+from fairseq_natlev.edits.rollin import PLANTING_DRAWS, with_errors
 from fairseq_natlev.edits.words import word_actions
 from fairseq_natlev.generators.canvas import JOINED, STARTS_WORD, Canvas
 from fairseq_natlev.symbols import JOINS_LEFT, JOINS_RIGHT
@@ -40,21 +40,10 @@ def test_it_keeps_a_longest_common_sequence_of_whole_words(draft, target):
 
 def test_a_planted_error_drops_doubles_or_replaces_a_word():
     def planted(count, kind):
-        return with_errors(
-            [[4], [5, 6]], WrongWords([[7]]), [count, 0.9, 0, kind, *[0] * PLANTING_DRAWS]
-        )
+        return with_errors([[4], [5, 6]], [[7]], [count, 0.9, 0, kind, *[0] * PLANTING_DRAWS])
 
     assert planted(0, 0) == [4, 5, 6]
     assert [planted(0.35, kind) for kind in (0, 0.5, 0.9)] == [[4], [4, 5, 6, 5, 6], [4, 7]]
-
-
-def test_a_fluent_wrong_word_has_followed_the_word_before():
-    def drawn(share):
-        words = WrongWords([[4], [5], [6], [4], [7], [8]], share)
-        return {words.after([4], draw / 100)[0] for draw in range(100)}
-
-    assert drawn(1) == {5, 7}
-    assert drawn(0) == drawn(0.5) == {4, 5, 6, 7, 8}
 
 
 def test_the_chances_of_two_equal_words_add_up():
