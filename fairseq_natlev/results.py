@@ -54,7 +54,7 @@ class Translation:
     source: str
     text: str
     score: float
-    """The mean token log-probability, plus half the logarithm of a near match's score."""
+    """The mean token log-probability, less for a near match the more that it differs."""
     iterations: int
     """With the last one, which usually only finds that nothing changes."""
     converged: bool

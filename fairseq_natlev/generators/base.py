@@ -69,7 +69,7 @@ class TokenStep(NamedTuple):
 class Hypothesis:
     tokens: list[int]
     token_scores: list[float]
-    """One more than `tokens`, for </s>. That one also holds an editor's doubts about a draft."""
+    """One more than `tokens`, for </s>. It holds CTC's unused slots, or doubts about a draft."""
     iterations: int
     converged: bool = True
     hit_length_limit: bool = False

@@ -21,7 +21,7 @@ from ..backends.base import (
 from ..errors import NatlevError
 from ..formats.tables import Tables
 from ..options import DecodingOptions
-from ..symbols import DIGIT
+from ..symbols import BLANK, DIGIT
 from ..utils.batching import Sentences
 from .base import (
     TOKENS_PER_PASS,
@@ -163,9 +163,14 @@ class FertilityGenerator(Generator):
             if not slots:
                 slot, tokens[slot], own_scores[slot] = self._likeliest_word(states, start, end)
                 slots = [slot]
+            kept_scores, unused = [own_scores[slot] for slot in slots], 0.0
+            if self.spare_slots:
+                # Doubt about a blank is doubt about a missing word, so the unused slots count too.
+                unused = sum(own_scores) - sum(kept_scores)
+                unused += self.options.eos_penalty * tokens.count(BLANK)
             yield Hypothesis(
                 [tokens[slot] for slot in slots],
-                [own_scores[slot] for slot in slots] + [0.0],
+                [*kept_scores, unused],
                 iterations=1,
                 hit_length_limit=candidate.cut,
                 steps=_steps(candidate, tokens, slots) if trace else [],

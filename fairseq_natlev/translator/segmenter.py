@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _MOST_SPANS, _MOST_IN_A_SENTENCE = 2000, 200
 # Models meet few longer sentences in training, and leave out much of one.
 _MOST_TOKENS = 128
+# No model has read it. Chosen on valid, between text that repeats itself and text that does not.
+_DOUBT_OF_A_REPAIR = 3
 _LETTER = re.compile(r"[^\W\d_]")
 _ENTITY_IN_A_WORD = re.compile(rf"(?<=[^\W\d_]){ENTITY.pattern}|{ENTITY.pattern}(?=[^\W\d_])")
 
@@ -183,7 +185,7 @@ class Segmenter:
             return None
         # A model that is sure of its own translation does better than a repair.
         segment.afresh = None if repaired.only_copies else self._segment(source)
-        found = Translation(source, text, prior_of(match), 0, True)
+        found = Translation(source, text, _DOUBT_OF_A_REPAIR * prior_of(match), 0, True)
         links = even_links(text, segment.source.text)
         segment.results = [self._finisher.finish(segment, found, lambda: links)]
         return segment
