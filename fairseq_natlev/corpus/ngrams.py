@@ -18,7 +18,7 @@ from ..text.tokenizer import Tokenizer
 
 ORDER = 4
 MOST_TOKENS = 12_000_000
-MOST_NGRAMS = 1 << 20
+MOST_NGRAMS = 1 << 21
 MOST_WORDS = 500_000
 _LONGEST_WORD = 48
 _DISCOUNT = 0.8

@@ -22,7 +22,7 @@ from ..symbols import FIRST_WORD
 from ..text.reader import clean, read_lines
 from ..text.spans import find_spans
 from .align import train_aligner
-from .ngrams import MOST_TOKENS, ngram_table, spelling_table, word_table
+from .ngrams import MOST_NGRAMS, MOST_TOKENS, ngram_table, spelling_table, word_table
 
 _CACHE = ".natlev.tables."
 _BLOCK = 2000
@@ -41,7 +41,9 @@ def _sample(side: BinarizedReader, tokens: int, like: BinarizedReader | None = N
     return [side.block(starts[n * len(starts) // count], _BLOCK) for n in range(count)]
 
 
-def search_tables(data: Folder, model: Folder, target_text: Path | None) -> Tables:
+def search_tables(
+    data: Folder, model: Folder, target_text: Path | None, most_ngrams: int = MOST_NGRAMS
+) -> Tables:
     """From what people wrote, if that is at hand: it serves better than a teacher's output.
 
     `model` says how the text is cut. The result is empty if there is no text.
@@ -60,7 +62,7 @@ def search_tables(data: Folder, model: Folder, target_text: Path | None) -> Tabl
         lines = itertools.chain(lines, filter(None, read_lines(inside(data.path, WORD_LIST))))
     text, symbols = model.joiners[1], model.symbols[1]
     tables = Tables(
-        ngrams=ngram_table(blocks, len(symbols)),
+        ngrams=ngram_table(blocks, len(symbols), most_ngrams),
         words=word_table(lines, text.reads_raw_text),
         joints=WordBoundaries.of(text, symbols).flags,
     )

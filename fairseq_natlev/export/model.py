@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..corpus import tables as training_text
+from ..corpus.ngrams import MOST_NGRAMS
 from ..errors import NatlevError
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import inside, new_folder, sole_writer, write_manifest
@@ -24,6 +25,7 @@ from ..formats.model_folder import (
 from ..formats.tables import FOLDER as TABLES
 from ..formats.tables import Tables
 from ..models.checkpoints import load_model
+from ..modules.network import Network
 from ..options import FOR_A_DRAFTER, overriding
 from ..text.settings import TextSettings, segmented_elsewhere
 from ..translator.translator import Translator
@@ -66,7 +68,7 @@ def export(
             checkpoints=[Path(checkpoint).name for checkpoint in paths],
         )
         folder = Folder(path, manifest)
-        tables = _write_tables(data, folder, settings, model.info.has_fertility_pass)
+        tables = _write_tables(data, folder, settings, model)
         # An earlier export has its settings, and stock's checkpoint must give stock's text.
         is_tuned = settings.tune and earlier is None and not model.is_converted
         stored = text_options(text) | {"search": is_tuned and "ngrams" in tables}
@@ -145,13 +147,16 @@ def _carry_over(
 
 
 def _write_tables(
-    data: Folder, model: Folder, settings: ExportSettings, has_a_pass: bool
+    data: Folder, model: Folder, settings: ExportSettings, network: Network
 ) -> Tables:
-    tables = training_text.search_tables(data, model, settings.target_text)
+    # The full table would be most of a very small model's files, for a tenth of a BLEU point.
+    is_small = sum(weight.numel() for weight in network.parameters()) < MOST_NGRAMS
+    most = MOST_NGRAMS // 2 if is_small else MOST_NGRAMS
+    tables = training_text.search_tables(data, model, settings.target_text, most)
     if isinstance(data, ModelFolder) and model.text_settings == data.text_settings:
         data.files.ship(model.path, f"{TABLES}/")
         tables = Tables(data.tables | tables)
-    elif isinstance(data, DataFolder) and has_a_pass:
+    elif isinstance(data, DataFolder) and network.info.has_fertility_pass:
         tables |= training_text.shortlist_tables(data)
     tables.write(model.path)
     return tables
