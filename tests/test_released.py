@@ -1,7 +1,11 @@
 """What earlier releases printed."""
 
+import json
+
 import pytest
 from commands import lines_of, natlev
+
+from fairseq_natlev import Review
 
 
 @pytest.mark.parametrize("row", range(4))
@@ -16,6 +20,8 @@ def test_released_models_give_their_released_text(real_data, row):
 @pytest.mark.parametrize("name", ["one-pass", "fast"])
 def test_version_2_models_give_their_released_text(real_data, name):
     folder = real_data / "released"
-    found = natlev("translate", folder / name, "--input", real_data / "europarl/test.en.gz").lines
+    text = ("--input", real_data / "europarl/test.en.gz")
+    found = list(map(json.loads, natlev("translate", folder / name, *text, "--json").lines))
     expected = lines_of(folder / f"{name}.test.fr")
-    assert sum(a == b for a, b in zip(found, expected, strict=True)) >= 995
+    assert sum(a["text"] == b for a, b in zip(found, expected, strict=True)) >= 995
+    assert 20 < sum(Review.LOW_SCORE in line["review"] for line in found) < 100

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 Terms = Sequence[Sequence[str] | None]
 # For a model that was never tuned, and so has no scores to compare with.
-_LOW_SCORE = -1.5
+_LOW_SCORE, _LOW_SCORE_WITH_BLANKS = -1.5, -2.2
 
 
 class Translator:
@@ -54,7 +54,9 @@ class Translator:
         patterns = generator.options.protect_pattern
         masker = Masker(dict(folder.manifest.familiar_spans), patterns)
         low_score = (folder.manifest.tuned or {}).get("low_score")
-        self._finisher = Finisher(folder, generator.options, float(low_score or _LOW_SCORE))
+        has_blanks = self.kind == "fertility" and generator.backend.info.spare_slots
+        usual = _LOW_SCORE_WITH_BLANKS if has_blanks else _LOW_SCORE
+        self._finisher = Finisher(folder, generator.options, float(low_score or usual))
         self._segmenter = Segmenter(
             folder, generator, masker, self._finisher, self.glossary, self.memory
         )
