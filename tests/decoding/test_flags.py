@@ -1,5 +1,6 @@
 """A flag either works or is refused by name."""
 
+import functools
 import re
 from dataclasses import fields
 
@@ -43,7 +44,8 @@ def test_every_generation_field(data, checkpoint, teacher, kind):
         "max_len_a": ["--max-len-b", 1],
         "iter_decode_force_max_iter": ["--print-step"],
     }
-    plain, verdicts = generate(data, kind, checkpoint(kind)), {}
+    without = functools.cache(lambda *others: generate(data, kind, checkpoint(kind), *others))
+    verdicts = {}
     names = [field.name for field in fields(GenerationConfig) if field.name != "_name"]
     if kind == "fertility":  # one rule refuses the rest, whatever the model
         names = [
@@ -51,7 +53,7 @@ def test_every_generation_field(data, checkpoint, teacher, kind):
         ]
     for name in names:
         others, path = companions.get(name, []), checkpoint(kind)
-        before = generate(data, kind, path, *others) if others else plain
+        before = without(*others)
         if name == "iter_decode_with_external_reranker":
             path = f"{path}:{teacher}"
         value = teacher if name == "lm_path" else VALUES.get(name)
