@@ -36,10 +36,10 @@ demo: install
 	@$(DEMO_TRACE) work/demo/models/levenshtein --drafts work/demo.de
 	@printf '\nThis corpus is a toy: its scores show that the parts work, and no more.\n'
 
-# The extra workers run while others wait for a shared model or a child process.
+# A third worker runs while another waits for a shared model or a child process.
 test: install
 	$(IN_VENV) python -m compileall -q fairseq_natlev _natlev_boot.py  # hundreds of commands import it
-	$(IN_VENV) pytest --numprocesses 4 --dist worksteal -m 'not install' $(PYTEST_FLAGS)
+	$(IN_VENV) pytest --numprocesses 3 --dist worksteal -m 'not install' $(PYTEST_FLAGS)
 
 test-install: install
 	$(IN_VENV) pytest -m install
