@@ -152,14 +152,13 @@ class FertilityGenerator(Generator):
         if self.ngram_search is not None:
             choices, is_kept = self.ngram_search(sources, lengths, choices, bool(self.spare_slots))
         all_tokens, all_scores = choices.classes[:, 0].tolist(), choices.scores[:, 0].tolist()
-        end = 0
-        for candidate, length in zip(candidates, lengths, strict=True):
-            start, end = end, end + length
+        spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+        for candidate, (start, end) in zip(candidates, spans, strict=True):
             tokens, own_scores = all_tokens[start:end], all_scores[start:end]
             if is_kept is None:
                 slots = self._without_repeats(tokens)
             else:
-                slots = list(itertools.compress(range(length), is_kept[start:end]))
+                slots = list(itertools.compress(range(end - start), is_kept[start:end]))
             if not slots:
                 slot, tokens[slot], own_scores[slot] = self._likeliest_word(states, start, end)
                 slots = [slot]

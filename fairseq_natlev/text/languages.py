@@ -16,6 +16,7 @@ ATOM = re.compile(f"{WORD_CHARACTER}+|\\S")
 
 is_word_character = re.compile(WORD_CHARACTER).fullmatch
 is_letter = re.compile(LETTER).fullmatch
+has_a_letter = re.compile(r"[^\W\d_]").search
 is_unspaced = re.compile(f"[{UNSPACED}\u3000-\u303f\uff00-\uff65]").match
 
 

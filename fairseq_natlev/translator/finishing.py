@@ -17,11 +17,10 @@ from ..localization.restoring import Restorer
 from ..localization.tags import restore_draft_tags, restore_tags
 from ..options import DecodingOptions
 from ..results import Review, Translation
+from ..text.languages import has_a_letter
 from ..text.parts import Part
 from ..text.spans import find_spans, outside_spans, replaced
 from .segments import Segment
-
-_LETTER = re.compile(r"[^\W\d_]")
 
 
 class Finisher:
@@ -35,7 +34,7 @@ class Finisher:
     ) -> Translation:
         """`found` holds the model's text, for the masked source."""
         text, reasons = found.text, list[str]()
-        if self._protects and not (_LETTER.search(text) or segment.users_draft):
+        if self._protects and not (has_a_letter(text) or segment.users_draft):
             text, links = (
                 segment.source.text,
                 functools.partial(even_links, *[segment.source.text] * 2),

@@ -12,7 +12,7 @@ from ..localization.inline import untagged
 from ..localization.masking import Masked, Masker
 from ..localization.output import even_links
 from ..results import Match, Translation
-from ..text.languages import upper_first
+from ..text.languages import has_a_letter, upper_first
 from ..text.layout import Layout, split_layout
 from ..text.markup import ENTITY
 from ..text.reader import MAX_LINE_CHARACTERS, clean
@@ -29,7 +29,6 @@ _MOST_SPANS, _MOST_IN_A_SENTENCE = 2000, 200
 _MOST_TOKENS = 128
 # No model has read it. Chosen on valid, between text that repeats itself and text that does not.
 _DOUBT_OF_A_REPAIR = 3
-_LETTER = re.compile(r"[^\W\d_]")
 _ENTITY_IN_A_WORD = re.compile(rf"(?<=[^\W\d_]){ENTITY.pattern}|{ENTITY.pattern}(?=[^\W\d_])")
 
 
@@ -138,7 +137,7 @@ class Segmenter:
             if not draft:
                 segment.source.text, segment.accelerator = take_accelerator(segment.source.text)
             self._mask(segment)
-        if not terms and not _LETTER.search(segment.source.words) and self._protects:
+        if not terms and not has_a_letter(segment.source.words) and self._protects:
             return settled(source, segment.users_draft or source)
         if self._glossary is not None:
             segment.hits = self._glossary.find(segment.source.text)

@@ -78,9 +78,6 @@ def address(values: NDArray[Any] | None) -> int | None:
 
 def batch(lengths: Sequence[int], sources: Sentences) -> tuple[int, bytes, bytes, bytes]:
     """Four arguments: the count of sentences, their lengths, and their sources' lengths and ids."""
-    ids = [*itertools.chain.from_iterable(sources)]
-    return len(lengths), _packed(lengths), _packed([*map(len, sources)]), _packed(ids)
-
-
-def _packed(numbers: Sequence[int]) -> bytes:
-    return array.array("i", numbers).tobytes()
+    parts = (lengths, map(len, sources), itertools.chain.from_iterable(sources))
+    first, second, third = (array.array("i", part).tobytes() for part in parts)
+    return len(lengths), first, second, third
