@@ -56,6 +56,18 @@ def test_the_papers_recipes_from_text_to_table_and_again(recipe, text, given_tea
     assert again.lines[-6:] == first.lines[-6:]
 
 
+def test_the_demo_trains_both_students_beside_matches_and_takes_an_exports_dictionary(
+    text, teacher, exported
+):
+    given = [f"teacher.path={teacher}", f"corpus.vocabulary_from={exported('fertility')}"]
+    given += ["corpus.toy=false", "corpus.bpe_merges=0", f"{SHAPE} --post-norm"]
+    brief = ["fertility.updates=1", "fertility.finetune_updates=0", "levenshtein.updates=1"]
+    run("demo", text, *given, *brief, "run.stages=prepare distill align fertility levenshtein")
+    models = text.with_name("some work") / "models"
+    assert ModelFolder(models / "fertility").manifest.kind == "fertility"
+    assert ModelFolder(models / "levenshtein").manifest.network.info.reads_change_marks
+
+
 def test_a_failed_stage_stops_the_recipe_and_is_not_marked_done(text):
     write(text / "train.de", ["one line"])
     assert_refused(run("distill", text, check=False), "unequal line counts", one_line=False)
