@@ -10,7 +10,7 @@ import torch
 
 from fairseq_natlev.models.checkpoints import load_state
 from fairseq_natlev.modules.config import SIZES
-from fairseq_natlev.recipes.training import as_arguments
+from fairseq_natlev.recipes.flags import as_arguments
 
 _FLAGS = """--user-dir fairseq_natlev --arch transformer --share-all-embeddings
     --criterion label_smoothed_cross_entropy --label-smoothing 0.1 --optimizer adam

@@ -5,7 +5,6 @@ import itertools
 import json
 import random
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -31,7 +30,7 @@ def bleu(lines: Sequence[str], references: Sequence[str]) -> float:
 
 
 def _with(translator: Translator, **options: Any) -> Translator:
-    return translator.with_options(replace(translator.generator.options, **options))
+    return translator.with_options(**options)
 
 
 def _europarl(data: Path, split: str) -> list[list[str]]:

@@ -4,7 +4,6 @@ import argparse
 import json
 import random
 import re
-from dataclasses import replace
 from pathlib import Path
 from statistics import correlation, median
 from typing import Any
@@ -62,7 +61,7 @@ def score_correlation(translator: Translator, sources: list[str], references: li
 
 
 def changed_drafts(editor: Translator, sources: list[str], references: list[str]) -> int:
-    cautious = editor.with_options(replace(editor.generator.options, keep_bias=100))
+    cautious = editor.with_options(keep_bias=100)
     return sum(map(str.__ne__, cautious.translate(sources, references), references))
 
 

@@ -59,6 +59,7 @@ _UNKNOWNS = Need(
     lambda use: use.model.kind == "levenshtein" or not use.model.spare_slots,
     "a model that can write <unk>, which one with --spare-slots cannot",
 )
+_USUAL_LIMIT = 200
 _BLANK_PENALTIES = (0, 1, 2, 3, 4, 5, 6)
 
 
@@ -112,8 +113,8 @@ class DecodingOptions:
     )
     nbest: int = _option(1, "ranked candidates to return", (1, math.inf), fairseq="nbest")
     max_len_a: float = _option(0.0, "the length limit is a * source + b", (0, 1e6), (), "max_len_a")
-    max_len_b: int = _option(
-        200, "the length limit is a * source + b", (0, math.inf), fairseq="max_len_b"
+    max_len_b: int | None = _option(
+        None, "the length limit is a * source + b", (0, math.inf), fairseq="max_len_b"
     )
     unkpen: float = _option(
         0.0, "subtracted from the logit of <unk>", (-1e4, math.inf), (_UNKNOWNS,), "unkpen"
@@ -242,13 +243,19 @@ class DecodingOptions:
     def __post_init__(self) -> None:
         for name, option in OPTIONS.items():
             value = getattr(self, name)
-            if isinstance(getattr(DecodingOptions, name), str):
+            kind = type_of(name)
+            if kind is str:
                 if value not in option.allowed:
                     raise NatlevError(f"{flag(name)} must be one of {', '.join(option.allowed)}")
-            elif isinstance(getattr(DecodingOptions, name), tuple):
+            elif kind is tuple:
                 object.__setattr__(self, name, _patterns(name, value))
-            elif option.allowed:
+            elif kind is bool:
+                if value not in (True, False):
+                    raise NatlevError(f"{name} must be True or False, not {value!r}")
+            elif value is not getattr(DecodingOptions, name):
                 low, high = option.allowed
+                if kind is int and not isinstance(value, numbers.Integral):
+                    raise NatlevError(f"{spelling(name)} must be a whole number, not {value!r}")
                 if not isinstance(value, numbers.Real) or not low <= value <= high:
                     span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
                     raise NatlevError(f"{spelling(name)} must be {span}, not {value}")
@@ -278,16 +285,20 @@ class DecodingOptions:
 
     def length_limit(self, source_words: int, model_limit: int) -> int:
         """Unless the user sets it, it grows with a long source."""
-        if (self.max_len_a, self.max_len_b) == (
-            DecodingOptions.max_len_a,
-            DecodingOptions.max_len_b,
-        ):
-            return min(max(self.max_len_b, 3 * source_words), model_limit)
-        return min(int(self.max_len_a * source_words + self.max_len_b), model_limit)
+        if not self.max_len_a and self.max_len_b is None:
+            return min(max(_USUAL_LIMIT, 3 * source_words), model_limit)
+        constant = _USUAL_LIMIT if self.max_len_b is None else self.max_len_b
+        return min(int(self.max_len_a * source_words + constant), model_limit)
 
     @property
     def ranks_candidates(self) -> bool:
         return self.candidates > 1 or self.fertility_decoding == "npd"
+
+
+def type_of(name: str) -> type:
+    """An option that may be left unset is a whole number."""
+    default = getattr(DecodingOptions, name)
+    return int if default is None else type(default)
 
 
 def _patterns(name: str, given: Any) -> tuple[str, ...]:
@@ -347,7 +358,7 @@ def add_decoding_flags(parser: argparse.ArgumentParser, description: str) -> Non
         if isinstance(default, tuple):
             details |= {"action": "extend", "nargs": "+", "metavar": "REGEX"}
         elif not isinstance(default, bool):
-            details = {"type": type(default), "help": f"{option.help} (default: {default})"}
+            details = {"type": type_of(name), "help": f"{option.help} (default: {default})"}
             details |= {"choices": option.allowed} if isinstance(default, str) else {"metavar": "N"}
         flags = dict.fromkeys(map(flag, [name, option.fairseq or name]))
         group.add_argument(*flags, dest=name, **details)

@@ -1,6 +1,6 @@
 """What `Translator` returns when asked for more than text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Match:
     target: str
     score: float
     """One minus the word edit distance between the sources, over the longer one's words."""
+    origin: str = field(default="", compare=False)
+    """The name of the memory that holds it."""
 
 
 class Review:
@@ -37,11 +39,13 @@ class Review:
 
     GUESSED = "a protected part was placed by guess"
     NUMBERED = "arguments changed their order, so they got numbers"
-    PARTS_DIFFER = "the draft's protected parts differ from the source's"
-    UNIT = "a currency or a per cent sign was mended"
+    PARTS_DIFFER = "the protected parts differ from the source's"
+    NUMBER = "the numbers differ from the source's"
+    UNIT = "a number's unit or currency may differ from the source's"
+    WORDS_KEPT = "words inside a protected part were not translated"
     FORCED_TERM = "a term was forced in"
     UNEDITED = "a near match's differing words may be unedited"
-    UNTRANSLATED = "the model wrote no word, so the source stands"
+    UNTRANSLATED = "the model wrote nothing that is safe to use, so the source stands"
     IN_PARTS = "a long sentence was translated in parts"
     LENGTH_LIMIT = "the length limit was hit"
     ITERATION_LIMIT = "the iteration limit was hit"

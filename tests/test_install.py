@@ -1,12 +1,13 @@
 """New environments, outside the checkout. Each takes minutes, so `make test-install` runs them."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from commands import ROOT, spawn, training_flags
+from commands import ROOT, prepare, spawn, training_flags
 
 pytestmark = pytest.mark.install
 
@@ -70,3 +71,15 @@ def test_training_and_decoding_work(tmp_path, source, with_nvcc):
         assert len(lines) == 200
         assert sum("die" in line.split() for line in lines) > 20
     shutil.rmtree(venv)
+
+
+def test_a_hub_teacher_works_with_the_lowest_versions_that_we_declare(text, t5_small, tmp_path):
+    declared = re.findall(r'"(\w+)>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())
+    lowest = {f"{name}=={v}" for name, v in declared if name in ("transformers", "ctranslate2")}
+    spawn(sys.executable, "-m", "pip", "install", "--target", tmp_path / "lowest", *lowest)
+    prepare(text, tmp_path / "data", "--vocabulary-from", t5_small)
+    flags = ("--path", t5_small, "--prompt", "translate English to German:", "--beam", 1)
+    for engine in ("ctranslate2", "transformers"):
+        command = ("distill", tmp_path / "data", "--engine", engine, "--destdir", tmp_path / engine)
+        log = spawn("natlev", *command, *flags, env={"PYTHONPATH": str(tmp_path / "lowest")}).err
+        assert "kept 100 pairs" in log

@@ -4,15 +4,17 @@ import functools
 import gettext
 import io
 import itertools
+import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import NatlevError
 from ..text.languages import base_language, locale_of
-from ..text.reader import open_bytes, read_whole_lines
+from ..text.layout import with_outer_space
+from ..text.reader import marked_codec, open_bytes, read_whole_lines
 from ..text.spans import find_spans
 from .catalogue import Message
 from .entries import Entry, Reading, check_language
@@ -22,8 +24,7 @@ _CHARSET = r"(?<=charset=)[\w-]+"
 _LINES_AT_ONCE = 5000
 _COMMENT = "natlev: "
 _ESCAPES = re.compile(r'(?:\\(?:[0-3]?[0-7]{1,2}|x[0-9A-Fa-f]{2}|[abfnrtv"\\]))+')
-# Formats in which %s cannot become %2$s.
-_WITHOUT_NUMBERS = ("python-format", "lua-format", "go-format", "elisp-format")
+_SAMPLES = (*range(200), 1_000_000)
 
 
 class Plurals:
@@ -33,57 +34,70 @@ class Plurals:
         rule = re.search(r"nplurals\s*=\s*(\d)\s*;\s*plural\s*=([^;]+)", header or "")
         try:
             form = gettext.c2py(rule[2] if rule else "n != 1")
-            self._forms = [int(form(number)) for number in range(200)]
+            self.serves = tuple(int(form(number)) for number in _SAMPLES)
         except (ValueError, ArithmeticError) as error:
             raise NatlevError(f"{path}: its Plural-Forms are wrong: {error}") from None
         self.count = max(int(rule[1]), 1) if rule else 2
-        self.one, self.many = self._forms[1], Counter(self._forms[2:]).most_common(1)[0][0]
+        self.one, self.many = self.serves[1], Counter(self.serves[2:]).most_common(1)[0][0]
 
     def sources(self, singular: str, plural: str) -> list[str]:
-        """A form that also serves 21 needs the number, which the singular may lack."""
+        """A form that also serves 0 or 21 needs the number, which the singular may lack."""
         formats = [
             [p.text for p in find_spans(s) if p.kind == "format"] for s in (singular, plural)
         ]
-        suits = self.one not in self._forms[2:] or (formats[0] == formats[1] and self.count > 1)
+        suits = self.serves.count(self.one) == 1 or (formats[0] == formats[1] and self.count > 1)
         return [singular if suits and form == self.one else plural for form in range(self.count)]
 
 
-def _lines(reading: Reading) -> Iterator[str]:
-    """In the named encoding, or else in the header's."""
+def paired_forms(entry: Entry, serves: Sequence[int], count: int) -> list[str]:
+    """For each of a file's forms, the entry's one for the same numbers. Empty if it has several."""
+    pairs, texts = set(zip(serves, entry.serves, strict=True)), dict(enumerate(entry.plural[1:]))
+    found = ({texts.get(old, "") for new, old in pairs if new == form} for form in range(count))
+    return [own.pop() if len(own) == 1 else "" for own in found]
+
+
+def _codec(reading: Reading) -> str:
+    """The named encoding, or else the header's."""
     with open_bytes(reading.path) as stream:
         start = stream.read(1 << 16)
     named = re.search(b"Content-Type:[^\n]*?" + f"({_CHARSET})".encode(), start)
-    is_marked = start.startswith(b"\xef\xbb\xbf")
-    charset = named[1].decode() if named and named[1] != b"CHARSET" and not is_marked else None
+    charset = named[1].decode() if named else ""
+    charset = "utf-8" if charset.upper() in ("", "CHARSET", "ASCII", "US-ASCII") else charset
+    codec = reading.encoding or marked_codec(start) or charset
     try:
-        "".encode(reading.encoding or charset or "utf-8")
+        "".encode(codec)
     except LookupError:
         if not reading.encoding:
-            raise NatlevError(
-                f"{reading.path}: unknown charset {charset}; pass --encoding"
-            ) from None
-    return (f"{line}\n" for _, line in read_whole_lines(reading.path, reading.encoding or charset))
+            raise NatlevError(f"{reading.path}: unknown charset {codec}; pass --encoding") from None
+    return codec
+
+
+def _lines(reading: Reading) -> Iterator[str]:
+    return (f"{line}\n" for _, line in read_whole_lines(reading.path, _codec(reading)))
 
 
 def _parsed(lines: Sequence[str], path: Path) -> Any:
     from translate.storage import pypo
 
     text = re.sub(f"(Content-Type:.*?){_CHARSET}", r"\1UTF-8", "".join(lines), count=1)
+    text = re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
     try:
         return pypo.pofile(io.BytesIO(text.encode()))
     except (ValueError, LookupError) as error:
         raise NatlevError(f"{path}: not a PO file: {' '.join(str(error).split())}") from None
 
 
-def _pieces(lines: Iterator[str]) -> Iterator[list[str]]:
+def _pieces(lines: Iterable[str], size: int) -> Iterator[list[str]]:
+    """Whole messages, in pieces of more than `size` lines."""
     piece, is_complete = list[str](), False
     for line in lines:
-        if line.startswith(("#", "msgctxt", "msgid ")):
-            if is_complete and len(piece) > _LINES_AT_ONCE:
+        start = line.lstrip().removeprefix("#~").lstrip()
+        if start.startswith(("#", "|", "msgctxt", "msgid ", 'msgid"')):
+            if is_complete and len(piece) > size:
                 yield piece
                 piece = []
             is_complete = False
-        is_complete |= line.startswith("msgstr")
+        is_complete |= start.startswith("msgstr")
         piece.append(line)
     yield piece
 
@@ -124,12 +138,12 @@ def _entries(
             yield Entry(sources[0], forms[0], context)
         else:
             one, many = ("".join(forms[form : form + 1]) for form in (plurals.one, plurals.many))
-            yield Entry(sources[0], one, context, plural=(sources[1], *forms))
-            yield Entry(sources[1], many, context, plural=(sources[1], *forms))
+            for source, target in zip(sources, (one, many), strict=False):
+                yield Entry(source, target, context, "", (sources[1], *forms), plurals.serves)
 
 
 def entries(reading: Reading) -> Iterator[Entry]:
-    stores = (_parsed(piece, reading.path) for piece in _pieces(_lines(reading)))
+    stores = (_parsed(piece, reading.path) for piece in _pieces(_lines(reading), _LINES_AT_ONCE))
     first = next(stores)
     units = (unit for store in itertools.chain([first], stores) for unit in store.units)
     yield from _entries(units, first.parseheader(), reading)
@@ -150,65 +164,89 @@ def compiled_entries(reading: Reading) -> Iterator[Entry]:
 
 
 class PoCatalogue:
-    """It is written in UTF-8. A template gets the target's language and plural forms."""
+    """Each message is parsed apart, so the text of the others is never written anew."""
 
     def __init__(self, reading: Reading) -> None:
-        self._store = _parsed(list(_lines(reading)), reading.path)
-        header, language = self._store.parseheader(), reading.languages[1]
-        check_language(reading.path, header.get("Language"), language, "translations")
-        self._complete_the_header(header, language)
-        self._plurals = Plurals(self._store.parseheader().get("Plural-Forms"), reading.path)
-        units = [u for u in self._store.units if not (u.isheader() or u.isobsolete()) and u.source]
-        self.messages = [self._message(unit) for unit in units if self._is_open(unit)]
-        self.left_alone = len(units) - len(self.messages)
+        self._reading, self._codec = reading, _codec(reading)
+        whole = _parsed(list(_lines(reading)), reading.path)
+        with open_bytes(reading.path) as stream:
+            self._bytes = stream.read()
+        self._text = self._bytes.decode(self._codec)
+        lines = io.StringIO(self._text.removeprefix("\ufeff"), newline="").readlines()
+        self._pieces, self._new = list(_pieces(lines, 0)), dict[int, str]()
+        self._ending = lines[0][len(lines[0].rstrip("\r\n")) :] if lines[1:] else "\n"
+        header, self._has_header = whole.parseheader(), whole.header() is not None
+        self._missing = self._missing_fields(header, any(u.hasplural() for u in whole.units))
+        rule = self._missing.get("Plural_Forms") or header.get("Plural-Forms")
+        self._plurals = Plurals(rule, reading.path)
+        entries = (own for own in _entries(iter(whole.units), header, reading) if own.target)
+        self.finished = [entry._replace(origin=reading.path.name) for entry in entries]
+        self.messages, self.left_alone, line = list[Message](), 0, 1
+        for number, piece in enumerate(self._pieces):
+            for unit in _parsed(piece, reading.path).units:
+                if unit.source and not unit.isobsolete():
+                    is_open = unit.isfuzzy() or not all(_texts(unit)[1])
+                    if is_open and not unit.hastypecomment("read-only"):
+                        self.messages.append(self._message(unit, number, line))
+                    else:
+                        self.left_alone += 1
+            line += len(piece)
 
-    def _complete_the_header(self, header: dict[str, str], language: str) -> None:
+    def _missing_fields(self, header: dict[str, str], has_plurals: bool) -> dict[str, str]:
         from babel.messages.plurals import get_plural
 
-        missing = {}
-        if "UTF-8" not in header.get("Content-Type", ""):
-            missing["Content_Type"] = "text/plain; charset=UTF-8"
+        missing, language = {}, self._reading.languages[1]
+        if not re.search(r"charset=(?!CHARSET|(US-)?ASCII)", header.get("Content-Type", ""), re.I):
+            missing["Content_Type"] = f"text/plain; charset={self._codec.upper()}"
         if header.get("Language") == "" or (missing and "Language" not in header):
             missing["Language"] = language.replace("-", "_")
-        needs_forms = "Plural-Forms" in header or any(u.hasplural() for u in self._store.units)
+        needs_forms = "Plural-Forms" in header or has_plurals
         if needs_forms and not re.search(r"nplurals\s*=\s*\d", header.get("Plural-Forms", "")):
             known = base_language(language) if locale_of(language) else "en"
             missing["Plural_Forms"] = get_plural(known).plural_forms
-        if missing and not header:
-            missing["Content_Transfer_Encoding"] = "8bit"
-        if missing:
-            self._store.updateheader(add=True, **missing)
-            self._store.header().markfuzzy(False)
+        return missing if header else missing | {"Content_Transfer_Encoding": "8bit"}
 
-    @staticmethod
-    def _is_open(unit: Any) -> bool:
-        is_locked = unit.hastypecomment("read-only")
-        return not is_locked and (unit.isfuzzy() or not all(_texts(unit)[1]))
-
-    def _message(self, unit: Any) -> Message:
+    def _message(self, unit: Any, number: int, line: int) -> Message:
         key, old = _texts(unit)
         sources = self._plurals.sources(*key[:2]) if unit.hasplural() else key
-        old = [*old, *[""] * len(sources)][: len(sources)]
-        finished = [""] * len(old) if unit.isfuzzy() else old
-        return Message(
-            sources,
-            old if unit.isfuzzy() else [""] * len(old),
-            unit.getcontext(),
-            tuple(key),
-            not any(map(unit.hastypecomment, _WITHOUT_NUMBERS)),
-            getattr(unit, "line_number", 0) or 0,
-            functools.partial(self._fill, unit, finished),
-        )
+        drafts = [*old * unit.isfuzzy(), *[""] * len(sources)][: len(sources)]
+        entry = Entry(key[0], "", unit.getcontext(), "", tuple(key[1:]), self._plurals.serves)
+        flags = re.findall(r"[\w+-]+", " ".join(unit.typecomments))
+        fill = functools.partial(self._fill, number)
+        return Message(sources, drafts, entry, line, fill, flags)
 
-    @staticmethod
-    def _fill(
-        unit: Any, finished: list[str], forms: Sequence[str], comments: Sequence[str] | None
-    ) -> None:
-        forms = [own or new for own, new in zip(finished, forms, strict=True)]
-        unit.target = forms if unit.hasplural() else forms[0]
-        unit.othercomments = [c for c in unit.othercomments if not c.startswith(f"# {_COMMENT}")]
-        unit.othercomments += [f"# {_COMMENT}{comment}\n" for comment in comments or ()]
+    def _fill(self, number: int, forms: Sequence[str], comments: Sequence[str] | None) -> None:
+        (unit,) = _parsed(self._pieces[number], self._reading.path).units
+        old = _texts(unit)[1]
+        if not unit.isfuzzy():
+            forms = ["".join(old[form : form + 1]) or new for form, new in enumerate(forms)]
+        # A person may have written the old text, so it is never dropped.
+        lost = [
+            f"was: {json.dumps(own, ensure_ascii=False)}" for own in old if own not in ("", *forms)
+        ]
+        kept = [own for own in unit.othercomments if not re.match(f"# {_COMMENT}(?!was)", own)]
+        new = [f"# {_COMMENT}{comment}\n" for comment in (*lost, *(comments or ()))]
+        unit.othercomments = kept + [own for own in new if own not in kept]
+        unit.target = list(forms) if unit.hasplural() else forms[0]
         unit.markfuzzy(comments is not None)
+        str(unit).encode(self._codec)
+        self._put(number, str(unit))
 
-    def as_text(self) -> str:
-        return bytes(self._store).decode()
+    def _put(self, number: int, text: str) -> None:
+        old = "".join(self._pieces[number])
+        self._new[number] = with_outer_space(text.replace("\n", self._ending), old)
+
+    def as_bytes(self) -> bytes:
+        if not self._new:
+            return self._bytes
+        start = "\ufeff" * self._text.startswith("\ufeff")
+        if self._missing:
+            store = _parsed(self._pieces[0] * self._has_header or ["\n"], self._reading.path)
+            store.updateheader(add=True, **self._missing)
+            store.header().markfuzzy(False)
+            if self._has_header:
+                self._put(0, str(store.header()))
+            else:
+                start += f"{store.header()}\n".replace("\n", self._ending)
+        pieces = (self._new.get(n) or "".join(piece) for n, piece in enumerate(self._pieces))
+        return (start + "".join(pieces)).encode(self._codec)

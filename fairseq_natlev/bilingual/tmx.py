@@ -28,7 +28,10 @@ def entries(reading: Reading) -> Iterator[Entry]:
             own.get(key) for key in ("changedate", "creationdate") for own in (sides[target], unit)
         )
         date = next(filter(None, dated), "")
-        yield from (Entry(text, translation, date=date) for text in sources)
+        # OmegaT marks a translation for one place so, and its default not at all.
+        props = (prop for prop in unit.iterfind("{*}prop") if prop.get("type") in ("file", "id"))
+        place = " ".join(prop.text or "" for prop in props)
+        yield from (Entry(text, translation, date=date, place=place) for text in sources)
 
 
 def _best(side: Any) -> Any:

@@ -4,15 +4,15 @@ It is edited as a tree. translate-toolkit's classes would flatten the inline cod
 """
 
 import copy
-import functools
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import NatlevError
+from ..text.reader import open_bytes
 from .catalogue import Message
 from .entries import Entry, Reading, check_language
-from .xml import Codes, name_of, units, whole_tree
+from .xml import XML_SPACE, Codes, name_of, spliced, units, whole_tree
 
 _UNTRANSLATED = ("new", "needs-translation")
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -22,10 +22,42 @@ def _child(element: Any, name: str) -> Any:
     return element.find(f"{{*}}{name}")
 
 
-def _segments(unit: Any) -> list[Any]:
-    """Each holds a source and perhaps a target."""
-    found = [unit] if name_of(unit) == "trans-unit" else unit.findall("{*}segment")
-    return [segment for segment in found if _child(segment, "source") is not None]
+class _Segment(NamedTuple):
+    holder: Any
+    """A trans-unit of version 1.2, or a segment of version 2."""
+    source: Any
+    target: Any
+    """None if there is none yet."""
+
+    @property
+    def state(self) -> str:
+        target = _child(self.holder, "target")
+        usual = "initial" if name_of(self.holder) == "segment" else ""
+        return (target is not None and target.get("state")) or self.holder.get("state", usual)
+
+    @property
+    def is_a_copy(self) -> bool:
+        """Tools fill a new target with its source."""
+        return _words(self.target) == _words(self.source)
+
+
+def _marks(element: Any) -> dict[str, Any]:
+    """The segments into which a CAT tool has cut a text of version 1.2."""
+    marks = () if element is None else element.iterfind(".//{*}mrk[@mtype='seg']")
+    return {mark.get("mid"): mark for mark in marks}
+
+
+def _words(element: Any) -> str:
+    return "" if element is None else "".join(element.itertext()).strip()
+
+
+def _segments(unit: Any) -> list[_Segment]:
+    holders = [unit] if name_of(unit) == "trans-unit" else unit.findall("{*}segment")
+    whole = [_Segment(own, _child(own, "source"), _child(own, "target")) for own in holders]
+    sources, targets = _marks(_child(unit, "seg-source")), _marks(_child(unit, "target"))
+    if sources and (targets or not _words(whole[0].target) or whole[0].is_a_copy):
+        return [_Segment(unit, mark, targets.get(mid)) for mid, mark in sources.items()]
+    return [segment for segment in whole if segment.source is not None]
 
 
 def _inherited(element: Any, *names: str) -> str | None:
@@ -39,118 +71,140 @@ def _check_languages(unit: Any, reading: Reading) -> None:
     check_language(reading.path, _inherited(unit, "target-language", "trgLang"), target, "targets")
 
 
-def _context(unit: Any) -> str:
+def _entry(unit: Any, source: str, target: str = "") -> Entry:
     contexts = unit.iterfind(".//{*}context[@context-type='x-gettext-msgctxt']")
-    return next((own.text or "" for own in contexts), "")
-
-
-def _has_text(element: Any) -> bool:
-    return element is not None and bool("".join(element.itertext()).strip() or len(element))
+    context = next((own.text or "" for own in contexts), "")
+    return Entry(source, target, context, place=unit.get("resname") or unit.get("id", ""))
 
 
 def entries(reading: Reading) -> Iterator[Entry]:
     for unit in units(reading.path, ("trans-unit", "unit")):
         _check_languages(unit, reading)
         for segment in _segments(unit):
-            target, codes = _child(segment, "target"), Codes(reading.path, shows_native_code=True)
-            state = "" if target is None else target.get("state") or segment.get("state") or ""
-            if target is None or state.startswith(("new", "needs-", "initial")):
+            codes = Codes(reading.path, shows_native_code=True)
+            # Many files of version 2 leave out the state of a translation.
+            is_unstated = segment.state == "initial" and not segment.holder.get("state")
+            needs_work = segment.state.startswith(("new", "needs-", "initial"))
+            if segment.target is None or (segment.is_a_copy if is_unstated else needs_work):
                 reading.skipped += 1
             else:
-                source = codes.text(_child(segment, "source"))
-                yield Entry(source, codes.text(target, is_source=False), _context(unit))
+                source = codes.text(segment.source)
+                yield _entry(unit, source, codes.text(segment.target, is_source=False))
+
+
+def _is_open(segment: _Segment) -> bool:
+    holder, mid = segment.holder, segment.source.get("mid")
+    is_locked = (
+        _inherited(holder, "translate") == "no"
+        or holder.get("approved") == "yes"
+        or holder.get("{MQXliff}locked") == "locked"
+        or any(own.get("id") == mid for own in holder.iterfind(".//{*}seg[@locked='true']"))
+    )
+    has_text = _words(segment.source) or len(segment.source)
+    if is_locked or segment.state in ("final", "signed-off") or not has_text:
+        return False
+    if not _words(segment.target):
+        return True
+    # The state of a segmented target says nothing of each segment.
+    if segment.state == "initial" or mid is not None:
+        return segment.is_a_copy and segment.state in (*_UNTRANSLATED, "initial")
+    return segment.state in _UNTRANSLATED
 
 
 class XliffCatalogue:
     def __init__(self, reading: Reading) -> None:
-        self._tree, self._path = whole_tree(reading.path), reading.path
+        self._tree, self._reading, self._changed = whole_tree(reading.path), reading, list[Any]()
         root = self._tree.getroot()
         if name_of(root) != "xliff":
             raise NatlevError(f"{reading.path}: not XLIFF: it begins with <{name_of(root)}>")
-        self.messages, self.left_alone = list[Message](), 0
+        self.messages, self.left_alone, self.finished = list[Message](), 0, list[Entry]()
         for unit in root.iter("{*}trans-unit", "{*}unit"):
             _check_languages(unit, reading)
             for segment in _segments(unit):
-                if self._is_open(segment):
+                if _is_open(segment):
                     self.messages.append(self._message(unit, segment))
                 else:
                     self.left_alone += 1
-        is_version_2 = root.get("version", "").startswith("2")
-        name = "trgLang" if is_version_2 else "target-language"
-        for element in [root] if is_version_2 else root.iter("{*}file"):
-            element.set(name, element.get(name) or reading.languages[1])
 
-    @staticmethod
-    def _is_open(segment: Any) -> bool:
-        target = _child(segment, "target")
-        states = {segment.get("state"), None if target is None else target.get("state")}
-        is_locked = _inherited(segment, "translate") == "no" or segment.get("approved") == "yes"
-        if (
-            is_locked
-            or states & {"final", "signed-off"}
-            or not _has_text(_child(segment, "source"))
-        ):
-            return False
-        if target is None or not "".join(target.itertext()).strip():
-            return True
-        # Tools fill a new target with a copy of its source.
-        is_a_copy = [*target.itertext()] == [*_child(segment, "source").itertext()]
-        return bool(states & {*_UNTRANSLATED}) or ("initial" in states and is_a_copy)
+    def _message(self, unit: Any, segment: _Segment) -> Message:
+        codes = Codes(self._reading.path)
+        text = codes.text(segment.source)
+        if _inherited(segment.source, XML_SPACE) != "preserve":  # then it is the file's indentation
+            text = re.sub(r"\s*\n[ \t]\s*", " ", text)
+        has_a_draft = _words(segment.target) and not segment.is_a_copy
+        draft = codes.text(segment.target, is_source=False) if has_a_draft else ""
 
-    def _message(self, unit: Any, segment: Any) -> Message:
-        segmented, codes = _child(segment, "seg-source"), Codes(self._path)
-        source = _child(segment, "source") if segmented is None else segmented
-        text, target = codes.text(source), _child(segment, "target")
-        old = "" if target is None else codes.text(target, is_source=False)
-        fill = functools.partial(_fill, unit, segment, source, codes)
-        draft = old if old != text and "".join(target.itertext() if old else ()).strip() else ""
-        return Message([text], [draft], _context(unit), (text,), True, segment.sourceline, fill)
+        def fill(forms: Sequence[str], comments: Sequence[str] | None) -> None:
+            # A person may have written the old text, so it is never dropped.
+            lost = [f"was: {_words(segment.target)}"] * (draft not in ("", forms[0]))
+            target = _emptied_target(segment)
+            _write(_NOT_IN_XML.sub("", forms[0]), target, codes)
+            _annotate(unit, segment.holder, comments is None, [*(comments or ()), *lost])
+            self._changed.append(unit)
 
-    def as_text(self) -> str:
-        from lxml import etree
+        is_marked = segment.source.find(".//{*}sm[@translate='no']") is not None
+        obstacle = 'we cannot protect the text after <sm translate="no">' * is_marked
+        line = segment.source.sourceline
+        return Message([text], [draft], _entry(unit, text), line, fill, obstacle=obstacle)
 
-        declaration = '<?xml version="1.0" encoding="UTF-8"?>'
-        return f"{declaration}\n{etree.tostring(self._tree, encoding='unicode')}\n"
+    def as_bytes(self) -> bytes:
+        with open_bytes(self._reading.path) as stream:
+            original: bytes = stream.read()
+        is_version_2 = self._tree.getroot().get("version", "").startswith("2")
+        language = ("xliff", "trgLang") if is_version_2 else ("file", "target-language")
+        missing = (*language, self._reading.languages[1])
+        return spliced(original, self._tree, self._changed, missing) if self._changed else original
 
 
 def _new(like: Any, name: str, **attributes: str) -> Any:
     return like.makeelement(like.tag.removesuffix(name_of(like)) + name, attributes)
 
 
-def _fill(
-    unit: Any,
-    segment: Any,
-    source: Any,
-    codes: Codes,
-    forms: Sequence[str],
-    comments: Sequence[str] | None,
-) -> None:
-    if (target := _child(segment, "target")) is None:
+def _emptied_target(segment: _Segment) -> Any:
+    holder, mid = segment.holder, segment.source.get("mid")
+    source = next(
+        own for own in map(holder.find, ("{*}seg-source", "{*}source")) if own is not None
+    )
+    if (target := _child(holder, "target")) is None:
         target = _new(source, "target")
+        if space := _child(holder, "source").get(XML_SPACE):
+            target.set(XML_SPACE, space)
         source.addnext(target)
         before = source.getprevious()
-        target.tail, source.tail = source.tail, segment.text if before is None else before.tail
+        target.tail, source.tail = source.tail, holder.text if before is None else before.tail
+    if mid is not None and not _marks(target):
+        target.text, target[:] = source.text, list(map(copy.deepcopy, source))
+        for mark in _marks(target).values():
+            mark.text, mark[:] = None, []
+    if mid is not None and mid not in _marks(target):
+        target.append(_new(source, "mrk", mtype="seg", mid=mid))
+    target = target if mid is None else _marks(target)[mid]
     del target[:]
-    _write(_NOT_IN_XML.sub("", forms[0]), target, codes)
-    note = _new(source, "note")
-    note.text = _NOT_IN_XML.sub("", "; ".join(comments or ()))
-    if segment is unit:
-        target.set("state", "translated" if comments is None else "needs-review-translation")
+    return target
+
+
+def _annotate(unit: Any, holder: Any, is_finished: bool, comments: Sequence[str]) -> None:
+    target = _child(holder, "target")
+    note = _new(target, "note")
+    note.text = _NOT_IN_XML.sub("", "; ".join(comments))
+    if holder is unit:
+        is_whole = all(map(_words, _marks(target).values()))
+        if not is_finished or (is_whole and target.get("state") != "needs-review-translation"):
+            target.set("state", "translated" if is_finished else "needs-review-translation")
         note.set("from", "natlev")
-        if comments:
+        if comments and all(own.text != note.text for own in unit.iterfind("{*}note")):
             note.tail = target.tail
             target.addnext(note)
         return
     # Version 2 has no state for review: a target that nobody has vouched for stays initial.
-    segment.set("state", "translated" if comments is None else "initial")
+    holder.set("state", "translated" if is_finished else "initial")
+    if not is_finished:
+        holder.set("subState", "natlev:needs-review")
     if comments:
-        segment.set("subState", "natlev:needs-review")
         note.set("category", "natlev")
         if (notes := _child(unit, "notes")) is None:
-            notes = _new(source, "notes")
-            later = (
-                own for own in unit if name_of(own) in ("originalData", "segment", "ignorable")
-            )
+            notes = _new(target, "notes")
+            later = unit.iterchildren("{*}originalData", "{*}segment", "{*}ignorable")
             next(later).addprevious(notes)
         notes.append(note)
 

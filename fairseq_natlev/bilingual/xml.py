@@ -1,15 +1,23 @@
 """Reading XML. No entity is fetched or expanded, and inline codes become tags."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..errors import NatlevError
-from ..text.reader import open_bytes
-from ..text.spans import find_spans
+from ..text.parts import Part
+from ..text.reader import marked_codec, open_bytes
+from ..text.spans import find_spans, replaced
 
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
+_TAG = re.compile(
+    r"""<!--.*?-->|<!\[CDATA\[.*?]]>|<\?.*?\?>|<!(?:[^<>"']|"[^"]*"|'[^']*')*"""
+    r"""|<(?P<end>/?)(?P<name>[^\s/>]+)(?:[^>"']|"[^"]*"|'[^']*')*>""",
+    re.DOTALL,
+)
 _AROUND_TEXT = {"g", "hi", "mrk", "pc"}
 _OPENING, _CLOSING = {"bpt", "bx", "sc"}, {"ept", "ex", "ec"}
 
@@ -35,6 +43,32 @@ def whole_tree(path: Path) -> Any:
 
     with _opened(path) as stream:
         return etree.parse(stream, etree.XMLParser(resolve_entities=False, strip_cdata=False))
+
+
+def spliced(original: bytes, tree: Any, changed: list[Any], missing: tuple[str, str, str]) -> bytes:
+    """A file with the new content of some elements, and every other byte as it was.
+
+    `missing` is the name of some elements, and an attribute and its value for those that lack it.
+    """
+    from lxml import etree
+
+    codec = marked_codec(original) or tree.docinfo.encoding
+    text, elements, edits = original.decode(codec), tree.iter(etree.Element), []
+    ending, unclosed, wanted = "\r\n" if "\r\n" in text else "\n", list[Any](), set(changed)
+    for tag in (tag for tag in _TAG.finditer(text) if tag["name"]):
+        if not tag["end"] and not unclosed:
+            element = next(elements)
+            if name_of(element) == missing[0] and element.get(missing[1]) is None:
+                after_name = Part(tag.end("name"), tag.end("name"), "")
+                edits.append((after_name, f' {missing[1]}="{missing[2]}"'))
+            unclosed = [tag] * (element in wanted)
+        elif tag["end"] and unclosed and tag["name"] == unclosed[0]["name"]:
+            new = etree.tostring(element, encoding="unicode", with_tail=False)
+            content = new[new.index(">") + 1 : new.rindex("<")].replace("\n", ending)
+            edits.append((Part(unclosed.pop().end(), tag.start(), ""), content))
+            for _ in element.iterdescendants(etree.Element):
+                next(elements)
+    return replaced(text, dict(edits), dict(edits).__getitem__).encode(codec, "xmlcharrefreplace")
 
 
 def units(path: Path, names: Collection[str]) -> Iterator[Any]:
@@ -98,9 +132,11 @@ class Codes:
             if is_one_part and not (is_around_text or native.startswith("{\\")):  # as RTF's do
                 self.elements |= {native: child} if is_source else {}
                 return native if native in self.elements else ""
+        own = next(filter(None, map(child.get, ("startRef", "rid", "i", "id", "x"))), None)
+        if name == "x" and (own or "").startswith(("START_", "CLOSE_")):  # Angular's pairs
+            name, own = "bx" if child.get("id").startswith("START_") else "ex", None
         kind = "g" if is_around_text or name in _OPENING | _CLOSING else "x"
         counts[name] = counts.get(name, 0) + 1
-        own = next(filter(None, map(child.get, ("startRef", "rid", "i", "id", "x"))), None)
         key = (kind + "w" * is_around_text, own or f"#{counts[name]}")
         tags = self._tags(key, name, is_around_text)
         if is_source and tags[0] in self.elements:  # a file may give two codes one id

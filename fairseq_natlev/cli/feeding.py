@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import NatlevError
+from ..formats.destinations import writing
 from ..text import reader
 from ..text.reader import STDIN, Line
 
@@ -66,14 +67,14 @@ def _as_they_arrive(path: str, encoding: str | None, size: int) -> Iterator[list
 def _rereadable(paths: Sequence[str], stack: ExitStack) -> list[reader.Source]:
     """Pipes are saved all at once, since one writer may feed them in turns."""
     sources: list[reader.Source] = list(paths)
-    failures: list[OSError] = []
+    failures: list[Exception] = []
 
     def save(path: str, copy: Path) -> None:
         try:
             pipe = os.dup(sys.stdin.fileno()) if path == STDIN else path
-            with open(pipe, "rb") as source, copy.open("wb") as target:
+            with writing(copy), open(pipe, "rb") as source, copy.open("wb") as target:
                 shutil.copyfileobj(source, target)
-        except OSError as error:
+        except (OSError, NatlevError) as error:
             failures.append(error)
 
     threads = []

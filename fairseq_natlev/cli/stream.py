@@ -11,9 +11,9 @@ from pathlib import Path
 
 from ..bilingual.entries import CATALOGUES, ending_of
 from ..errors import NatlevError
-from ..formats.destinations import new_file, writing
+from ..formats.destinations import check_apart, new_file, writing
 from ..results import Translation
-from ..text.reader import STDIN, clean, name_of
+from ..text.reader import STDIN, clean, name_of, read_lines
 from ..translator import trace
 from ..translator.segments import too_long
 from ..translator.translator import Translator
@@ -26,6 +26,10 @@ _BATCHES_SORTED_TOGETHER = 16
 _GLOSSARY_ADVICE = "--terms takes each line's target terms; a list of pairs goes to --glossary"
 _LINES_FOR_A_BAR = 200
 _BREAKS = "[\t-\r\x1c-\x1e\x85\u2028\u2029]+"
+# Front matter, fenced code and indented code.
+_NOT_PROSE = re.compile(r"---\s*$|\s*(?:```|~~~)|(?: {4}|\t)\s*[^-*+\d\s]")
+
+Write = Callable[[bytes], None]
 
 
 @dataclass
@@ -54,6 +58,7 @@ def translate_stream(translator: Translator, settings: StreamSettings) -> None:
     if translator.generator.options.soft_terms and settings.terms is None:
         raise NatlevError("--soft-terms needs --terms")
     summary, colour = Summary(translator), sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    is_in_place = _check_destinations(translator, settings)
     with ExitStack() as stack:
         write, add_to_page = _writer(settings, stack), None
         if settings.html is not None:
@@ -67,26 +72,43 @@ def translate_stream(translator: Translator, settings: StreamSettings) -> None:
                 note(trace.as_text(summary.lines, result, colour))
             if add_to_page is not None:
                 add_to_page(summary.lines, result)
-    summary.report(name_of(settings.input))
+        if is_in_place:
+            summary.check(f"{settings.input} stays as it was")
+    summary.report()
+    summary.check(name_of(settings.input))
 
 
-def _writer(settings: StreamSettings, stack: ExitStack) -> Callable[[str], object]:
-    def to_standard_output(text: str) -> None:
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.buffer.flush()
+def _check_destinations(translator: Translator, settings: StreamSettings) -> bool:
+    """Only --output may be the input. Returns whether it is."""
+    files = {role: "/dev/stdin" if path == STDIN else path for role, path in settings.files.items()}
+    source, output = Path(files.pop("input")), settings.output
+    if settings.html is not None:
+        check_apart(settings.html, [source, *files.values(), *translator.files])
+        if output is not None and settings.html.resolve() == output.resolve():
+            raise NatlevError("--output and --html name the same file")
+    if output is not None:
+        check_apart(output, [*files.values(), *translator.files])
+    return output is not None and output.is_file() and source.is_file() and output.samefile(source)
 
-    if settings.output is None:
-        return to_standard_output
-    if settings.html is not None and settings.html.resolve() == settings.output.resolve():
-        raise NatlevError("--output and --html name the same file")
-    stack.enter_context(writing(settings.output))
-    return stack.enter_context(new_file(settings.output, settings.overwrite)).write
+
+def _writer(settings: StreamSettings, stack: ExitStack) -> Write:
+    stream, name = sys.stdout.buffer, settings.output or "standard output"
+    if settings.output is not None:
+        stack.enter_context(writing(name))
+        stream = stack.enter_context(new_file(settings.output, settings.overwrite, "wb"))
+
+    def write(content: bytes) -> None:
+        with writing(name):
+            stream.write(content)
+            stream.flush()
+
+    return write
 
 
 def _fill(
     translator: Translator,
     settings: StreamSettings,
-    write: Callable[[str], object],
+    write: Write,
     summary: Summary,
     stack: ExitStack,
 ) -> Iterator[Translation]:
@@ -97,19 +119,26 @@ def _fill(
             raise NatlevError(f"--{name} is for lines of text, not for {settings.input}")
     steps = settings.trace or settings.html is not None
     path = Path(settings.input)
-    text, summary.filled = fill(translator, path, settings.encoding, settings.batch_size, steps)
+    content, summary.filled = fill(translator, path, settings.encoding, settings.batch_size, steps)
     summary.failed = summary.filled.failed
-    write(text)
+    for line, cause in sorted(summary.filled.unsafe):
+        note(f"natlev: warning: {path}, line {line}: left as it was: {cause}")
+    write(content)
     yield from summary.filled.results
 
 
 def _translate_lines(
     translator: Translator,
     settings: StreamSettings,
-    write: Callable[[str], object],
+    write: Write,
     summary: Summary,
     stack: ExitStack,
 ) -> Iterator[Translation]:
+    if ending_of(settings.input) in (".md", ".markdown", ".mdx"):
+        for number, line in enumerate(read_lines(settings.input, settings.encoding), 1):
+            if _NOT_PROSE.match(line or ""):
+                cause = "front matter or code, which would be translated as prose"
+                raise NatlevError(f"{settings.input}, line {number}: {cause}; give the text alone")
     blocks, size = _blocks(settings, stack)
     bar = None
     if (size or 0) >= _LINES_FOR_A_BAR and not settings.trace:
@@ -120,7 +149,7 @@ def _translate_lines(
         for number, (row, result) in enumerate(zip(block, results, strict=True), summary.lines + 1):
             _warn(row, result, number, settings)
             summary.failed += [number] * result.too_long
-        write("".join(f"{_as_line(result, settings)}\n" for result in results))
+        write("".join(f"{_as_line(result, settings)}\n" for result in results).encode())
         yield from results
         if bar is not None:
             bar.update(len(block))

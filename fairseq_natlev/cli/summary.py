@@ -39,8 +39,7 @@ class Summary:
             self._totals[name] += count
         self._reasons.update(result.review)
 
-    def report(self, name: str) -> None:
-        """Raises NatlevError if a line got no translation."""
+    def report(self) -> None:
         totals, resources, filled = self._totals, self._resources, self.filled
         for reading in resources.readings:
             note(f"read {reading}")
@@ -59,11 +58,14 @@ class Summary:
         if filled is not None:
             note(
                 f"messages: {filled.exact} finished from the memory, {filled.for_review} filled "
-                f"and marked for review, {filled.left_alone} left as they were"
+                f"and marked for review, {filled.left_alone + len(filled.unsafe)} left as they were"
             )
         if self._reasons:
             reasons = "; ".join(f"{reason} ({n})" for reason, n in self._reasons.most_common())
             note(f"look at {totals['doubted']} lines: {reasons}")
+
+    def check(self, name: str) -> None:
+        """Raises NatlevError if a line got no translation."""
         if self.failed:
             lines = ", ".join(map(str, self.failed[:_LINES_NAMED]))
             more = " and more" * (len(self.failed) > _LINES_NAMED)

@@ -12,7 +12,7 @@ from typing import Any
 
 from fairseq import checkpoint_utils
 
-from ..errors import flag
+from ..errors import NatlevError, flag
 from ..formats.manifests import is_our_checkpoint
 from ..modules.config import FERTILITY_PASS, TRAINING_ONLY, NetworkSettings
 from ..text.hub import is_hub_model
@@ -31,12 +31,19 @@ _FAST_START = {
 
 
 def inherited(
-    config_class: type[NetworkSettings], given: Mapping[str, Any], command: Callable[[str], Any]
+    config_class: type[NetworkSettings],
+    given: Mapping[str, Any],
+    size: Mapping[str, Any],
+    command: Callable[[str], Any],
 ) -> dict[str, Any]:
     """The model settings to add to those `given`. `command` looks up one of the command's flags."""
     origin, settings = _origin(command)
     if not settings:
         return {}
+    arch, theirs = command("arch"), settings.get("arch") or settings.get("_name")
+    is_other = any(settings.get(name) != size[name] for name in size.keys() - given.keys())
+    if is_other and arch not in (None, theirs) and origin == str(_resumed(command)):
+        raise NatlevError(f"{origin}: holds a {theirs}, not a {arch}; pass another --save-dir")
     known = {option.name for option in fields(config_class)}
     if "fertility_start" in known:
         if not (given.get("fertility_start") or settings.get("fertility_start")):
@@ -61,16 +68,18 @@ def inherited(
 
 def _origin(command: Callable[[str], Any]) -> tuple[str, dict[str, Any]]:
     """Where the first weights come from, in fairseq's order, and the settings that go with them."""
-    restore = command("restore_file")
-    if restore == "checkpoint_last.pt":
-        restore = Path(command("save_dir") or "", restore)
-    for path in (restore, command("finetune_from_model"), command("start_from")):
+    for path in (_resumed(command), command("finetune_from_model"), command("start_from")):
         if path and Path(path).is_file():
             return str(path), _of_checkpoint(path)
     teacher, part = command("teacher"), str(command("teacher_init") or "none")
     if teacher and part != "none" and is_hub_model(teacher):
         return teacher, Pretrained(teacher).settings() | (_FAST_START if part == "all" else {})
     return "", {}
+
+
+def _resumed(command: Callable[[str], Any]) -> Any:
+    name = command("restore_file")
+    return Path(command("save_dir") or "", name) if name == "checkpoint_last.pt" else name
 
 
 def _of_checkpoint(path: str | Path) -> dict[str, Any]:

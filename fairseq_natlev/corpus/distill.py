@@ -43,7 +43,7 @@ from ..text.hub import is_hub_model
 from ..text.metrics import bleu_metric
 from ..utils.progress import note, progress
 
-_LANGUAGE_PROBES = 32
+_SAMPLE = 32
 
 
 @dataclass
@@ -58,6 +58,7 @@ class DistillSettings:
     overwrite: bool = False
     translations: Path | None = None
     encoding: str | None = None
+    min_bleu: float = 0.1
 
     @property
     def teacher(self) -> Path:
@@ -84,11 +85,8 @@ def distill(data: DataFolder, settings: DistillSettings) -> None:
     chunks = _chunks(data, work, settings.chunk_size)
     teacher = open_teacher(data, settings)
     can_score = settings.translations is None and data.has("valid", data.target_lang)
-    if can_score and isinstance(teacher, ConvertedTeacher):
-        probes = translate(
-            teacher, [*itertools.islice(_sources(data, "valid"), _LANGUAGE_PROBES)], data
-        )
-        check_language(probes, data.references("valid"), str(settings.teacher))
+    if can_score and not all(chunk.file.exists() for chunk in chunks):
+        _try_on_a_sample(teacher, data, settings)
     with writing(settings.destdir):
         _claim(work, data, settings)
         _translate(data, teacher, chunks[settings.shard_id :: settings.num_shards])
@@ -103,6 +101,23 @@ def distill(data: DataFolder, settings: DistillSettings) -> None:
         else:
             _assemble(data, chunks, _valid_bleu(data, teacher) if can_score else None, settings)
             shutil.rmtree(work)
+
+
+def _try_on_a_sample(teacher: Teacher, data: DataFolder, settings: DistillSettings) -> None:
+    found = translate(teacher, [*itertools.islice(_sources(data, "valid"), _SAMPLE)], data)
+    if isinstance(teacher, ConvertedTeacher):
+        check_language(found, data.references("valid"), str(settings.teacher))
+    score = _metric(data).corpus_score(found, [data.references("valid")[:_SAMPLE]]).score
+    if score < settings.min_bleu:
+        raise NatlevError(
+            f"{settings.teacher}: has {score:.2f} BLEU on the first lines of valid; is it trained, "
+            "and for this pair? To use it anyway, pass --min-bleu 0 (in a recipe, teacher.min_bleu)"
+        )
+
+
+def _metric(data: DataFolder) -> Any:
+    raw, lowercase = data.joiners[1].reads_raw_text, data.text_settings.lowercase
+    return bleu_metric(data.target_lang, raw, lowercase)
 
 
 def open_teacher(data: DataFolder, settings: DistillSettings) -> Teacher:
@@ -168,8 +183,7 @@ def _claim(work: Path, data: DataFolder, settings: DistillSettings) -> None:
 
 def _valid_bleu(data: DataFolder, teacher: Teacher) -> dict[str, Any]:
     hypotheses = translate(teacher, list(_sources(data, "valid")), data)
-    text = data.joiners[1]
-    metric = bleu_metric(data.target_lang, text.reads_raw_text, data.text_settings.lowercase)
+    metric = _metric(data)
     score = metric.corpus_score(hypotheses, [data.references("valid")]).score
     caveat = "" if data.knows_references("valid") else f"; {data.inexact_bleu('valid')}"
     note(f"teacher BLEU on valid: {score:.2f} ({metric.get_signature()}){caveat}")

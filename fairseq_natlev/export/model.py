@@ -26,7 +26,7 @@ from ..formats.tables import FOLDER as TABLES
 from ..formats.tables import Tables
 from ..models.checkpoints import load_model
 from ..modules.network import Network
-from ..options import FOR_A_DRAFTER, overriding
+from ..options import FOR_A_DRAFTER, OPTIONS, Use, overriding
 from ..text.settings import TextSettings, segmented_elsewhere
 from ..translator.translator import Translator
 from ..utils.progress import note
@@ -44,6 +44,8 @@ class ExportSettings:
     overwrite: bool = False
     draft_model: Path | None = None
     teacher: Path | None = None
+    like: Path | None = None
+    """The model that training started from. Its teacher is carried too."""
     target_text: Path | None = None
     bpe_codes: Path | None = None
     target_bpe_codes: Path | None = None
@@ -96,6 +98,9 @@ def export(
                 note(
                     "the teacher is carried, and used with --fertility-decoding npd or --candidates"
                 )
+        elif settings.like is not None and (start := ModelFolder(settings.like)).manifest.teacher:
+            start.files.ship(path, f"{TEACHER}/")
+            manifest.teacher = start.manifest.teacher
         if isinstance(data, ModelFolder):
             manifest.familiar_spans = data.manifest.familiar_spans
         elif isinstance(data, DataFolder) and folder.pipelines[0].reads_raw_text:
@@ -128,6 +133,16 @@ def upgrade(model: Path, destdir: Path | None = None, overwrite: bool = False) -
 def text_options(text: TextSettings) -> dict[str, Any]:
     """What a new export turns on because it reads raw text."""
     return dict.fromkeys(["protect", "split_sentences"], bool(text.tokenizer or text.pieces))
+
+
+def untuned_options(start: ModelFolder, model: ModelFolder) -> dict[str, Any]:
+    """The stored options that tuning does not choose, as far as a model can follow them."""
+    if model.manifest.network is None:
+        return {}
+    stored = start.manifest.decoding
+    use = Use(model.manifest.network.info, overriding(stored, {}), "ngrams" in model.tables)
+    fixed = (name for name in stored if not OPTIONS[name].tuning)
+    return {n: stored[n] for n in fixed if all(need.is_met(use) for need in OPTIONS[n].needs)}
 
 
 def _new_text_options(earlier: ModelFolder, text: TextSettings) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from ..utils.progress import note
 from .graphs import recording_ranges, write_graphs
 
 _CALIBRATION_SENTENCES, _LONGEST = 64, 64
+_OUR_CODE = ("fairseq_natlev.", "fairseq.", "torch.", "builtins")
 
 
 def calibration_sources(data: Folder) -> list[list[int]]:
@@ -51,10 +52,12 @@ def _decode(network: Any, sources: list[list[int]]) -> list[list[int]]:
 def write_network(model: NatlevModel, data: Folder, folder: Path) -> Graphs | None:
     """Returns None for a user's own network, which gets no graphs."""
     sources = calibration_sources(data)
-    if not _is_a_plain_network(model, data, sources):
+    if changed := _changes_to_decoding(model, data):
         save_network(model, model.name, data, folder / MODEL_FILE)
-        note(f"{model.name} changes the network, so it runs on torch alone, with --user-dir")
+        note(f"{model.name} has its own {changed}, so it runs on torch alone, with --user-dir")
         return None
+    if model.name != f"natlev_{model.kind}":
+        note(f"{model.name} changes only training, so it is written as a plain {model.kind} model")
     with recording_ranges(model) as ranges:
         _decode(model, sources)
     save_network(model, f"natlev_{model.kind}", data, folder / MODEL_FILE, plain=True)
@@ -73,23 +76,20 @@ def write_teacher(path: Path, student: NatlevModel, data: Folder, folder: Path) 
     return graphs
 
 
-def _is_a_plain_network(model: NatlevModel, data: Folder, sources: list[list[int]]) -> bool:
-    """Whether a user's subclass changes training only, so that the export can do without it."""
-    if model.name == f"natlev_{model.kind}":
-        return True
+def _changes_to_decoding(model: NatlevModel, data: Folder) -> str:
+    """What a user's subclass has that the plain network's decoding would lack."""
     network_class, settings_class = NETWORKS[model.kind]
-    sizes = Vocabularies.of(*data.symbols)
+    classes = (own for own in type(model).__mro__ if not own.__module__.startswith(_OUR_CODE))
+    decodes_with = {*dir(network_class), "generate"} - {*dir(torch.nn.Module), "kind"}
+    if overridden := decodes_with.intersection(name for own in classes for name in vars(own)):
+        return ", ".join(sorted(overridden))
+    if type(model).__module__.startswith(_OUR_CODE):
+        return ""
     with torch.random.fork_rng([]):
-        plain = network_class(settings_class.rebuild(model.cfg), sizes).eval()
-    try:
-        plain.load_state_dict(model.state_dict())
-    except RuntimeError:
-        return False
+        plain = network_class(settings_class.rebuild(model.cfg), Vocabularies.of(*data.symbols))
 
-    def scores(network: Any) -> list[list[float]]:
-        generator = make_generator([network], DecodingOptions(max_iter=1))
-        return [
-            ranked[0].token_scores for ranked in generator.generate([*map(Request, sources[:8])])
-        ]
+    def parts(network: torch.nn.Module) -> list[Any]:
+        modules = [(name, type(own), own.extra_repr()) for name, own in network.named_modules()]
+        return modules[1:] + [(name, own.shape) for name, own in network.state_dict().items()]
 
-    return scores(plain) == scores(model)
+    return "" if parts(plain) == parts(model) else "modules"

@@ -8,16 +8,20 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Callable, Iterator
+import stat
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
+
+from xopen import xopen
 
 from ..errors import NatlevError
 from .manifests import DESCRIPTIONS, MANIFEST, Manifest, encode_manifest, kind_of
 
 _HIDDEN = ".natlev."
+_COMPRESSIONS = {".gz": "gz", ".xz": "xz", ".bz2": "bz2", ".zst": "zst"}
 _held: ContextVar[frozenset[Path]] = ContextVar("held", default=frozenset())
 
 NameTest = Callable[[str], object]
@@ -67,7 +71,7 @@ def _unlinked(scratch: Path) -> Path:
 
 
 @contextmanager
-def writing(destination: Path) -> Iterator[None]:
+def writing(destination: Path | str) -> Iterator[None]:
     """A full disk is reported under the name that the user gave."""
     try:
         yield
@@ -143,31 +147,60 @@ def new_folder(
                 shutil.rmtree(scratch, ignore_errors=True)
 
 
+def check_apart(destination: Path, inputs: Iterable[str | Path]) -> None:
+    """Raises NatlevError if it is an input by any name, or a file in an input's folder."""
+    for path in map(Path, inputs if destination.is_file() else ()):
+        files = path.rglob("*") if path.is_dir() else [path]
+        if any(file.is_file() and destination.samefile(file) for file in files):
+            raise NatlevError(f"{destination}: is also read, as {path}; choose another name")
+
+
 @contextmanager
-def new_file(path: Path, overwrite: bool) -> Iterator[TextIO]:
+def new_file(path: Path, overwrite: bool, mode: str = "wt") -> Iterator[Any]:
     """A file that the user has named. It is written whole or not at all."""
     if path.is_dir():
         raise NatlevError(f"{path}: is a folder, not a file")
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-        with path.open("w", encoding="utf-8") as stream:
+        with _opened(path, path.name, mode) as stream:
             yield stream
         return
     if path.exists() and not overwrite:
         raise NatlevError(f"{path}: exists; choose another name or pass --overwrite")
-    with own_file(path.resolve()) as stream:
+    with _replacing(path.resolve()) as scratch, _opened(scratch, path.name, mode) as stream:
         yield stream
 
 
 @contextmanager
 def own_file(path: Path) -> Iterator[TextIO]:
     """A file in one of our folders. A link of that name is replaced, and its target left alone."""
+    with _replacing(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
+        yield stream
+
+
+def _opened(path: Path, name: str, mode: Any) -> Any:
+    """Compressed as the name says."""
+    if compression := _COMPRESSIONS.get(Path(name).suffix.lower()):
+        return xopen(path, mode, threads=0, format=compression)
+    return path.open(mode, encoding=None if "b" in mode else "utf-8")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path`, with its mode and owner."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = _unlinked(path.with_name(_HIDDEN + path.name))
     scratch.touch()
     with locked(scratch, busy=f"{path}: another process is writing it"):
         try:
-            with scratch.open("w", encoding="utf-8") as stream:
-                yield stream
+            old = path.stat() if path.is_file() and not path.is_symlink() else None
+            if old:
+                for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+                    with suppress(PermissionError):  # only root can give a file away
+                        os.chown(scratch, *owner)
+                scratch.chmod(old.st_mode | stat.S_IWUSR)
+            yield scratch
+            if old:
+                scratch.chmod(old.st_mode)
             scratch.replace(path)
         except BaseException:
             scratch.unlink(missing_ok=True)

@@ -119,6 +119,8 @@ class Graphs(Struct):
 
 class ModelManifest(TextManifest, kw_only=True, tag="model"):
     kind: ModelKind
+    version: int = VERSIONS["model"]
+    """That of its files, which storing new settings does not change."""
     checkpoints: list[str] = []
     decoding: dict[str, Any] = {}
     tuned: dict[str, float | None] | None = None
@@ -132,7 +134,7 @@ class ModelManifest(TextManifest, kw_only=True, tag="model"):
 
     @property
     def needs_upgrade(self) -> bool:
-        return not self.checksums
+        return self.version < VERSIONS["model"]
 
 
 class FertilitiesManifest(Manifest, tag="fertilities"):
@@ -194,7 +196,7 @@ def read_manifest(folder: Path, wanted: type[Wanted]) -> Wanted | None:
 
 def encode_manifest(manifest: Manifest) -> str:
     stored = msgspec.to_builtins(manifest)
-    stored["version"] = VERSIONS[stored["format"]]
+    stored.setdefault("version", VERSIONS[stored["format"]])
     if isinstance(manifest, ModelManifest):
         stored[_OWN_CHECKSUM] = _checksum(stored)
     return json.dumps(stored, indent=2, sort_keys=True) + "\n"
@@ -202,8 +204,15 @@ def encode_manifest(manifest: Manifest) -> str:
 
 def _migrate(stored: dict[str, Any]) -> dict[str, Any]:
     """Fields that a version lacks get their defaults, so only changes of meaning stand here."""
-    if (stored["format"], stored["version"], stored.get("kind")) == ("model", 1, "levenshtein"):
-        return stored | {"decoding": {"edit_subwords": True}}
+    if stored["format"] != "model":
+        return stored
+    if (stored["version"], stored.get("kind")) == (1, "levenshtein"):
+        return {"decoding": {"edit_subwords": True}} | stored
+    # Release 0.3 gave its own number to any model that it tuned.
+    if not stored.get("checksums"):
+        return stored | {"version": 1}
+    if stored["version"] == 3 and not (stored.get("network") or {}).get("rounded_tables"):
+        return stored | {"version": 2}
     return stored
 
 

@@ -57,7 +57,7 @@ class ModelFolder(Folder):
             raise NatlevError(f"{path}: was replaced while it was being loaded; try again")
 
     def weights(self, name: str = MODEL_FILE) -> Buffer:
-        return map_file(self.path / name) if self.manifest.needs_upgrade else self.files[name]
+        return self.files[name] if self.manifest.checksums else map_file(self.path / name)
 
     @cached_property
     def tables(self) -> Tables:

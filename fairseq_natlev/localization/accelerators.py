@@ -15,6 +15,8 @@ class Accelerator(NamedTuple):
 
     def put_into(self, text: str, protected: str) -> str:
         """Before the same letter if it can be. `protected` is `text` with its spans blank."""
+        if re.search(rf"{self.mark}\w", text):
+            return text
         letter = re.escape(self.letter)
         for pattern in (rf"\b{letter}", letter, "[A-Za-z]", r"\w"):
             if found := re.search(pattern, protected, re.IGNORECASE):

@@ -1,11 +1,10 @@
 """The check of a translation against its source: the same parts, in an order that is safe."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
-from ..text.dialects import numbered, takes_the_next_argument, unnumbered
-from ..text.parts import HIDDEN, Part
+from ..text.dialects import numbered, same_arguments, takes_the_next_argument, unnumbered
+from ..text.parts import Part
 from ..text.spans import find_spans, replaced
 from .masking import Masked, Span
 from .output import Output
@@ -15,7 +14,10 @@ _SYNTAX = "%{}<>&$\\`*[]"
 
 
 def remove_stray_syntax(source: Masked, output: Output) -> None:
-    """A lone % or { that the model wrote would break the format string around it."""
+    """A lone % or {, or a format that the model made up, would break the string around it."""
+    for part in find_spans(output.text):
+        if part.kind == "format" and output.is_free(part[:2]):
+            output.remove(part[:2])
     in_parts = set("".join(part.text for part in source.parts if part.kind != "number"))
     for character in in_parts.intersection(_SYNTAX).difference(source.words):
         for stray in re.finditer(re.escape(character), output.text):
@@ -58,40 +60,8 @@ def without_numbers(text: str, source: str) -> str:
 
 
 def has_the_parts(text: str, parts: Sequence[Part], patterns: Sequence[str] = ()) -> bool:
-    """Whether a text has a source's parts other than numbers, and those in order that must be."""
-    ours, theirs = (
-        [part for part in side if part.kind not in ("number", "code", "unreadable")]
-        for side in (find_spans(text, patterns), parts)
-    )
-
-    def formats(side: list[Part]) -> Counter[str]:
-        return Counter(unnumbered(part.text) for part in side if part.kind == "format")
-
-    def hidden(side: list[Part]) -> list[str]:
-        return [part.text for part in side if part.kind in HIDDEN]
-
-    written, wanted = ([part.text for part in arguments(side)] for side in (ours, theirs))
-    literals = Counter(part.text for part in theirs if part.kind == "literal")
-    return (
-        formats(ours) == formats(theirs)
-        and written in ([], wanted)
-        and hidden(ours) == hidden(theirs)
-        and literals <= Counter(part.text for part in ours)
-    )
-
-
-def plainly_placed(words: str, source: str, parts: Sequence[Part]) -> str:
-    """The last resort: the source's parts as they stood, with the words where it had most."""
-    ranges = list(
-        zip([0, *(p.end for p in parts)], [*(p.start for p in parts), len(source)], strict=True)
-    )
-    longest = max(ranges, key=lambda own: sum(map(str.isalpha, source[slice(*own)])))
-    pieces = []
-    for own, part in zip(ranges, [*parts, None], strict=True):
-        plain = source[slice(*own)]
-        # The first and last characters decide whether a mark next to them is one.
-        stretch = re.search(r"\w(?:.*\w)?", plain)
-        if stretch and own == longest:
-            plain = plain[: stretch.start()] + words + plain[stretch.end() :]
-        pieces += [plain, part.text if part else ""]
-    return "".join(pieces)
+    """Whether a text has a source's tags in their order, and reads its arguments as that does."""
+    sides = find_spans(text, patterns), parts
+    tags = [[part.text for part in side if part.kind in ("tag", "emoji")] for side in sides]
+    written, wanted = ([part.text for part in side if part.kind == "format"] for side in sides)
+    return tags[0] == tags[1] and same_arguments(written, wanted)

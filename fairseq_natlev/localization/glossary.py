@@ -11,12 +11,14 @@ from ..text.spans import find_spans
 from ..text.tokenizer import Range
 from .output import Output
 
-# A word that begins like the replaced one and attends so much to the term translates it again.
-_REPEAT, _STEM = 0.3, 4
+# A file with more of its terms capitalised than this share capitalises them as a habit.
+_HABIT = 0.8
 _PLAIN_MARKS = str.maketrans("\u2019\u02bc\u2010\u2011", "''--")
 # Korean writes a particle right after its noun.
 _PARTICLE = "(?:에서|에게|으로|부터|까지|[은는이가을를의에와과로도만])"
 _ATOM = re.compile(f"(?:(?!_){WORD_CHARACTER})+|[^\\s_]")
+_WORDS = re.compile(f"(?:\\w|{WORD_CHARACTER})(?:[-'\u2019 ]?(?:\\w|{WORD_CHARACTER}))*")
+_ELISION = re.compile(r"['\u2019]\w")
 _PARTICLES = re.compile(f"{_PARTICLE}{{1,2}}")
 
 
@@ -37,6 +39,14 @@ def _suits(source: str, target: str, typed: str) -> bool:
     if source.isupper() and sum(map(str.isalpha, source)) > 1:
         return typed.isupper()
     return not (source[0].isupper() and target[0].islower()) or typed[0].isupper()
+
+
+def without_habitual_capitals(pairs: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+    """One file's pairs. Where it writes Dog and Cat, the capital does not tell May from may."""
+    firsts = [pair[0].strip()[0] for pair in pairs if not pair[0].isupper() and clean(pair[0])]
+    if sum(map(str.isupper, firsts)) <= _HABIT * len(firsts):
+        return pairs
+    return [(source if source.isupper() else source.lower(), target) for source, target in pairs]
 
 
 class Glossary:
@@ -103,31 +113,26 @@ def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> bool:
         is_first = not any(map(str.isalnum, output.text[:start]))
         return upper_first(target) if is_first and target.split()[0].islower() else target
 
-    wrong, replaced = [], []
+    wrong = []
     for hit in sorted(hits, key=lambda hit: -len(hit.targets[0])):
         if written := _written(hit, output):
             place, target = written
             output.replace(place, cased(target, place[0]))
-            replaced.append((hit, target))
         elif len(hit.targets) == 1:
             wrong.append(hit)
     for hit in sorted(wrong):
         atoms, (target,) = output.translation_of(hit.place, free=True), hit.targets
         start, end = (output.atoms[atoms[0]][0], output.atoms[atoms[-1]][1]) if atoms else (0, 0)
-        old = output.text[start:end]
-        if not any(map(str.isalnum, old)):
+        if (words := _WORDS.search(output.text, start, end)) is None:
             output.insert_word(atoms.start, cased(target, start))
             continue
+        start, end = words.span()
         # It stays a word of its own, unless the source too has it in a compound.
-        if "-" not in output.source[max(hit.place[0] - 1, 0) : hit.place[1] + 1].replace(
-            hit.source, ""
-        ):
-            start -= output.text.endswith("-", 0, start) and output.is_free((start - 1, start))
-            end += output.text.startswith("-", end)
+        around = output.source[max(hit.place[0] - 1, 0) : hit.place[1] + 1].replace(hit.source, "")
+        hyphen = () if "-" in around else ("-",)
+        start -= output.text.endswith(hyphen, 0, start) and output.is_free((start - 1, start))
+        end += bool(_ELISION.match(output.text, end)) or output.text.startswith(hyphen, end)
         output.replace_word((start, end), cased(target, start))
-        replaced.append((hit, f"{old} {target}"))
-    for hit, words in replaced:
-        _remove_repeats(hit, words, output)
     return bool(wrong)
 
 
@@ -141,11 +146,3 @@ def _written(hit: Hit, output: Output) -> tuple[Range, str] | None:
         if place := next(filter(output.is_free, places), None):
             return place, target
     return None
-
-
-def _remove_repeats(hit: Hit, words: str, output: Output) -> None:
-    stems = {word[:_STEM] for word in words.lower().split() if len(word) >= _STEM}
-    for number, atom in enumerate(output.atoms):
-        is_alike = output.text[slice(*atom)][:_STEM].lower() in stems and output.is_free(atom)
-        if is_alike and output.attention(hit.place)[number] > _REPEAT:
-            output.remove(atom)

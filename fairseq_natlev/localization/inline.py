@@ -12,13 +12,17 @@ def _tags(text: str) -> list[Part]:
 
 
 def untagged(text: str) -> str:
-    """Cleaned too. A tag that stands alone between two words becomes a space."""
+    return clean(without_tags(text))
+
+
+def without_tags(text: str) -> str:
+    """A tag that stands alone between two words becomes a space."""
 
     def filler(tag: Part) -> str:
         is_paired = (tag.opens or tag.closes) and tag.kind != "block"
         return " " if is_word_character(text[tag.end : tag.end + 1]) and not is_paired else ""
 
-    return clean(replaced(text, _tags(text), filler))
+    return replaced(text, _tags(text), filler)
 
 
 def retagged(old_source: str, target: str, source: str) -> str | None:

@@ -16,7 +16,7 @@ from ..results import Match
 from ..text.languages import UNSPACED
 from ..text.layout import with_outer_space
 from ..text.reader import clean
-from .inline import retagged, untagged
+from .inline import retagged, untagged, without_tags
 from .phrases import Phrases
 from .repair import Repaired, repair
 
@@ -41,14 +41,22 @@ class Memory:
         """Each pair is an `Entry`, or a source and a target."""
         self._rows: dict[str, int] = {}
         self._entries: list[Entry] = []
-        self._others: dict[int, list[Entry]] = {}
+        self._groups: dict[int, dict[str, list[Entry]]] = {}
+        """The entries of each source that has several, by their context or place."""
+        self._disputed = set[int]()
         for pair in pairs:
             entry, key = Entry(*pair), untagged(pair[0])
             row = self._rows.setdefault(pair[0] if key == pair[0] else key, len(self._entries))
             if row == len(self._entries):
                 self._entries.append(entry)
-            else:
-                self._others.setdefault(row, []).append(entry)
+                continue
+            first = self._entries[row]
+            groups = self._groups.setdefault(row, {first.context or first.place: [first]})
+            groups.setdefault(entry.context or entry.place, []).append(entry)
+            if entry.target != first.target:
+                self._disputed.add(row)
+            if entry.date >= first.date:
+                self._entries[row] = entry
         self._sources = list(self._rows)
         self._phrases = functools.lru_cache(8)(self._align)
         self._ids: dict[str, int] = {}
@@ -73,22 +81,30 @@ class Memory:
     def _holding(self, word: int) -> np.ndarray:
         return self._holders[self._first_holder[word] : self._first_holder[word + 1]]
 
-    def exact(self, source: str, context: str = "", plural: str = "") -> Entry | None:
+    def exact(
+        self, source: str, context: str = "", plural: str = "", place: str = ""
+    ) -> Entry | None:
         """The best entry with these words, whatever its spaces and tags."""
         if (row := self._rows.get(untagged(source))) is None:
             return None
-        entry = self._best(row, source, context, plural)
+        entry = self._best(row, source, context or place, plural)
         return entry if self._sources[row] or entry.source == source else None
 
-    def _best(self, row: int, source: str = "", context: str = "", plural: str = "") -> Entry:
+    def is_disputed(self, source: str) -> bool:
+        """Whether its exact matches differ."""
+        return self._rows.get(untagged(source)) in self._disputed
+
+    def _best(self, row: int, source: str = "", where: str = "", plural: str = "") -> Entry:
         """The same text, then the same context or else none, then the newest, then the last."""
 
-        def rank(entry: Entry) -> tuple[bool, bool, bool, bool, str]:
+        def rank(entry: Entry) -> tuple[bool, bool, bool, str]:
             has_the_plural = "".join(entry.plural[:1]) == plural
-            contexts = entry.context == context, not entry.context
-            return entry.source == source, *contexts, has_the_plural, entry.date
+            is_from_here = (entry.context or entry.place) == where
+            return entry.source == source, is_from_here, has_the_plural, entry.date
 
-        return max(reversed([self._entries[row], *self._others.get(row, ())]), key=rank)
+        groups = self._groups.get(row, {})
+        entries = [*groups.get("", ()), *groups.get(where, ())]
+        return max(reversed(entries), key=rank, default=self._entries[row])
 
     def verbatim(self, entry: Entry | Match, source: str) -> str | None:
         """An exact match's target, with the source's outer spaces and tags. None if they differ."""
@@ -96,16 +112,15 @@ class Memory:
             return entry.target
         target = retagged(entry.source, entry.target, source)
         if target is None or entry.source.strip().count("\n") != source.strip().count("\n"):
-            target = None if untagged(source) != clean(source) else untagged(entry.target)
-            return (
-                None if "\n" in source.strip() or not target else with_outer_space(target, source)
-            )
-        return with_outer_space(target, source)
+            if untagged(source) != clean(source) or "\n" in source.strip():
+                return None
+            target = re.sub(r"[ \r\n]+", " ", without_tags(entry.target))
+        return with_outer_space(target, source) if target else None
 
     def nearest(self, source: str, threshold: float, other: bool = False) -> Match | None:
         """The best match that reaches the threshold. With `other`, never the source itself."""
         if not other and (entry := self.exact(source)):
-            return Match(entry.source, entry.target, 1.0)
+            return Match(entry.source, entry.target, 1.0, entry.origin)
         source = untagged(source)
         query = [self._ids.get(word, -1) for word in _words(source)]
         if not 0 < len(query) <= _MOST_COUNTED:
@@ -130,7 +145,7 @@ class Memory:
         if best is None:
             return None
         entry = self._best(best)
-        return Match(entry.source, entry.target, round(best_score, 4))
+        return Match(entry.source, entry.target, round(best_score, 4), entry.origin)
 
     def repaired(self, match: Match, source: str) -> Repaired:
         """The target of one of its matches, fitted to the new source. Tags are left out."""

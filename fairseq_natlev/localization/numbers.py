@@ -1,18 +1,22 @@
 """A number keeps its value for a reader of the target language, and its unit."""
 
 import functools
+import itertools
 import re
-from collections.abc import Sequence
 
-from ..text.languages import ATOM, locale_of
+from ..text.languages import WORD_CHARACTER, locale_of
+from ..text.reader import clean
 from ..text.spans import CURRENCY
 from ..text.tokenizer import Range
-from .masking import Span
 from .output import Output
 
-_UNIT_BEFORE, _UNIT_AFTER = re.compile(f"({CURRENCY}) ?$"), re.compile(f" ?({CURRENCY}|%)")
 _CODES = {"$": "USD", "\u20ac": "EUR", "\xa3": "GBP", "\xa5": "JPY", "\u20b9": "INR"}
 _CODES |= {"\u20a9": "KRW", "\u20bd": "RUB"}
+_MEASURES = """percent permille microgram milligram gram kilogram ounce millimeter centimeter meter
+    kilometer mile milliliter liter celsius fahrenheit kilobyte megabyte gigabyte""".split()
+_SPELLINGS = {"per cent": "percent", "pour cent": "percent", "mcg": "microgram", "lb": "lb"}
+_SPELLINGS |= {"\xb5g": "microgram", "\xa2": "cent", "pm": "pm", "p.m": "pm"}
+_BEFORE = re.compile(f"({CURRENCY}|{'|'.join(_CODES.values())}) ?$")
 # A short word between a number and its currency goes with the currency: millions d'euros.
 _CONNECTOR = re.compile(r"(?<= )[^\W\d]{1,2}['\u2019 ]$")
 _TIME = re.compile(r"([0-9]{1,2})(?:[.:]([0-5][0-9]))?")
@@ -49,65 +53,54 @@ class NumberStyle:
             return [local] if len(decimal[1]) == 3 and point == new_group else [digits, local]
         return None
 
-    def keep_units(self, source: str, placed: Sequence[tuple[Range, Span]], output: Output) -> bool:
-        """Gives each number its currency or per cent sign. True if that needed an edit."""
-        units = [(place, _unit(span, source)) for place, span in placed if span.number]
-        if not any(unit for _, unit in units):
-            return False
-        written = self._units_in(output.text, self._languages[1])
-        given = {symbol for symbol, _ in self._units_in(source, self._languages[0])}
-        wrong = [place for symbol, place in written if symbol not in given | {"%"}]
-        right, is_edited = [symbol for symbol, _ in written], False
-        for (start, end), symbol in units:
-            # One name may serve several numbers, as in "from 5 to 7 euros".
-            if not symbol or symbol in right:
-                continue
-            is_edited = True
-            if wrong and symbol != "%":
-                place = min(wrong, key=lambda place: abs(place[0] - start))
-                wrong.remove(place)
-                connector = _CONNECTOR.search(output.text, 0, place[0])
-                output.replace((connector.start() if connector else place[0], place[1]), symbol)
-            else:
-                at = end if symbol == "%" else start
-                output.replace((at, at), symbol)
-        return is_edited
-
-    @staticmethod
-    def _units_in(text: str, language: str) -> list[tuple[str, Range]]:
-        """Each symbol, code or name of a unit, as its symbol."""
-        names, found = _unit_names(language), []
-        for atom in ATOM.finditer(text):
-            word = atom[0].casefold()
-            symbol = atom[0] if re.fullmatch(f"{CURRENCY}|%", word) else names.get(word)
-            if symbol:
-                found.append((symbol, atom.span()))
-        return found
+    def check_unit(self, source: Range, place: Range, output: Output) -> bool:
+        """Whether a number has its source's unit. Only another currency is surely wrong."""
+        wanted = _units(output.source, source, self._languages[0])
+        written = _units(output.text, place, self._languages[1])
+        symbols = [unit for unit in wanted if unit in _CODES]
+        for unit, (start, end) in written.items():
+            is_wrong = symbols and unit in _CODES and unit not in wanted
+            is_its_own = not re.search(r"\d", output.text[place[1] : start])
+            if is_wrong and is_its_own and output.is_free((start, end)):
+                connector = _CONNECTOR.search(output.text, place[1], start)
+                symbol = "" if symbols[0] in written else symbols[0]
+                output.replace((connector.start() if connector else start, end), symbol)
+        return wanted.keys() == written.keys()
 
 
-def _unit(span: Span, source: str) -> str:
-    start, end = span.place
-    found = _UNIT_BEFORE.search(source, max(start - 2, 0), start + 1 - span.stand_in[0].isdecimal())
-    found = found or _UNIT_AFTER.match(source, end)
-    return found[1] if found else ""
+def _units(text: str, number: Range, language: str) -> dict[str, Range]:
+    """The units that stand by a number, each with its place."""
+    names, after = _unit_names(language)
+    matches = _BEFORE.search(text, max(number[0] - 4, 0), number[0]), after.match(text, number[1])
+    found = ((match[match.lastindex or 0], match) for match in matches if match)
+    return {names.get(name.casefold(), name): m.span(m.lastindex or 0) for name, m in found}
 
 
 @functools.cache
-def _unit_names(language: str) -> dict[str, str]:
-    """Of "US dollar" and "livre sterling", a text has only the word that is not the country's."""
+def _unit_names(language: str) -> tuple[dict[str, str], re.Pattern[str]]:
+    """Each name's unit, and a pattern for the name after a number."""
     from babel.numbers import get_currency_name
     from babel.units import format_unit
 
-    names = {code.casefold(): symbol for symbol, code in _CODES.items()}
-    if (locale := locale_of(language)) is None:
-        return names
-    for symbol, code in _CODES.items():
-        for count in (1, 2):
-            words = re.findall(r"\w{3,}", get_currency_name(code, count, locale).casefold())
+    locale, names = locale_of(language) or locale_of("en"), dict(_SPELLINGS)
+    for count in (1, 2, 5):  # these take different plural forms
+        for unit, own in itertools.product(_MEASURES, (locale, "en")):
+            short = format_unit(count, unit, "short", locale=own)
+            for text in (short, format_unit(count, unit, locale=own)):
+                names[clean(text.replace(str(count), "")).casefold()] = unit
+        for symbol, code in _CODES.items():
+            # Of "US dollar" and "livre sterling", a text has only the noun.
+            words = re.findall(r"\w{2,}", get_currency_name(code, count, locale).casefold())
             is_noun_first = locale.language in ("ca", "es", "fr", "it", "pl", "pt", "ro")
-            names |= dict.fromkeys(words[:1] if is_noun_first else words[-1:], symbol)
-    per_cent = re.findall(r"[^\W\d]+", format_unit(2, "concentr-percent", locale=locale).casefold())
-    return names | dict.fromkeys(per_cent[-1:], "%") | {"cent": "%"}
+            nouns = [word for word in words if word not in ("us", "usa", "\u0441\u0448\u0430")]
+            noun = nouns[0 if is_noun_first else -1]
+            names |= dict.fromkeys([noun, symbol, code.casefold()], symbol)
+    ordered = sorted(names, key=len, reverse=True)
+    amounts = [name for name in ordered if names[name] in (*_CODES, "percent")]
+    near, far = ("|".join(map(re.escape, own)) for own in (ordered, amounts))
+    # A currency may come after a word of scale, or after the end of a range.
+    pattern = rf"[-\s]?(?:({near})|(?:\w+[\s'\u2019]){{1,2}}?({far}))(?!{WORD_CHARACTER})"
+    return names, re.compile(pattern, re.IGNORECASE)
 
 
 def as_a_time(digits: str, following: str) -> str | None:

@@ -147,6 +147,8 @@ class Output:
         self.replace((start, start), f" {text}{' ' * is_before_word}")
 
     def render(self) -> str:
+        if all(self.text[start:end] == text for start, end, _, text in self._edits):
+            return self.text
         parts, cursor = [], 0
         for start, end, _, text in sorted(self._edits):
             parts += [self.text[cursor:start], text]

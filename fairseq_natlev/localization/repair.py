@@ -12,10 +12,12 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from ..results import Match
+from ..text.dialects import same_arguments, unnumbered
 from ..text.languages import is_word_character
 from .phrases import LONGEST_PHRASE, Atom, Phrases, atoms, copies
 
 _ELIDED = re.compile(r"(?:^| )(?:[cdjlmnst]|qu)['\u2019]$", re.IGNORECASE)
+_GROUPS = re.compile(r"[., ](?=\d{3}\b)")
 
 
 class Repaired(NamedTuple):
@@ -25,7 +27,7 @@ class Repaired(NamedTuple):
     only_copies: bool
     """Whether all that changed were numbers, format strings and names, each for another."""
     is_safe: bool
-    """False if a number changed and it is unclear where the target has it."""
+    """False if it is unclear where a changed number goes, or if an argument would change."""
 
 
 class _Repair:
@@ -49,9 +51,20 @@ class _Repair:
         for place, (atom, text) in enumerate(zip(self.target, self.texts, strict=True)):
             is_word = atom.is_span or is_word_character(atom.text[0])
             space = self.spaces[place] or (left_over if is_word else "")
+            if not space and place and self.target[place - 1].is_span and not parts[-1]:
+                parts[-2], text = parts[-2] + text, ""  # as in 2e
             parts += [space + text if text else "", self.inserted.get(place, "")]
-            left_over = "" if text else left_over or self.spaces[place]
-        return Repaired(_joined(parts), self.is_complete, self.only_copies, self.is_safe)
+            left_over = "" if self.texts[place] else left_over or self.spaces[place]
+        text = _joined(parts)
+        before, after, written = (
+            [atom.text for atom in side if atom.kind == "format"]
+            for side in (self.old, self.new, atoms(text))
+        )
+        if before != after:
+            is_numbered = any(unnumbered(own) != own for own in written)
+            self.is_safe &= same_arguments(written, after)
+            self.is_safe &= len(before) == len(after) or not is_numbered
+        return Repaired(text, self.is_complete, self.only_copies, self.is_safe)
 
     def _changes(self) -> Iterator[tuple[range, range]]:
         """The stretches in which the sources differ. A span stands where one of its kind stood."""
@@ -66,11 +79,13 @@ class _Repair:
             old, new = block.a + block.size, block.b + block.size
 
     def _change(self, old: range, new: range) -> None:
-        for place in old:
-            if self.old[place].kind == "number" and new:
-                is_repeated = sum(atom.key == self.old[place].key for atom in self.old) > 1
-                is_copied = any(atom.key == self.old[place].key for atom in self.target)
-                self.is_safe &= is_copied and not is_repeated
+        for atom in (self.old[place] for place in old if self.old[place].kind == "number"):
+            is_repeated = sum(other.key == atom.key for other in self.old) > 1
+            is_copied = any(other.key == atom.key for other in self.target)
+            self.is_safe &= not new or (is_copied and not is_repeated)
+            # A number that the translator added, such as a conversion, may depend on this one.
+            if any(a.kind == "number" and n not in self.copies for n, a in enumerate(self.target)):
+                self.is_complete = self.only_copies = False
         if not self._swap(old, new):
             self.only_copies = False
             self._replace(old, new)
@@ -143,6 +158,9 @@ def _written_like(old: str, before: Atom, after: Atom) -> str:
     """The new atom in the target's way: with its separators, or its argument's number."""
     new = after.text
     if after.kind == "number":
+        # The comma of 2,500 is not that of 2,5.
+        if _GROUPS.findall(new) != _GROUPS.findall(before.text):
+            return new
         separators = (re.findall("[., ]", text) for text in (before.text, old))
         return new.translate({ord(a): b for a, b in zip(*separators, strict=False)})
     number, dollar, _ = old.partition("$")

@@ -3,25 +3,29 @@
 import re
 from collections.abc import Sequence
 
-from ..text.parts import HIDDEN
-from ..text.spans import CURRENCY, NUMBER, find_spans
+from rapidfuzz import process
+from rapidfuzz.fuzz import ratio
+
+from ..results import Review
+from ..text.parts import Part
+from ..text.spans import CURRENCY, find_spans
 from ..text.tokenizer import Range
 from .masking import Masked, Span
 from .numbers import NumberStyle, as_a_time
 from .output import Output
 
-# A number of the output with less attention on the spans than this translates a word, like "ten".
-_ATTEMPT = 0.1
+# Nobody writes 2048 or A4-0123 in words, as they may 12 or 300.
+_NEVER_SPELLED = re.compile("[1-9](?!0{2})[0-9]{2}")
 _SEPARATORS = re.compile("[., ]")
 _CURRENCY_BEFORE = re.compile(f"{CURRENCY}$")
 
 
 class Restorer:
-    """Notes where each span went, for the check of their order."""
+    """Notes where each span went, and the reasons to review what it did or could not do."""
 
     def __init__(self, source: Masked, output: Output, style: NumberStyle) -> None:
         self.source, self.output, self.style = source, output, style
-        self.has_guessed = False
+        self.reasons: list[str] = []
         self.placed: list[tuple[Range, Span]] = []
 
     def keep(self, spans: Sequence[Span]) -> list[Span]:
@@ -46,26 +50,50 @@ class Restorer:
                 self.output.remove(place)
 
     def restore(self, spans: Sequence[Span]) -> None:
-        """The model's own stand-in if it wrote it, else its attempt at it, else the best gap."""
+        """The model's own stand-in if it wrote it, else its attempt at it, else the best gap.
+
+        A small or round number that the model did not write may be spelled out, so it is only marked.
+        """
         output, missing = self.output, self.restore_written(spans)
-        self.has_guessed = bool(missing)
-        attempts = [
-            (part.start, part.end)
-            for part in find_spans(output.text)
-            if part.kind not in HIDDEN and output.is_free((part.start, part.end))
-            # What looks like a file's name may be two words that the model joined.
-            if part.kind != "literal" or part.text not in self.source.words
-        ]
-        if missing and attempts:
-            self._replace_attempts(missing, attempts)
-        for place in filter(output.is_free, attempts):
-            is_number = NUMBER.fullmatch(output.text[slice(*place)])
-            if spans and (not is_number or self._attempts(spans, place)):
-                output.remove(place)
-        for span in sorted(missing, key=lambda span: span.place):
-            gap = output.gap_for(span.place)
-            self.placed.append(((output.gap(gap)[0],) * 2, span))
-            output.insert_word(gap, self._as_written(span))
+        self.remove_stand_ins()
+        rest = [part for part in find_spans(output.text) if output.is_free(part[:2])]
+        # Digits that are only grouped in another way, as in a date, are no miscopy.
+        written = _digits(" ".join(part.text for part in rest))
+        lost = [s for s in missing if s.kind == "format" or not _digits(s.text) <= written]
+        lost += [s for s in missing if s not in lost and not _digits(s.text)]
+        guessed = self._replace_attempts(lost, [p[:2] for p in rest if self._is_a_miscopy(p)])
+        is_reworded = any(part.kind == "literal" and output.is_free(part[:2]) for part in rest)
+        for span in sorted(lost, key=lambda span: span.place):
+            if span not in guessed and self._must_come_out(span, is_reworded):
+                gap = output.gap_for(span.place)
+                self.placed.append(((output.gap(gap)[0],) * 2, span))
+                output.insert_word(gap, self._as_written(span))
+                guessed.append(span)
+        left = [span.kind for span in missing if span not in guessed]
+        left += [part.kind for part in rest if spans and output.is_free(part[:2])]
+        numbers = [(span.place, place) for place, span in self.placed if span.number]
+        checks = [self.style.check_unit(*places, output) for places in numbers]
+        doubts = {
+            Review.GUESSED: guessed,
+            Review.NUMBER: {"number", "code"}.intersection(left),
+            Review.UNIT: not all(checks),
+        }
+        self.reasons += [reason for reason, holds in doubts.items() if holds]
+
+    def _must_come_out(self, span: Span, is_reworded: bool) -> bool:
+        """A name may be there in another spelling, or reworded, as <file> is to <fichier>."""
+        if span.kind in ("number", "code"):
+            return span.stand_in not in span.text or bool(_NEVER_SPELLED.search(span.text))
+        if any(part.kind != "literal" for part in span.parts):
+            return True
+        words = self.output.text.split()
+        return not (
+            is_reworded or process.extractOne(span.text, words, scorer=ratio, score_cutoff=75)
+        )
+
+    def _is_a_miscopy(self, part: Part) -> bool:
+        known = _digits(" ".join(span.text for span in self.source.spans))
+        return part.kind in ("number", "code") and not _digits(part.text) <= known
 
     def _find(self, span: Span, pattern: str) -> Range | None:
         if span.stand_in[0].isdecimal():
@@ -77,6 +105,10 @@ class Restorer:
 
     def _replace_stand_in(self, span: Span) -> bool:
         output, number = self.output, span.number
+        if span.text != span.stand_in and (place := self._find(span, re.escape(span.text))):
+            output.claim(place)
+            self.placed.append((place, span))
+            return True
         if number is None or not span.stand_in.endswith(number["digits"]):
             if place := self._find(span, re.escape(span.stand_in)):
                 self._put(span, place)
@@ -115,27 +147,20 @@ class Restorer:
         apart = number["sign"] and output.text[start - 1 : start].strip(' (["\u201c\xab')
         output.replace((start, end), f" {text}" if apart else text)
 
-    def _attempts(self, spans: Sequence[Span], place: Range) -> bool:
-        atoms = self.output.atoms_in(place)
-        shares = (self.output.attention(span.place)[atoms].max(initial=0) for span in spans)
-        return float(sum(shares)) > _ATTEMPT
+    def _replace_attempts(self, lost: list[Span], attempts: list[Range]) -> list[Span]:
+        """The pairs with the most attention first. Returns the spans that found an attempt."""
+        output, placed = self.output, list[Span]()
+        pairs = [(span, place) for span in lost for place in attempts]
+        if len(pairs) > 1:  # with no choice, there is no need of a pass for the attention
+            attention = {span.place: output.attention(span.place) for span in lost}
+            atoms = {place: output.atoms_in(place) for place in attempts}
+            pairs.sort(key=lambda pair: -attention[pair[0].place][atoms[pair[1]]].max(initial=0))
+        for span, place in pairs:
+            if span not in placed and output.is_free(place):
+                self._put(span, place)
+                placed.append(span)
+        return placed
 
-    def _replace_attempts(self, missing: list[Span], attempts: list[Range]) -> None:
-        """The pairs with the most attention first. Spans that find an attempt leave `missing`."""
-        if len(missing) == len(attempts) == 1:  # no choice, so no pass for the attention
-            self._put(missing.pop(), attempts[0])
-            return
-        atoms = [self.output.atoms_in(place) for place in attempts]
-        pairs = []
-        for number, span in enumerate(missing):
-            attention = self.output.attention(span.place)
-            pairs += [
-                (-attention[own].max(initial=0), number, place)
-                for own, place in zip(atoms, attempts, strict=True)
-            ]
-        placed = set()
-        for _, number, place in sorted(pairs):
-            if number not in placed and self.output.is_free(place):
-                self._put(missing[number], place)
-                placed.add(number)
-        missing[:] = [span for number, span in enumerate(missing) if number not in placed]
+
+def _digits(text: str) -> set[str]:
+    return {run.lstrip("0") for run in re.findall("[0-9]+", text)} - {""}

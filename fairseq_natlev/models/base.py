@@ -63,7 +63,7 @@ class SoftPrediction(NamedTuple):
 
 
 class NatlevModel(Network, BaseFairseqModel):
-    name: ClassVar[str]
+    name: str
     """What fairseq knows it by."""
     config_class: ClassVar[type[NetworkConfig]]
     num_updates = 0
@@ -139,6 +139,6 @@ def _fill_in(
         return next((group[name] for group in groups if group and name in group), None)
 
     if is_hydra or not hasattr(args, "_name"):
-        size = size | inherited(model.config_class, given, command)
+        size = size | inherited(model.config_class, given, size, command)
     for name in size.keys() - given.keys():
         setattr(args, name, size[name])

@@ -75,5 +75,7 @@ def _load_one(path: str | Path, folder: Folder) -> NatlevModel:
     model: NatlevModel = model_class(
         model_class.config_class.rebuild(state["cfg"].model), vocabularies
     )
+    if "name" not in vars(model_class):  # registered with fairseq's own @register_model
+        model.name = name
     load_weights(model, state["model"], path)
     return model

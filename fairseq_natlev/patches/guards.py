@@ -1,6 +1,7 @@
 """Our checks on what fairseq's own commands read, and their refusals as one line."""
 
 import functools
+import logging
 import pickle
 import re
 import sys
@@ -13,6 +14,8 @@ from fairseq.trainer import Trainer
 from ..backends.weights import check_finite
 from ..errors import NatlevError
 from ..formats.manifests import is_our_checkpoint
+
+logger = logging.getLogger(__name__)
 
 
 @functools.cache
@@ -42,15 +45,16 @@ def _explain_bad_checkpoints() -> None:
             raise NatlevError(f"{path}: {cause}") from error
         if is_our_checkpoint(state, path):
             check_finite(state["model"], path)
-        for task in resuming:
-            task.load_state_dict(state.get("task_state") or {})
+        for trainer in resuming:
+            trainer.task.load_state_dict(state.get("task_state") or {})
+            _restart_an_epoch_of_other_batches(state, trainer.cfg)
         return state
 
     # The trainer saves a task's state but never hands it back. Ours checks the dictionaries by it.
     @functools.wraps(resume)
     def load_checkpoint(trainer: Any, *args: Any, **kwargs: Any) -> Any:
         is_ours = is_our_checkpoint({"task_state": trainer.task.state_dict()}, "")
-        resuming[:] = [trainer.task] if is_ours else []
+        resuming[:] = [trainer] if is_ours else []
         try:
             return resume(trainer, *args, **kwargs)
         finally:
@@ -58,6 +62,21 @@ def _explain_bad_checkpoints() -> None:
 
     Trainer.load_checkpoint = load_checkpoint
     checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
+
+
+def _restart_an_epoch_of_other_batches(state: Any, cfg: Any) -> None:
+    """A checkpoint's place in its epoch is a count of one worker's batches."""
+
+    def batching(own: Any) -> list[Any]:
+        sizes = ("max_tokens", "batch_size", "required_batch_size_multiple")
+        return [own.distributed_training.distributed_world_size, *map(own.dataset.get, sizes)]
+
+    place = (state.get("extra_state") or {}).get("train_iterator", {})
+    if place.get("iterations_in_epoch") and batching(state["cfg"]) != batching(cfg):
+        place["iterations_in_epoch"] = 0
+        logger.warning(
+            "the workers or batches have changed, so epoch %d starts again", place["epoch"]
+        )
 
 
 def _print_refusals_as_one_line() -> None:

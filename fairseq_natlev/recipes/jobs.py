@@ -1,50 +1,23 @@
 """The training jobs that a recipe's settings mean. Each is one mapping from flags to values."""
 
-import re
-import shlex
 from pathlib import Path
 
-from ..errors import NatlevError
+from ..formats.data_folder import MEMORY_LANG
 from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..modules.config import SIZES
 from ..text.hub import is_hub_model
-from .settings import Recipe
-from .training import Flags, Job
+from .flags import Flags, parse_flags
+from .settings import TYPED_FLAGS, Recipe
+from .training import Job
 from .work import Work
 
+_FINETUNING_RATE = {"lr": 2e-5, "lr_scheduler": "fixed", "warmup_updates": 0}
 _FINETUNING = {
     "criterion": "natlev_fertility_finetune",
-    "lr": 2e-5,
-    "lr_scheduler": "fixed",
-    "warmup_updates": 0,
     "glancing_ratio": 0,
     "glancing_final_ratio": 0,
     "glancing_updates": 1,
 }
-
-
-def split_flags(text: str) -> list[str]:
-    """Single quotes group words. Double quotes stay, since JSON needs them."""
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.quotes, lexer.commenters, lexer.escape = True, "'", "", ""
-    try:
-        return list(lexer)
-    except ValueError as error:
-        raise NatlevError(f"{text!r}: {error}") from None
-
-
-def parse_flags(*texts: str) -> Flags:
-    """A switch has the value True. A later flag replaces an earlier one."""
-    flags, name = Flags(), None
-    for word in (word for text in texts for word in split_flags(text)):
-        if match := re.fullmatch(r"--([a-z][\w-]*)(?:=(.*))?", word, re.DOTALL):
-            name = match[1].replace("-", "_")
-            flags[name] = True if match[2] is None else [match[2]]
-        elif name is None:
-            raise NatlevError(f"expected a flag such as --dropout, not {word!r}")
-        else:
-            flags[name] = [word] if flags[name] is True else [*flags[name], word]
-    return flags
 
 
 class Jobs:
@@ -84,7 +57,7 @@ class Jobs:
             return graphs.info.has_fertility_pass
         origin = self.recipe.origin(name)
         goes_on = origin is not None and self.has_fertility_pass(origin)
-        return self.kind(name) == "fertility" or goes_on or "--fertility-start" in own.flags
+        return self.kind(name) == "fertility" or goes_on or "fertility_start" in self._given(name)
 
     def data(self, name: str) -> Path:
         is_distilled = self.recipe.distills and not self.recipe.sections[name].real_targets
@@ -108,7 +81,7 @@ class Jobs:
 
     def student(self, name: str) -> Job:
         recipe, own = self.recipe, self.recipe.sections[name]
-        flags = self._common(name) | parse_flags(recipe.students.flags) | self._own_flags(name)
+        flags = self._common(name) | self._defaults(name) | self._given(name)
         files: Flags = {}
         if own.checkpoint is not None:
             files["finetune_from_model"] = own.checkpoint
@@ -123,6 +96,7 @@ class Jobs:
                 flags.setdefault("prompt", recipe.teacher.prompt)
         if "teacher" not in files:
             flags.pop("teacher_init", None)
+        edits_matches = recipe.corpus.memory_drafts and self.kind(name) == "levenshtein"
         folder = "editor" if recipe.edits else name
         return Job(
             folder,
@@ -133,11 +107,14 @@ class Jobs:
             files,
             own.updates,
             own.epochs,
+            {"draft_lang": MEMORY_LANG} if edits_matches else {},
         )
 
     def finetuned(self, name: str) -> Job:
         """The paper's fine-tuning of a student."""
-        flags = self._common(name) | self._own_flags(name) | _FINETUNING
+        flags = self._common(name) | self._defaults(name) | _FINETUNING_RATE | self._given(name)
+        flags |= _FINETUNING | parse_flags(self.recipe.sections[name].finetune_flags)
+        flags.pop("teacher_init", None)
         files = {
             "teacher": self.teacher_path,
             "finetune_from_model": self.work.model(name) / MODEL_FILE,
@@ -187,18 +164,22 @@ class Jobs:
         }
         if self._is_pretrained(name):
             flags["optimizer"] = "relative_adam"
-        return flags | parse_flags(training.flags, training.shape)
+        return flags
 
-    def _own_flags(self, name: str) -> Flags:
+    def _continued(self, name: str) -> str | None:
         """A fertility model goes on with the flags of the one that it starts from."""
+        origin = self.recipe.origin(name)
+        return origin if origin and self.kind(origin) == self.kind(name) == "fertility" else None
+
+    def _defaults(self, name: str) -> Flags:
+        """What a section's start and its settings imply. Any flag that is given wins."""
         own, origin, flags = self.recipe.sections[name], self.recipe.origin(name), Flags()
-        if origin is not None and self.kind(origin) == "fertility":
-            earlier = self._own_flags(origin)
-            if self.kind(name) == "fertility":
-                flags = earlier | ({"glancing_ratio": 0.3} if earlier.get("glancing_ratio") else {})
-            else:
-                flags = {"fertility_start": True, "rollin_own": 0}
-        elif own.start == "vocabulary_from" and self.kind(name) != self._shipped().manifest.kind:
+        if earlier := self._continued(name):
+            flags = self._defaults(earlier)
+            flags |= {"glancing_ratio": 0.3} if flags.get("glancing_ratio") else {}
+        elif (origin is not None and self.kind(origin) == "fertility") or (
+            own.start == "vocabulary_from" and self.kind(name) != self._shipped().manifest.kind
+        ):
             flags = {"fertility_start": True, "rollin_own": 0}
         if own.glancing:
             flags |= {
@@ -207,10 +188,17 @@ class Jobs:
                 "glancing_final_ratio": 0.3,
             }
             flags["glancing_updates"] = own.updates or None
-        typed = {"spare_slots": own.spare_slots, "decoder_layers": own.decoder_layers}
-        flags |= {key: value for key, value in typed.items() if value}
         if self.recipe.corpus.draft:
             flags["draft_lang"] = self.recipe.corpus.draft
+        return flags
+
+    def _given(self, name: str) -> Flags:
+        """From the most general section to the student's own."""
+        recipe, own = self.recipe, self.recipe.sections[name]
+        flags = parse_flags(recipe.training.flags, recipe.training.shape, recipe.students.flags)
+        if earlier := self._continued(name):
+            flags = self._given(earlier)
+        flags |= {key: getattr(own, key) for key in TYPED_FLAGS if getattr(own, key)}
         return flags | parse_flags(own.flags)
 
 

@@ -6,8 +6,10 @@ a training counts as done if those are today's.
 
 import json
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,8 +17,9 @@ from fairseq import models
 
 from ..formats.destinations import own_file
 from ..models.checkpoints import load_state
-from .stages import Marker, Stage, Stages
+from .stages import Marker, Stage, Stages, digest
 from .training import Job
+from .work import Work
 
 _TRAININGS = {
     **{name: name for name in ("teacher", "fertility", "ctc", "shallow", "levenshtein")},
@@ -32,12 +35,14 @@ _IGNORED = re.compile(
 )
 _GROUPS = ("optimizer", "lr_scheduler", "criterion", "task", "model")
 _SLACK_SECONDS = 60
+_RECORD = "started/.version-1"
+"""The markers as that version left them."""
 
 
 def migrate(stages: Stages) -> None:
     work, current = stages.work, set[str]()
-    # Read now, since marking a stage as done changes its time.
-    times = {path.name: path.stat().st_mtime for path in (work.path / "done").iterdir()}
+    if not (work.path / _RECORD).exists():
+        shutil.copytree(work.path / "done", work.path / _RECORD)
     planned = {stage.name: stage for stage in stages.planned}
     for name, training in _TRAININGS.items():
         old = stages.marker(name, "started") or stages.marker(name)
@@ -50,8 +55,10 @@ def migrate(stages: Stages) -> None:
         # The shell recipes' markers have no key. Their scores are made again.
         is_keyless = done == Marker() and not stage.name.startswith(("tune", "test", "edit"))
         is_fresh = all(name in current for name in stage.after if name in planned)
-        if is_keyless or (stage.job and is_fresh and _is_this_training(stage, times)):
+        is_trained = stage.job and is_fresh and _is_this_training(stage, stage.job.folder, work)
+        if is_keyless or is_trained:
             stages.mark(stage, "started")
+            _claim(stages, stage)
             if done is not None:
                 stages.mark(stage, "done", run=done.run, cpu_minutes=done.cpu_minutes)
         if stage.output.name.endswith(".choices.json") and stage.output.with_suffix("").exists():
@@ -60,11 +67,47 @@ def migrate(stages: Stages) -> None:
             current.add(stage.name)
 
 
-def _is_this_training(stage: Stage, times: Mapping[str, float]) -> bool:
+def find_old_trainings(stages: Stages) -> None:
+    """A training that did not fit the first run's settings may fit those of a later one."""
+    work, fitting = stages.work, set[str]()
+    for stage in stages.planned:
+        old = stages.marker(stage.name, _RECORD)
+        if old is None or not fitting >= stages.lineages.keys() & stage.after:
+            continue
+        lineage = stages.lineages[stage.name]
+        if stage.job is None:
+            runs = (stages.marker(n, _RECORD) if n in fitting else None for n in stage.after)
+            fits = old.key in ("", digest(stage.content, [run and run.run for run in runs]))
+        else:
+            name, kept = stage.job.name, f"version-1-{old.key}"
+            started = stages.marker(stage.name, "started")
+            is_in_place = started is not None and started.lineage == kept
+            folder = work.aside(name, kept) / "checkpoints"
+            fits = (work.path / _RECORD / f"{stage.name}.{lineage}").exists()
+            if not fits and _is_this_training(
+                stage, stage.job.folder if is_in_place else folder, work
+            ):
+                if is_in_place:
+                    stages.mark(stage, "started")
+                elif not work.aside(name, lineage).exists():
+                    work.aside(name, kept).rename(work.aside(name, lineage))
+                _claim(stages, stage)
+                fits = True
+        if fits:
+            fitting.add(stage.name)
+
+
+def _claim(stages: Stages, stage: Stage) -> None:
+    """Notes which of today's settings an old stage had, for the stages that came after it."""
+    (stages.work.path / _RECORD / f"{stage.name}.{stages.lineages[stage.name]}").touch()
+
+
+def _is_this_training(stage: Stage, checkpoints: Path, work: Work) -> bool:
     assert stage.job is not None
-    path = stage.job.folder / "checkpoint_last.pt"
+    path = checkpoints / "checkpoint_last.pt"
     if not path.is_file():
         return False
+    times = {marker.name: marker.stat().st_mtime for marker in (work.path / _RECORD).iterdir()}
     earlier = max((times[name] for name in stage.after if name in times), default=0)
     if earlier > times.get(stage.name, path.stat().st_mtime) + _SLACK_SECONDS:
         return False  # an earlier stage has run again since

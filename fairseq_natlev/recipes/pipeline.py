@@ -29,16 +29,16 @@ from ..teachers.base import Source, TeacherOptions
 from ..teachers.targets import translate
 from ..text.reader import clean, read_parallel
 from ..utils.processes import start_python
-from .jobs import Jobs, finetuned_name, split_flags
+from .flags import as_arguments, split_flags
+from .jobs import Jobs, finetuned_name
 from .scoring import Scoring
 from .settings import Recipe
 from .stages import Stage
-from .training import Job, as_arguments
+from .training import Job
 from .work import Work
 
 # They count in the key of `prepare` only where they are set, so that older keys still hold.
 _LATER_CORPUS_KEYS = ("target_text", "max_pairs")
-_UNTUNED = ExportSettings(tune=False, overwrite=True)
 
 
 class Pipeline:
@@ -134,7 +134,8 @@ class Pipeline:
 
     def _teacher_settings(self) -> DistillSettings:
         path = Path(self.jobs.teacher_path)
-        return DistillSettings(path, self.work.distilled, self._teacher_options(), overwrite=True)
+        settings = DistillSettings(path, self.work.distilled, self._teacher_options())
+        return replace(settings, overwrite=True, min_bleu=self.recipe.teacher.min_bleu)
 
     def _distill(self) -> None:
         """Each GPU gets a process, which gives its memory back before training starts."""
@@ -176,13 +177,22 @@ class Pipeline:
         ]
         return Stage(name, run, key, after, output, job)
 
-    def _student(self, name: str, job: Job, after: list[str], average: int) -> Stage:
+    def _student(self, name: str, section: str, job: Job, after: list[str], average: int) -> Stage:
         def run() -> None:
             job.run()
-            export(DataFolder(job.data), job.last_checkpoints(average), model, _UNTUNED)
+            settings = ExportSettings(tune=False, overwrite=True, like=self._start(section))
+            checkpoints, untuned = job.last_checkpoints(average), self.work.untuned(job.name)
+            export(DataFolder(job.data), checkpoints, untuned, settings)
 
         model, earlier = self.work.model(job.name), ["prepare", "teacher", "distill", *after]
         return self._training(name, job, run, earlier, model / MODEL_FILE)
+
+    def _start(self, name: str) -> Path | None:
+        """The shipped model that a student goes back to."""
+        if origin := self.recipe.origin(name):
+            return self._start(origin)
+        is_shipped = self.recipe.sections[name].start == "vocabulary_from"
+        return Path(self.recipe.corpus.vocabulary_from) if is_shipped else None
 
     def _students(self) -> Iterator[Stage]:
         recipe, jobs, aligned = self.recipe, self.jobs, dict[Path, str]()
@@ -197,9 +207,11 @@ class Pipeline:
                     yield Stage(aligned[data], run, None, earlier, data / fertilities.FOLDER)
                 after.append(aligned[data])
             stage = "train" if recipe.edits else name
-            yield self._student(stage, jobs.student(name), after, recipe.training.average)
+            yield self._student(stage, name, jobs.student(name), after, recipe.training.average)
             if self._is_finetuned(name):
-                yield self._student(_finetune_stage(name), jobs.finetuned(name), [name], average=1)
+                yield self._student(
+                    _finetune_stage(name), name, jobs.finetuned(name), [name], average=1
+                )
 
     def _is_finetuned(self, name: str) -> bool:
         return (
@@ -243,7 +255,7 @@ class Pipeline:
                     table.writerow(["source", "target"])
                     for pair in read_parallel(self.files["train"], scoring.encoding):
                         table.writerow(clean(line or "") for line in pair)
-            scoring.choose("editor", [model], grid, options, **memory)
+            scoring.choose("editor", [model], grid, options, self._start("levenshtein"), **memory)
 
         def edit() -> None:
             sources, _, *drafts = scoring.texts
@@ -295,7 +307,7 @@ class Pipeline:
         options = self._decoding(name)
         if self.recipe.sections[name].fast:
             options = {"int8": True, "shortlist": True} | options
-        run = functools.partial(self.scoring.choose, name, models, grid, options)
+        run = functools.partial(self.scoring.choose, name, models, grid, options, self._start(name))
         yield self._tune(name, name, run, [grid, options], after)
         yield self._test(
             name, name, functools.partial(self._test_chosen, name, name), [f"tune-{name}"]
@@ -337,7 +349,12 @@ class Pipeline:
 
 def shard_command(data: Path, settings: DistillSettings, shards: int) -> list[str]:
     """The arguments of `natlev` that all the shards of a distillation share."""
-    flags = {"path": settings.path, "destdir": settings.destdir, "num_shards": shards}
+    flags = {
+        "path": settings.path,
+        "destdir": settings.destdir,
+        "num_shards": shards,
+        "min_bleu": settings.min_bleu,
+    }
     options = {name: value for name, value in asdict(settings.options).items() if value != "auto"}
     return ["distill", str(data), "--overwrite", *as_arguments(flags | options)]
 

@@ -13,7 +13,8 @@ import msgspec
 from ..errors import NatlevError
 from ..text.hub import is_hub_model
 from ..text.reader import read_whole_lines
-from .settings import STUDENTS, Recipe, Student
+from .flags import as_text, parse_flags
+from .settings import STUDENTS, TYPED_FLAGS, Recipe, Student
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -49,6 +50,7 @@ def read_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
                 if _TAKEN.fullmatch(section) or not re.fullmatch(r"[a-z][a-z0-9_-]*", section):
                     raise NatlevError(f"{where}: a student cannot be named {section}")
                 students.setdefault(section, Student())
+        _give_way(sections, students, values)
         for key, value in values.items():
             _assign(sections | students, key, value, where, folder)
     recipe = Recipe(**sections, sections=students)
@@ -58,6 +60,27 @@ def read_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
         corpus.vocabulary_from = teacher.path
     recipe.check()
     return recipe
+
+
+def _give_way(
+    sections: dict[str, Any], students: dict[str, Student], later: dict[str, Any]
+) -> None:
+    """A flag for many models also replaces what earlier files gave to each of them."""
+    narrower = {"students.flags": [*students.values()]}
+    narrower["training.flags"] = [sections["teacher"], sections["students"], *students.values()]
+    narrower["training.shape"] = narrower["training.flags"]
+    for key in narrower.keys() & later.keys():
+        given = parse_flags(str(later[key]))
+        for section in narrower[key]:
+            kept = {n: v for n, v in parse_flags(section.flags).items() if n not in given}
+            typed = (name for name in TYPED_FLAGS if getattr(section, name, 0) and name in given)
+            if key != "training.shape":
+                kept |= {name: given[name] for name in typed}
+            section.flags = as_text(kept)
+    if "training.flags" in later:
+        given, shape = parse_flags(str(later["training.flags"])), sections["training"].shape
+        kept = {name: value for name, value in parse_flags(shape).items() if name not in given}
+        sections["training"].shape = as_text(kept)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -133,4 +156,6 @@ def _assign(
     ):
         value = str(folder / value)
     section, name = key.split(".")
+    if name in ("flags", "shape", "finetune_flags") and value:
+        value = as_text(parse_flags(getattr(sections[section], name), value))
     setattr(sections[section], name, value)

@@ -9,7 +9,7 @@ from ..corpus.toy import write_toy_corpus
 from ..errors import NatlevError
 from ..formats.destinations import locked, new_folder, remove
 from ..formats.manifests import MANIFEST, kind_of
-from .migration import migrate
+from .migration import find_old_trainings, migrate
 from .pipeline import Pipeline
 from .reading import read_recipe
 from .report import write_report
@@ -48,6 +48,7 @@ def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[
         if is_version_1:
             migrate(stages)
             work.claim()
+        find_old_trainings(stages)
         for report in ("results.json", "report.html"):
             remove(workdir / report)
         stages.run(recipe.run.stages)

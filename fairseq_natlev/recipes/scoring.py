@@ -10,7 +10,7 @@ from typing import Any
 
 from sacrebleu.metrics import TER
 
-from ..export.model import text_options
+from ..export.model import text_options, untuned_options
 from ..export.tuning import Grid, TuneSettings, objective, tune
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import own_file
@@ -42,15 +42,28 @@ class Scoring:
         return self.work.output / f"{name}.choices.json"
 
     def choose(
-        self, name: str, models: Sequence[Path], grid: Grid, options: Mapping[str, Any], **more: Any
+        self,
+        name: str,
+        models: Sequence[Path],
+        grid: Grid,
+        options: Mapping[str, Any],
+        like: Path | None = None,
+        **more: Any,
     ) -> None:
-        """Tunes each model from an export's defaults, and lists all that was tried, best first."""
+        """Tunes each model afresh, and lists all that was tried, best first.
+
+        What is not tuned stays as in the model `like`.
+        """
         source, reference, *drafts = map(str, self.files["valid"])
         more |= {"encoding": self.encoding, "grid": grid, "options": options, "device": "cpu"}
         more["drafts"], tried = next(iter(drafts), None), []
         for model in models:
-            start = text_options(ModelFolder(model).text_settings)
-            ranked = tune(TuneSettings(model, source, reference, start=start, **more))
+            folder = ModelFolder(self.work.newest(model))
+            start = text_options(folder.text_settings)
+            if like is not None:
+                start |= untuned_options(ModelFolder(like), folder)
+            ranked = tune(TuneSettings(folder.path, source, reference, start=start, **more))
+            self.work.publish(model)
             tried.append(
                 [s | {"model": model.name, "flags": o.as_flags()} for o, s in ranked.items()]
             )

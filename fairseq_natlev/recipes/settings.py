@@ -60,6 +60,7 @@ class TeacherSection(Struct):
     engine: Literal["auto", "ctranslate2", "fairseq", "transformers"] = "auto"
     precision: Literal["auto", "float32", "float16", "bfloat16", "int8"] = "auto"
     distill: bool = True
+    min_bleu: Rate = 0.1
     updates: Count = 100_000
     flags: str = ""
 
@@ -86,6 +87,7 @@ class Student(Struct):
     spare_slots: Rate = 0.0
     decoder_layers: Count = 0
     finetune_updates: Count = 0
+    finetune_flags: str = ""
     real_targets: bool = False
     fast: bool = False
 
@@ -94,6 +96,8 @@ class Student(Struct):
         return bool(self.updates or self.epochs)
 
 
+TYPED_FLAGS = ("spare_slots", "decoder_layers")
+"""A student's settings that stand for the flags of the same names."""
 STUDENTS: dict[str, dict[str, Any]] = {
     "fertility": {"model": "fertility", "glancing": True},
     "ctc": {"model": "fertility", "start": "fertility", "spare_slots": 0.4},

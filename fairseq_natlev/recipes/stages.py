@@ -53,17 +53,17 @@ class Marker(Struct):
     cpu_minutes: float | None = None
 
 
-def _digest(*content: Any) -> str:
+def digest(*content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Stages:
     def __init__(self, work: Work, planned: Sequence[Stage]) -> None:
         self.work, self.planned = work, planned
-        self._lineages: dict[str, str] = {}
+        self.lineages: dict[str, str] = {}
         for stage in planned:
-            earlier = [self._lineages.get(name) for name in stage.after]
-            self._lineages[stage.name] = _digest(stage.content, earlier)
+            earlier = [self.lineages.get(name) for name in stage.after]
+            self.lineages[stage.name] = digest(stage.content, earlier)
 
     def marker(self, name: str, folder: str = "done") -> Marker | None:
         path = self.work.path / folder / name
@@ -77,24 +77,25 @@ class Stages:
     def mark(self, stage: Stage, folder: str, **facts: Any) -> None:
         training = stage.job.name if stage.job else None
         marker = Marker(
-            self.key(stage), lineage=self._lineages[stage.name], training=training, **facts
+            self.key(stage), lineage=self.lineages[stage.name], training=training, **facts
         )
         with own_file(self.work.path / folder / stage.name) as stream:
             stream.write(msgspec.json.encode(marker).decode())
 
     def key(self, stage: Stage) -> str:
-        markers = (self.marker(name) if name in self._lineages else None for name in stage.after)
-        return _digest(stage.content, [marker and marker.run for marker in markers])
+        markers = (self.marker(name) if name in self.lineages else None for name in stage.after)
+        return digest(stage.content, [marker and marker.run for marker in markers])
 
     def is_done(self, stage: Stage) -> bool:
         done = self.marker(stage.name)
-        return done is not None and done.key == self.key(stage) and stage.output.exists()
+        is_current = done is not None and done.key == self.key(stage)
+        return is_current and self.work.newest(stage.output).exists()
 
     def run(self, only: Sequence[str]) -> None:
         """All the stages, or `only` some."""
-        for name in set(only) - self._lineages.keys() - set(_SOMETIMES_ABSENT):
+        for name in set(only) - self.lineages.keys() - set(_SOMETIMES_ABSENT):
             raise NatlevError(
-                f"there is no stage {name}; did you mean {nearest(name, self._lineages)}?"
+                f"there is no stage {name}; did you mean {nearest(name, self.lineages)}?"
             )
         self._retire_unplanned()
         for number, stage in enumerate(self.planned, 1):
@@ -104,7 +105,7 @@ class Stages:
     def _retire_unplanned(self) -> None:
         """What today's settings do not make must not pass for their result."""
         started = (path.name for path in (self.work.path / "started").glob("[!.]*"))
-        for name in set(started) - self._lineages.keys():
+        for name in set(started) - self.lineages.keys():
             self._put_aside(name)
             for folder in ("done", "started"):
                 remove(self.work.path / folder / name)
@@ -120,7 +121,7 @@ class Stages:
             return
         remark = ": its settings or inputs changed" if self.marker(stage.name) else ""
         print(f"== {stage.name} {position}{remark}", flush=True)
-        started, lineage = self.marker(stage.name, "started"), self._lineages[stage.name]
+        started, lineage = self.marker(stage.name, "started"), self.lineages[stage.name]
         remove(self.work.path / "done" / stage.name)
         if started and started.lineage != lineage:
             self._put_aside(stage.name)

@@ -8,7 +8,7 @@ import math
 import re
 import subprocess
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from ..formats.model_files import file_checksum
 from ..models.checkpoints import load_state
 from ..utils.processes import start_python
 from ..utils.progress import progress
+from .flags import Flags, as_arguments
 from .settings import Training
 from .work import Work
 
@@ -37,24 +38,18 @@ _COMMON = {
     "num_workers": 0,
 }
 
-Flags = dict[str, Any]
-"""Values by the name of their flag. True is a switch, and False or None leaves the flag out."""
-
-
-def as_arguments(flags: Flags) -> list[str]:
-    arguments = []
-    for name, value in flags.items():
-        if value is True:
-            arguments.append(flag(name))
-        elif value is not False and value is not None:
-            arguments += [flag(name), *map(str, value if isinstance(value, list) else [value])]
-    return arguments
-
 
 def batching(tokens_per_update: int, max_tokens: int, workers: int) -> tuple[int, int]:
     """A worker's batch, and its batches in an update, that reach the total for any workers."""
     batches = math.ceil(tokens_per_update / (workers * max_tokens))
     return math.ceil(tokens_per_update / (workers * batches)), batches
+
+
+def _number(flags: Flags, name: str) -> int:
+    words = as_arguments({name: flags.get(name)})[1:] or ["0"]
+    if not words[0].isdecimal():
+        raise NatlevError(f"{flag(name)} must be a whole number, not {words[0]}")
+    return int(words[0])
 
 
 def _has_bfloat16() -> bool:
@@ -74,6 +69,8 @@ class Job:
     updates: int
     epochs: float = 0
     """Used if there are no `updates`."""
+    data_flags: Flags = field(default_factory=dict)
+    """Those that follow from how the data was prepared."""
 
     @property
     def folder(self) -> Path:
@@ -91,7 +88,9 @@ class Job:
         return math.ceil(tokens / (self.training.tokens_per_update or self.training.max_tokens))
 
     def arguments(self, **changes: Any) -> list[str]:
-        flags = _COMMON | self._for_this_machine() | self.files | self._scheduled() | changes
+        files = {name: self.work.newest(path) for name, path in self.files.items()}
+        flags = _COMMON | self._for_this_machine() | files | self.data_flags | self._scheduled()
+        flags |= self._batches(flags) | changes
         return [str(self.data), *as_arguments(flags)]
 
     def _scheduled(self) -> Flags:
@@ -127,10 +126,6 @@ class Job:
             "log_interval": min(100, math.ceil(updates / 40)),
             "distributed_world_size": workers,
         }
-        if total:
-            flags["max_tokens"], flags["update_freq"] = batching(
-                total, self.training.max_tokens, workers
-            )
         if gpus:
             # Pretrained weights may overflow in float16.
             flags["bf16_autocast" if self.flags.get("optimizer") == "relative_adam" else "fp16"] = (
@@ -139,6 +134,17 @@ class Job:
         elif self.training.bfloat16 and self.name != "teacher" and _has_bfloat16():
             flags["bf16_autocast"] = True
         return flags
+
+    def _batches(self, flags: Flags) -> Flags:
+        """--max-tokens only limits a batch, unless --update-freq sets the update's size too."""
+        if not self.training.tokens_per_update:
+            return {}
+        most = _number(flags, "max_tokens") or self.training.max_tokens
+        workers = _number(flags, "distributed_world_size") or 1
+        size, batches = batching(self.training.tokens_per_update, most, workers)
+        if "update_freq" in flags:
+            return {"max_tokens": flags.get("max_tokens", size)}
+        return {"max_tokens": size, "update_freq": batches}
 
     def parsed(self, **changes: Any) -> argparse.Namespace:
         """fairseq's own reading of the flags. Raises NatlevError for one that it refuses."""

@@ -1,13 +1,15 @@
 """A recipe's work folder: where things are in it, and how a finished training is kept."""
 
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import NatlevError
-from ..formats.destinations import inside, remove, visible_names, write_manifest
+from ..formats.destinations import inside, new_folder, remove, visible_names, write_manifest
 from ..formats.manifests import DESCRIPTIONS, WorkManifest, kind_of, read_manifest
+from ..formats.model_folder import parts_of_model
 
-_RESULTS = ("data", "distilled", "checkpoints", "models", "drafted", "earlier")
+_RESULTS = ("data", "distilled", "checkpoints", "models", "untuned", "drafted", "earlier")
 _PARTS = (*_RESULTS, "done", "started", "logs", "output")
 
 
@@ -22,6 +24,23 @@ class Work:
 
     def model(self, name: str) -> Path:
         return self.models / name
+
+    def untuned(self, name: str) -> Path:
+        """Where a model waits, so that nobody takes it for the finished one."""
+        return self.path / "untuned" / name
+
+    def newest(self, path: str | Path) -> Path:
+        """A path within a model, which may still be waiting to be tuned."""
+        if not Path(path).is_relative_to(self.models):
+            return Path(path)
+        waiting = self.untuned(str(Path(path).relative_to(self.models)))
+        return waiting if waiting.exists() else Path(path)
+
+    def publish(self, model: Path) -> None:
+        if (waiting := self.newest(model)) != model:
+            with new_folder(model, True, "model", parts_of_model(model)) as scratch:
+                shutil.copytree(waiting, scratch, dirs_exist_ok=True)
+            remove(waiting)
 
     def log(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"
@@ -78,11 +97,15 @@ class Work:
                 if not any(kept.parent.iterdir()):
                     remove(kept.parent)
 
+    def aside(self, name: str, lineage: str) -> Path:
+        return self.path / "earlier" / f"{name}-{lineage}"
+
     def _places(self, name: str, lineage: str) -> list[tuple[Path, Path]]:
-        aside = self.path / "earlier" / f"{name}-{lineage}"
+        aside = self.aside(name, lineage)
         own = {
             "checkpoints": self.checkpoints(name),
             "model": self.model(name),
+            "untuned": self.untuned(name),
             "log": self.log(name),
         }
         return [(place, aside / part) for part, place in own.items()]

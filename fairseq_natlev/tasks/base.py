@@ -38,6 +38,7 @@ from .adapter import FairseqGenerator
 from .config import TASK_OPTIONS, TaskConfig
 from .dataset import PairDataset, usable_rows
 from .decoding import build_generator
+from .dictionary import TextDictionary
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +76,10 @@ class NatlevTask(TranslationTask):
         cfg.source_lang, cfg.target_lang = folder.source_lang, folder.target_lang
         folder.vocabularies  # noqa: B018 - what export would refuse is refused before training
         return super().setup_task(cfg, **kwargs)  # type: ignore[no-any-return]
+
+    @classmethod
+    def load_dictionary(cls, filename: str) -> Dictionary:
+        return TextDictionary.load(filename)  # type: ignore[no-any-return]
 
     @staticmethod
     def _refuse_changed(cfg: TaskConfig, names: Sequence[str], reason: str) -> None:

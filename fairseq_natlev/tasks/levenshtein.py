@@ -49,7 +49,8 @@ class LevenshteinTask(NatlevTask):
     kind = "levenshtein"
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        if not from_checkpoint and self.data().manifest.has_change_marks:
+        edits_matches = not from_checkpoint and self.cfg.draft_lang == MEMORY_LANG
+        if edits_matches and self.data().manifest.has_change_marks:
             cfg.change_marks = True
         model = super().build_model(cfg, from_checkpoint)
         if isinstance(model, LevenshteinModel):
@@ -62,8 +63,6 @@ class LevenshteinTask(NatlevTask):
         plants_errors = isinstance(model, LevenshteinModel) and model.cfg.rollin_planted
         if plants_errors and folder.has(split, REFERENCES) and folder.training_splits() == [split]:
             sides["references"] = self._side(folder, split, REFERENCES)
-        if language is None and folder.manifest.draft_lang == MEMORY_LANG:
-            language = MEMORY_LANG if self.model_in_training else None
         if language is None:
             return sides
         if not folder.has(split, language):

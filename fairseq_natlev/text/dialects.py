@@ -11,6 +11,7 @@ ANGLED = rf"{_PRINTF}<\w{{1,40}}>(?:(?<!\d>)(?<!MAX>)(?<!PTR>){_SIZES}[a-zA-Z])?
 # Each one either is bounded or cannot restart inside a failed attempt, so a scan stays linear.
 DIALECTS = {
     "Windows": r"%[A-Z][A-Z0-9_]{2,40}%",
+    "Symfony": r"%[a-z][a-z_]{2,40}%(?![%\w])",
     "Apple's plurals": r"%#@\w{1,60}@",
     "Qt": r"%L\d{1,2}",
     "Python": rf"%\([\w.-]{{1,60}}\){_SIZES}[A-Za-z]",
@@ -18,7 +19,7 @@ DIALECTS = {
     "printf after a digit": rf"{_PRINTF}[diuoxXfs](?![A-Za-z'\u2019])",
     "printf with a space": r"(?<!\d)(?<!\d )% \d{0,2}[dif](?![\w'\u2019])",
     "numbered": r"(?<!\d)%\d{1,2}|\$\d(?![\d]|[.,]\d| ?(?:[mb]illion|[mb]n?\b))",
-    "braces": r"[$%#]?\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}",
+    "braces": r"[$%#]?\{(?!-)(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}",
     "shell and i18next": r"\$(?:t?\([^()\s]{1,200}\)|[A-Za-z_][A-Za-z0-9_]*|[@*?#])",
     "Laravel": r"(?<![^\s(\"']):[a-z][a-z_0-9]{1,40}\b",
 }
@@ -49,6 +50,15 @@ def numbered(formats: Sequence[str]) -> list[str]:
         printf += 1
         result.append(f"%{printf}${first}")
     return result
+
+
+def same_arguments(written: Sequence[str], wanted: Sequence[str]) -> bool:
+    """Whether a translation's formats read each argument as its source's do."""
+    ours, theirs = ([*filter(takes_the_next_argument, side)] for side in (written, wanted))
+    if ours == theirs:
+        return sorted(written) == sorted(wanted)
+    others = [text for text in wanted if text not in theirs]
+    return sorted(written) == sorted([*others, *numbered(theirs)])
 
 
 def unnumbered(text: str) -> str:

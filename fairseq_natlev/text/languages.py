@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from typing import Any
 
 # Thai, Lao, Myanmar, Khmer, kana and Han, as the inside of a character class.
@@ -22,16 +23,19 @@ is_unspaced = re.compile(f"[{UNSPACED}\u3000-\u303f\uff00-\uff65]").match
 
 # These name a side of a corpus, though one of them is also Sardinian's code.
 _SIDES = ("src", "tgt", "trg")
+_OLDER_CODES = {"in": "id", "iw": "he", "ji": "yi", "no": "nb", "tl": "fil"}
 
 
+@functools.cache
 def base_language(code: str) -> str:
-    """`fr` for `fr-CA`, `FR_ca` and `fra`."""
+    """`fr` for `fr-CA`, `FR_ca` and `fra`, and `he` for the older `iw`."""
     base = re.split("[-_@.]", code)[0].lower()
     if len(base) != 3 or base in _SIDES:
-        return base
+        return _OLDER_CODES.get(base, base)
     from babel.core import get_global
 
-    return str(get_global("language_aliases").get(base, base)).partition("_")[0]
+    base = str(get_global("language_aliases").get(base, base)).partition("_")[0]
+    return _OLDER_CODES.get(base, base)
 
 
 @functools.cache
@@ -52,12 +56,19 @@ def script_of(code: str) -> str:
     """`Hant` for `zh-TW`. Empty if the code says nothing of it."""
     from babel.core import get_global
 
-    base, *rest = re.split("[-_]", code)
+    # gettext writes sr@latin and zh_TW.UTF-8.
+    code = code.replace("@latin", "-Latn").replace("@cyrillic", "-Cyrl")
+    base, *rest = re.split("[-_]", re.sub(r"\.[^@]*?(?=-Latn|-Cyrl|@|$)|@.*", "", code))
     likely = get_global("likely_subtags")
     named = [part.title() for part in rest if len(part) == 4]
     regional = likely.get(f"{base_language(base)}_{''.join(rest[-1:]).upper()}")
     full = regional or likely.get(base_language(base), "_")
     return named[0] if named else str(full.split("_")[1])
+
+
+def script_of_letter(letter: str) -> str:
+    """The first word of its name in Unicode, such as LATIN, GREEK or CJK."""
+    return unicodedata.name(letter, "").partition(" ")[0]
 
 
 def join_texts(texts: list[str]) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .parts import pairs_of_marks
 from .spans import find_spans
 
-_HINT = re.compile(r"[^\S ]|[<\\`]|   |^[ #>*+\u2022\d-]| $")
+_HINT = re.compile(r"[^\S ]|[<\\`|]|   |^[ #>*+\u2022\d-]| $")
 _SPACE = re.compile(r"\s+")
 _BREAK = re.compile(r"[\t-\r\x85\u2028\u2029]|   ")
 _LIST_MARKS = re.compile(r"^[ \t]*(?:(?:#{1,6}|[-*+>\u2022]|\d{1,2}[.)]) +){1,9}", re.MULTILINE)

@@ -28,8 +28,9 @@ _BACKTICKS = re.compile(
     r"|[^`]{1,500}(?<![\s(])`_{0,2})(?![\w%`])"
 )
 _LINK = re.compile(
-    r"(?P<open>!?\[)[^\[\]]{1,500}"
-    r'(?P<close>\]\((?:[^()\s]|\([^()\s]{0,200}\)){1,2000}(?: "[^"]{0,200}")?\)|\]\[[\w -]{0,60}\])'
+    r"(?P<open>[!^]?\[)[^\[\]]{1,500}"
+    r'(?P<close>\]\((?:[^()\s]|\([^()\s]{0,200}\)){1,2000}(?: "[^"]{0,200}")?\)|\]\[[\w -]{0,60}\]'
+    r"|\]\(\w{1,40}: [^()]{1,200}\))"  # Apple's ^[1 file](inflect: true)
 )
 _EMPHASIS = [
     re.compile(
@@ -117,10 +118,15 @@ def html_parts(text: str) -> Iterator[Part]:
             yield Part(tag.start, tag.end, kind, opens=tag.name)
         elif tag.attributes and text[tag.start - 1 : tag.start].isalnum():
             continue  # prose, as in a<b and c>d
-        elif tag.name in _INLINE or kind == "block":
+        elif tag.name in _INLINE or kind == "block" or _opens_a_sentence(tag, text):
             yield Part(tag.start, tag.end, kind, opens=tag.name)
         else:
             yield Part(tag.start, tag.end, "literal")  # a placeholder, as in <file>
+
+
+def _opens_a_sentence(tag: _Tag, text: str) -> bool:
+    """Its closing tag may be in the next one. A tag such as <g1> stands for a code of XLIFF."""
+    return text[tag.end : tag.end + 1].isupper() or bool(re.fullmatch(r"g\d+", tag.name))
 
 
 def _stays(tag: _Tag) -> bool:
@@ -146,6 +152,13 @@ def backtick_parts(text: str) -> Iterator[Part]:
 def link_parts(text: str) -> Iterator[Part]:
     for match in _LINK.finditer(text):
         yield from _pair(match)
+
+
+def subtitle_parts(text: str) -> Iterator[Part]:
+    """The codes of SubStation Alpha: {\\i1} turns italics on, and {\\i0} off."""
+    for match in re.finditer(r"\{\\(?:([bisu])([01])|[^{}]{1,200})\}", text):
+        opens, closes = (match[1] if match[2] == state else "" for state in "10")
+        yield Part(*match.span(), "tag", opens=opens, closes=closes)
 
 
 def emphasis_parts(text: str) -> Iterator[Part]:

@@ -11,7 +11,7 @@ import sentencepiece
 from ..errors import NatlevError
 from ..symbols import ATTACHES, DIGIT, JOINS_LEFT, JOINS_RIGHT
 from .languages import is_unspaced, is_word_character
-from .rare_letters import plain_letter
+from .rare_letters import UNKNOWN, plain_letter
 from .tokenizer import Tokenizer
 
 _SPACE = "\u2581"
@@ -99,8 +99,10 @@ class PieceTokenizer(Tokenizer):
 
     def join(self, tokens: Sequence[str]) -> str:
         # The library leaves the marks in a piece that only another side's model has.
-        text = self._model.decode_pieces(list(tokens)).replace(_SPACE, " ").replace("\0", "")
-        return " ".join(text.split())
+        text = self._model.decode_pieces(list(tokens)).replace(_SPACE, " ")
+        if UNKNOWN not in tokens:  # then it comes from bytes that make no character
+            text = text.replace(UNKNOWN, "")
+        return " ".join(text.replace("\0", "").split())
 
     def spelling(self, token: str) -> str:
         if byte := _BYTE.fullmatch(token):

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable
 UNKNOWN = "\ufffd"
 """Stands in a teacher's output for what its pieces cannot spell."""
 _LATIN_NAME = re.compile(r"LATIN (CAPITAL|SMALL) (?:LETTER|LIGATURE) (?:DOTLESS )?([A-Z])[A-Z]?\b")
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u2013\u2014", '\'\'"""--')
 _WITH_UNKNOWN = re.compile(rf"[\w{UNKNOWN}]+")
 
 
 def plain_letter(character: str) -> str:
-    """`n` for `ñ` and `L` for `Ł`. Anything but a Latin letter stays as it is."""
+    """`n` for `ñ`, `L` for `Ł`, and a straight mark for a curly one. Anything else stays."""
     match = _LATIN_NAME.match(unicodedata.name(character, ""))
     if match is None:
-        return character
+        return character.translate(_PLAIN_MARKS)
     return match[2] if match[1] == "CAPITAL" else match[2].lower()
 
 

@@ -66,6 +66,12 @@ def open_bytes(path: Source) -> Iterator[Any]:
         raise NatlevError(f"{name_of(path)}: {error.strerror}") from None
 
 
+def marked_codec(start: bytes) -> str | None:
+    """The codec that a byte order mark names. It keeps the mark, so text encodes as it came."""
+    codecs = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+    return next((codec for codec in codecs if start.startswith("\ufeff".encode(codec))), None)
+
+
 def read_lines(path: Source, encoding: str | None = None) -> Iterator[Line]:
     """Each line as soon as it has arrived, in `encoding`, or else UTF-8 or a byte order mark's."""
     try:

@@ -11,6 +11,8 @@ _INNER_STOP = re.compile(r"[.!?\u061f\u0964\u2026]\S{0,80} \S|[\u3002\uff01\uff1
 # The library cuts after an initial or a title such as the French M.
 _INITIAL = re.compile(r"(?:^|[ (])(?:[A-Z]|MM|Mme)\.$")
 _CLOSING_QUOTES = '"\u201d\u2019\xbb)'
+_CLOSING_TAGS = re.compile(r"(?:</\w+>)+ ")
+_QUOTATION = re.compile("\u300c[^\u300c\u300d]{1,200}\u300d|\u300e[^\u300e\u300f]{1,200}\u300f")
 # Where to cut a long sentence, the best first.
 _CLAUSE_ENDS = [
     re.compile(pattern) for pattern in (r"[;:.!?] |[\uff1b\uff1a]", r", |[\uff0c\u3001]", " ", ".")
@@ -22,6 +24,8 @@ def _inside_spans(line: str, patterns: Sequence[str]) -> bytearray:
     parts = find_spans(line, patterns)
     for first, last in [*zip(parts, parts, strict=True), *pairs_of_marks(parts)]:
         inside[first.start + 1 : last.end] = b"\1" * (last.end - first.start - 1)
+    for start, end in (quotation.span() for quotation in _QUOTATION.finditer(line)):
+        inside[start + 1 : end + 1] = b"\1" * (end - start)
     return inside
 
 
@@ -36,6 +40,8 @@ def split_sentences(line: str, language: str, patterns: Sequence[str] = ()) -> l
     # The library ignores a side's name, such as `src`, and then splits nothing.
     for sentence in sentencex.segment(language if len(language) == 2 else "en", line)[:-1]:
         cursor = max(line.find(sentence, cursor), cursor) + len(sentence)
+        if line[cursor - 1] != " " and (closers := _CLOSING_TAGS.match(line, cursor)):
+            cursor = closers.end()
         if cursor == len(line) or inside[cursor] or _INITIAL.search(sentence.rstrip()[-6:]):
             continue
         # A quotation mark right after the stop still belongs to this sentence.

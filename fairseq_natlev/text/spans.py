@@ -13,7 +13,10 @@ from .parts import CLAIMED, Part
 Parser = Callable[[str], Iterable[Part]]
 
 CURRENCY = "[$\xa3\xa5\u20a0-\u20bf]"
-_SIGN = f"(?<![^\\s(\\[=:;\"'\u201c\xab{CLAIMED}])[-+\u2212\u2013\xb1]"
+_SIGN = (
+    f"(?:(?<![^\\s(\\[=:;\"'\u201c\xab{CLAIMED}])|(?<={CURRENCY})(?<![0-9].)(?<![0-9] .))"
+    "[-+\u2212\u2013\xb1]"
+)
 _COMPARISON = "(?:(?<![-=<>])[<>]=?|[\u2264\u2265\u2248\u2260~]) ?[-+\u2212]?"
 _DIGITS = r"[0-9]{1,3}(?: [0-9]{3}){1,6}(?![0-9])(?:[.,][0-9]+)?|[0-9]+(?:[.,:/'-][0-9]+)*"
 _EXPONENT = "[\u207a\u207b]?[\xb2\xb3\xb9\u2070\u2074-\u2079]+|\\^-?[0-9]+|[eE][-+]?[0-9]+\\b"
@@ -49,8 +52,10 @@ _NAMES = {
         rf"|{_NAME}+(?=\(\)))(?:\(\))?"
     ),
     "telephone": rf"{_STARTS}\+[0-9]{{1,3}}(?:[ .-]\(?[0-9]{{1,4}}\)?){{2,6}}(?![0-9])",
-    "fraction": "[0-9]{0,9}[\xbc-\xbe\u2150-\u215e]",
+    "fraction": f"[0-9]{{0,9}}[\xbc-\xbe\u2150-\u215e]|{_STARTS}\\.[0-9]+",
 }
+# Bars part a table's cells, and the plural forms of Symfony and Laravel, which may have a range.
+_BAR = r"(?:^|\| ?)(?:\{[\d, ]{1,40}\}|[][][-\w]{1,9}, ?[\w*+]{1,9}[][])(?= )|\|"
 
 
 def _matching(**kinds: str) -> Parser:
@@ -67,7 +72,7 @@ def _any_of(patterns: dict[str, str]) -> str:
     return "|".join(patterns.values())
 
 
-_NAME_HINT = r"[_/\xbc-\xbe\u2150-\u215e]|-(?<!\w-)\S|\.[a-z]|[A-Z](?<=[a-z].)|\(\)|\+\d"
+_NAME_HINT = r"[_/\xbc-\xbe\u2150-\u215e]|-(?<!\w-)\S|\.[a-z0-9]|[A-Z](?<=[a-z].)|\(\)|\+\d"
 # In the order in which they claim text, each with a quick test for whether it could find any.
 _PARSERS: list[tuple[re.Pattern[str], Parser]] = [
     (re.compile(hint), parser)
@@ -77,8 +82,10 @@ _PARSERS: list[tuple[re.Pattern[str], Parser]] = [
         (">", markup.html_parts),
         (r"\][(\[]", markup.link_parts),
         (r"[@\\]|://|www\.", _matching(literal=_any_of(_ADDRESSES))),
+        (r"\{\\", markup.subtitle_parts),
+        (r"\|", _matching(block=_BAR)),
         (r"[%{$]|:[a-z]", _matching(format=_any_of(DIALECTS))),
-        (r"\\", _matching(block=r"(?:\\[nrt])+")),
+        (r"\\", _matching(block=r"(?:\\[nrt]|\\N(?![a-z]))+")),
         ("&", markup.entity_parts),
         (_NAME_HINT, _matching(literal=_any_of(_NAMES))),
         ("[*_~]", markup.emphasis_parts),
@@ -97,7 +104,7 @@ _PARSERS: list[tuple[re.Pattern[str], Parser]] = [
 ]
 # Most lines fail this one test.
 _HINT = re.compile(
-    r"[0-9`%>\]@\\{$&*_~/\xbc-\xbe\u2150-\u2bff\ufe0f\U0001f000-\U0001faff]"
+    r"[0-9`%>\]@\\{|$&*_~/\xbc-\xbe\u2150-\u2bff\ufe0f\U0001f000-\U0001faff]"
     r"|[.:][a-z]|-(?<!\w-)\S|[A-Z](?<=[a-z].)|\(\)"
 )
 _SECONDS_FOR_A_PATTERN = 1

@@ -10,8 +10,9 @@ from ..bilingual.catalogue import Catalogue, Message
 from ..bilingual.entries import CATALOGUES, PO, Reading, ending_of
 from ..errors import NatlevError
 from ..localization.checking import without_numbers
+from ..localization.memory import Memory
 from ..results import Match, Review, Translation
-from ..text.reader import clean
+from ..text.directives import FormatString
 from .segments import Given
 
 if TYPE_CHECKING:
@@ -29,66 +30,107 @@ class Filled:
     for_review: int = 0
     failed: list[int] = field(default_factory=list)
     """The lines of those that are too long for the model. They stay as they were."""
+    unsafe: list[tuple[int, str]] = field(default_factory=list)
+    """The line and the cause for each that has no safe translation. They stay too."""
     results: list[Translation] = field(default_factory=list)
     """One for each form that was filled."""
 
 
 def fill(
     translator: "Translator", path: Path, encoding: str | None, batch_size: int, steps: bool
-) -> tuple[str, Filled]:
-    """Returns the filled file's text."""
+) -> tuple[bytes, Filled]:
+    """Returns the filled file."""
     if ending_of(path) not in CATALOGUES:
         raise NatlevError(f"{path}: expected a name that ends with one of {', '.join(CATALOGUES)}")
     kind = po.PoCatalogue if ending_of(path) in PO else xliff.XliffCatalogue
     catalogue: Catalogue = kind(Reading(path, translator.folder.languages, encoding))
-    filled = Filled(catalogue.left_alone)
-    rest = [message for message in catalogue.messages if not _finish(message, translator, filled)]
-    is_editor = translator.kind == "levenshtein"
-    given = [
-        Given(source, draft if is_editor else "", context=message.context, is_stale=True)
-        for message in rest
-        for source, draft in zip(message.sources, message.drafts, strict=True)
-    ]
+    filled, given, rest = Filled(catalogue.left_alone), list[Given](), []
+    memories = [translator.memory] if translator.memory else []
+    memories += [Memory(catalogue.finished)] if catalogue.finished else []
+    for message in catalogue.messages:
+        strings = [FormatString(source, message.flags) for source in message.sources]
+        if message.obstacle:
+            filled.unsafe.append((message.line, message.obstacle))
+        elif not _finish(message, strings[0], translator.memory, filled):
+            rest.append((message, strings))
+            given += _given(message, strings, translator, memories)
     results = iter(translator.translate_given(given, batch_size, steps, show_progress=True))
-    for message in rest:
-        own = [next(results) for _ in message.sources]
+    for message, strings in rest:
+        own = [next(results) for _ in strings]
         if any(result.too_long for result in own):
             filled.failed.append(message.line)
-            continue
-        forms = [result.text for result in own]
-        if not message.can_number_arguments:
-            forms = list(map(without_numbers, forms, message.sources))
-        is_reordered = forms != [result.text for result in own]
-        message.fill(forms, _comments(own, is_reordered))
-        filled.for_review += 1
-        filled.results += own
-    return catalogue.as_text(), filled
+        elif cause := _fill_for_review(message, strings, own):
+            filled.unsafe.append((message.line, cause))
+        else:
+            filled.for_review += 1
+            filled.results += own
+    return catalogue.as_bytes(), filled
 
 
-def _finish(message: Message, translator: "Translator", filled: Filled) -> bool:
-    """Fills a message that the memory has in the same context. False if it has none."""
-    singular, *plural = message.key
-    memory = translator.memory
-    entry = memory.exact(singular, message.context, "".join(plural)) if memory else None
-    if memory is None or entry is None or entry.context != message.context:
+def _given(
+    message: Message, strings: list[FormatString], translator: "Translator", memories: list[Memory]
+) -> list[Given]:
+    def closeness(memory: Memory) -> float:
+        match = memory.nearest(message.entry.source, translator.generator.options.memory_threshold)
+        return match.score if match else 0
+
+    memory = max(memories, key=closeness) if len(memories) > 1 else next(iter(memories), None)
+    drafts = message.drafts if translator.kind == "levenshtein" else [""] * len(strings)
+    given = Given("", context=message.entry.context, is_stale=True, memory=memory)
+    return [
+        given._replace(
+            source=string.readable(source),
+            draft=string.readable(draft),
+            has_directives=bool(string.directives),
+        )
+        for string, source, draft in zip(strings, message.sources, drafts, strict=True)
+    ]
+
+
+def _finish(message: Message, string: FormatString, memory: Memory | None, filled: Filled) -> bool:
+    """Fills a message that the memory has for the same use. False if it has none."""
+    ours = message.entry
+    entry = memory and memory.exact(ours.source, ours.context, "".join(ours.plural), ours.place)
+    if not memory or not entry or entry.context != ours.context:
         return False
-    forms: Sequence[str | None] = [memory.verbatim(entry, singular)]
-    if plural:
-        forms = entry.plural[1:] if (entry.source, *entry.plural[:1]) == message.key else []
-    texts = list(filter(None, forms))
-    if not len(texts) == len(forms) == len(message.sources):
+    if entry.place not in ("", ours.place) and memory.is_disputed(ours.source):
         return False
-    message.fill(texts, None)
+    if ours.plural:
+        is_the_same = (entry.source, entry.plural[:1]) == (ours.source, ours.plural)
+        forms = po.paired_forms(entry, ours.serves, len(message.sources)) if is_the_same else [""]
+    else:
+        forms = [memory.verbatim(entry, ours.source) or ""]
+    if not all(forms) or not (ours.plural or string.allows(forms[0])):
+        return False
+    try:
+        message.fill(forms, None)
+    except UnicodeEncodeError:
+        return False
     filled.exact += 1
-    match = Match(entry.source, entry.target, 1.0)
-    filled.results += [Translation(singular, text, 0.0, 0, True, match=match) for text in texts]
+    match = Match(entry.source, entry.target, 1.0, entry.origin)
+    filled.results += [Translation(ours.source, text, 0.0, 0, True, match=match) for text in forms]
     return True
 
 
-def _comments(results: Sequence[Translation], is_reordered: bool) -> list[str]:
+def _fill_for_review(
+    message: Message, strings: Sequence[FormatString], results: Sequence[Translation]
+) -> str | None:
+    """Returns the cause if the message has to stay as it is."""
+    forms, reasons = [], [reason for result in results for reason in result.review]
+    for string, result in zip(strings, results, strict=True):
+        stands = {Review.UNTRANSLATED, Review.WORDS_KEPT}.intersection(result.review)
+        if stands and result.text.strip() == result.source:
+            return stands.pop()
+        forms.append(string.written(result.text))
+        if not string.allows(forms[-1]):
+            forms[-1] = string.written(without_numbers(result.text, result.source))
+            reasons = [Review.GUESSED if own == Review.NUMBERED else own for own in reasons]
+        if not string.allows(forms[-1]):
+            return "its translation would break the format string"
     matches = (result.match for result in results if result.match)
-    comments = [f"match {match.score:.2f}: {clean(match.source)}" for match in matches]
-    reasons = [reason for result in results for reason in result.review]
-    if is_reordered:
-        reasons = [Review.GUESSED if reason == Review.NUMBERED else reason for reason in reasons]
-    return [*dict.fromkeys([*(comments or ["machine translation"]), *reasons])]
+    origins = [f"match {match.score:.2f} in {match.origin}" for match in matches]
+    try:
+        message.fill(forms, [*dict.fromkeys([*(origins or ["machine translation"]), *reasons])])
+    except UnicodeEncodeError as error:
+        return f"the file's charset has no {error.object[error.start]!r}; save the file as UTF-8"
+    return None

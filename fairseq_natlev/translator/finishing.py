@@ -1,6 +1,5 @@
 """From a model's text to a result: terms and spans are put in, and checked against the source."""
 
-import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,16 +10,20 @@ from ..localization import checking
 from ..localization.glossary import apply_terms
 from ..localization.masking import Span
 from ..localization.numbers import NumberStyle
-from ..localization.output import Links, Output, even_links
+from ..localization.output import Links, Output
 from ..localization.phrases import span_key
 from ..localization.restoring import Restorer
 from ..localization.tags import restore_draft_tags, restore_tags
 from ..options import DecodingOptions
 from ..results import Review, Translation
 from ..text.languages import has_a_letter
-from ..text.parts import Part
+from ..text.parts import HIDDEN, Part
 from ..text.spans import find_spans, outside_spans, replaced
 from .segments import Segment
+
+_WORDS_IN_A_PART = re.compile(
+    r"\{[^,]*, ?(?:plural|select|choice)|^<.*\s(?:alt|title|placeholder|aria-label)=.\w"
+)
 
 
 class Finisher:
@@ -35,11 +38,7 @@ class Finisher:
         """`found` holds the model's text, for the masked source."""
         text, reasons = found.text, list[str]()
         if self._protects and not (has_a_letter(text) or segment.users_draft):
-            text, links = (
-                segment.source.text,
-                functools.partial(even_links, *[segment.source.text] * 2),
-            )
-            reasons.append(Review.UNTRANSLATED)
+            return replace(found, text=segment.typed_source, review=(Review.UNTRANSLATED,))
         if segment.is_shouted:
             text = outside_spans(text, _same_length_upper)
         if segment.users_draft and text == segment.draft.text and not segment.hits:
@@ -47,9 +46,7 @@ class Finisher:
         elif segment.source.spans or segment.draft.spans or segment.hits:
             text = self._with_spans(segment, Output(segment.source.text, text, links), reasons)
         if segment.source.spans or segment.draft.spans:
-            text = self._checked(segment, text, found.text, reasons)
-        if self._protects and _has_a_needless_stop(text, segment):
-            text = text[:-1].rstrip()
+            text = self._checked(segment, text, reasons)
         if segment.accelerator is not None:
             words = replaced(text, find_spans(text, self._patterns), lambda p: " " * len(p.text))
             text = segment.accelerator.put_into(text, words)
@@ -70,6 +67,7 @@ class Finisher:
             )
         doubts = {
             Review.UNEDITED: is_unedited,
+            Review.WORDS_KEPT: holds_words(segment.source.parts),
             Review.IN_PARTS: segment.is_a_clause,
             Review.LENGTH_LIMIT: found.hit_length_limit,
             Review.ITERATION_LIMIT: not found.converged,
@@ -85,7 +83,14 @@ class Finisher:
             # A term is the user's, also where it holds a number.
             if term in output.text and not any(span.text in term for span in source.spans):
                 output.claim((output.text.index(term), output.text.index(term) + len(term)))
+        # A text that has the source's tags and arguments needs none put in.
+        is_whole = checking.has_the_parts(output.text, source.parts, self._patterns)
         wanted = [s for s in source.spans if not s.is_hidden and not _is_in_a_term(s, segment)]
+        if is_whole and not segment.draft.spans:
+            for part in find_spans(output.text, self._patterns):
+                if part.kind in (*HIDDEN, "format"):
+                    output.claim(part[:2])
+            wanted = [s for s in wanted if all(part.kind != "format" for part in s.parts)]
         kept = restorer.keep(_vouched_for(segment))
         wanted = _without(wanted, Counter(span_key(span.text) for span in kept))
         if segment.users_draft:
@@ -94,12 +99,11 @@ class Finisher:
             restore_draft_tags(segment.draft, output)
             return output.render()
         excused = _left_out_by_the_match(segment)
-        restorer.restore(_without(wanted, excused))
         restorer.restore_written([span for span in wanted if span_key(span.text) in excused])
-        if restorer.has_guessed:
-            reasons.append(Review.GUESSED)
-        if self._style.keep_units(source.text, restorer.placed, output):
-            reasons.append(Review.UNIT)
+        restorer.restore(_without(wanted, excused))
+        reasons += restorer.reasons
+        if is_whole:
+            return output.render()
         checking.remove_stray_syntax(source, output)
         restore_tags(source, output)
         placed = [span for _, span in sorted(restorer.placed, key=lambda own: own[0])]
@@ -108,36 +112,22 @@ class Finisher:
             reasons.append(Review.NUMBERED)
         return text
 
-    def _checked(self, segment: Segment, text: str, written: str, reasons: list[str]) -> str:
-        """What fails is repaired in ever plainer ways. A user's draft only gets a note."""
+    def _checked(self, segment: Segment, text: str, reasons: list[str]) -> str:
+        """A text that would break its program gives way to the source. A user's draft stays."""
         excused = _left_out_by_the_match(segment)
         parts = [part for part in segment.source.parts if span_key(part.text) not in excused]
-        if checking.has_the_parts(text, parts, self._patterns):
-            return text
-        if segment.users_draft:
+        is_sound = checking.has_the_parts(text, parts, self._patterns)
+        if not (is_sound or segment.users_draft):
+            reasons[:] = [Review.UNTRANSLATED]
+            return segment.typed_source
+        if not is_sound or any(p.kind == "literal" and p.text not in text for p in parts):
             reasons.append(Review.PARTS_DIFFER)
-            return text
-        reasons[:] = [*(own for own in reasons if own != Review.GUESSED), Review.GUESSED]
-        text = checking.without_numbers(text, segment.typed_source)
-        if checking.has_the_parts(text, parts, self._patterns):
-            return text
-        words = re.findall(r"[^\W\d_]+(?:['\u2019-][^\W\d_]+)*", _without_parts(written))
-        typed = find_spans(segment.typed_source, self._patterns)
-        text = checking.plainly_placed(" ".join(words), segment.typed_source, typed)
-        is_sound = checking.has_the_parts(text, typed, self._patterns)
-        return text if is_sound else segment.typed_source
+        return text
 
 
-def _has_a_needless_stop(text: str, segment: Segment) -> bool:
-    """A label or a heading gets none, and neither does a clause."""
-    is_the_models = not (segment.users_draft or segment.match or segment.terms)
-    ends_open = segment.typed_source[-1].isalnum() or segment.typed_source[-1] == ","
-    is_a_stop = text.endswith(".") and not re.search(r"\b\w{1,3}\.$|\.\.$", text[-5:])
-    return is_the_models and ends_open and is_a_stop
-
-
-def _without_parts(text: str) -> str:
-    return replaced(text, find_spans(text), lambda _: " ")
+def holds_words(parts: Sequence[Part]) -> bool:
+    """As an ICU message does, or a tag with a text for the reader."""
+    return any(_WORDS_IN_A_PART.search(part.text) for part in parts)
 
 
 def _same_length_upper(text: str) -> str:

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..bilingual.entries import Entry, Reading
 from ..errors import NatlevError
-from ..localization.glossary import Glossary
+from ..localization.glossary import Glossary, without_habitual_capitals
 
 if TYPE_CHECKING:
     from ..localization.memory import Memory
@@ -36,17 +37,19 @@ class Resources:
     ) -> "Resources":
         resources = cls()
 
-        def entries(files: str | Path | Sequence[str | Path]) -> Iterator[Entry]:
+        def each(files: str | Path | Sequence[str | Path]) -> Iterator[Iterator[Entry]]:
             from ..bilingual.reading import read_entries
 
-            for path in [files] if isinstance(files, str | Path) else files:
-                resources.readings.append(Reading(Path(path), languages, encoding, columns))
-                yield from read_entries(resources.readings[-1])
+            for path in map(Path, [files] if isinstance(files, str | Path) else files):
+                resources.readings.append(Reading(path, languages, encoding, columns))
+                entries = read_entries(resources.readings[-1])
+                yield (entry._replace(origin=path.name) for entry in entries)
 
         if columns and not (glossaries or memories):
             raise NatlevError("--columns needs --glossary or --memory")
         if glossaries:
-            resources.glossary = Glossary(entry[:2] for entry in entries(glossaries))
+            files = ([entry[:2] for entry in entries] for entries in each(glossaries))
+            resources.glossary = Glossary(chain(*map(without_habitual_capitals, files)))
             if homonyms := resources.glossary.homonyms():
                 listed = ", ".join(map(repr, homonyms[:_HOMONYMS_SHOWN]))
                 advice = "have several targets, so the model picks one or stays free"
@@ -54,5 +57,5 @@ class Resources:
         if memories:
             from ..localization.memory import Memory
 
-            resources.memory = Memory(entries(memories))
+            resources.memory = Memory(chain.from_iterable(each(memories)))
         return resources

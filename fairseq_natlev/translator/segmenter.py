@@ -1,7 +1,8 @@
 """From a caller's text to the segments that a model reads."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..formats.folder import Folder
@@ -11,14 +12,14 @@ from ..localization.glossary import Glossary
 from ..localization.inline import untagged
 from ..localization.masking import Masked, Masker
 from ..localization.output import even_links
-from ..results import Match, Translation
-from ..text.languages import has_a_letter, upper_first
+from ..results import Match, Review, Translation
+from ..text.languages import has_a_letter, script_of_letter, upper_first
 from ..text.layout import Layout, split_layout
 from ..text.markup import ENTITY
 from ..text.reader import MAX_LINE_CHARACTERS, clean
 from ..text.sentences import split_clauses, split_sentences
 from ..text.spans import find_spans, outside_spans
-from .finishing import Finisher
+from .finishing import Finisher, holds_words
 from .segments import Given, Line, Segment, prior_of, settled
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ _MOST_SPANS, _MOST_IN_A_SENTENCE = 2000, 200
 _MOST_TOKENS = 128
 # No model has read it. Chosen on valid, between text that repeats itself and text that does not.
 _DOUBT_OF_A_REPAIR = 3
+# A script with a smaller share of the training tokens counts as unseen.
+_SEEN = 1e-4
 _ENTITY_IN_A_WORD = re.compile(rf"(?<=[^\W\d_]){ENTITY.pattern}|{ENTITY.pattern}(?=[^\W\d_])")
 
 
@@ -43,6 +46,7 @@ class Segmenter:
         memory: "Memory | None",
     ) -> None:
         self._languages, self._text = folder.languages, folder.pipelines[0]
+        self._vocabulary = folder.vocabularies[0]
         self._options, self._source_limit = generator.options, generator.source_limit
         self._has_editor = generator.backend.info.kind == "levenshtein"
         self._masker, self._finisher = masker, finisher
@@ -55,15 +59,14 @@ class Segmenter:
             return Line("", is_too_long=True)
         line, terms = Line(clean(source)), [*filter(None, map(clean, terms))]
         draft = draft if clean(draft) else ""
+        given = given._replace(terms=terms, memory=given.memory or self._memory)
         if exact := None if terms or (draft and not given.is_stale) else self._exact(given):
             return Line(line.source, [[exact]], ["", ""])
         if self._protects and len(source) > _MOST_SPANS and self._has_too_many_spans(source):
             return Line(line.source, is_too_long=True)
         (blocks, line.glue), drafts = self._layout(source, draft, is_whole=bool(terms))
-        line.blocks = [
-            self._block(block, own, terms, given.is_stale)
-            for block, own in zip(blocks, drafts.blocks, strict=True)
-        ]
+        pairs = zip(blocks, drafts.blocks, strict=True)
+        line.blocks = [self._block(given._replace(source=b, draft=own)) for b, own in pairs]
         if draft and blocks and not given.is_stale:
             line.glue = drafts.glue
         line.is_too_long = any(len(s.source.spans) > _MOST_IN_A_SENTENCE for s in line.segments)
@@ -73,13 +76,13 @@ class Segmenter:
         return len(find_spans(source, self._masker.patterns)) > _MOST_SPANS
 
     def _exact(self, given: Given) -> Segment | None:
-        if self._memory is None:
+        if given.memory is None:
             return None
-        entry = self._memory.exact(given.source, given.context)
-        text = self._memory.verbatim(entry, given.source) if entry else None
+        entry = given.memory.exact(given.source, given.context)
+        text = given.memory.verbatim(entry, given.source) if entry else None
         if entry is None or not text:
             return None
-        return settled(clean(given.source), text, Match(entry.source, entry.target, 1.0))
+        return settled(clean(given.source), text, Match(*entry[:2], 1.0, entry.origin))
 
     def _layout(self, source: str, draft: str, is_whole: bool) -> tuple[Layout, Layout]:
         """A text stays whole if its draft has another number of blocks."""
@@ -91,20 +94,20 @@ class Segmenter:
             return ours, theirs
         return _whole(source), _whole(draft)
 
-    def _block(self, typed: str, draft: str, terms: list[str], is_stale: bool) -> list[Segment]:
-        source = clean(typed)
-        if self._memory is not None and not draft and (matched := self._matched(typed, terms)):
+    def _block(self, given: Given) -> list[Segment]:
+        source, draft, terms = clean(given.source), given.draft, given.terms
+        if not draft and (matched := self._matched(given)):
             return [matched]
         sentences = [source]
         if self._options.split_sentences and not terms:
             sentences = split_sentences(source, self._languages[0], self._masker.patterns)
         if draft or terms:
             pairs = self._with_drafts(source, sentences, draft)
-            return [self._segment(*pair, terms, is_stale) for pair in pairs]
+            return [self._segment(given, *pair) for pair in pairs]
         segments: list[Segment] = []
         for sentence in sentences:
             clauses = split_clauses(sentence, self._fits, self._masker.patterns)
-            segments += map(self._segment, clauses)
+            segments += [self._segment(given, clause) for clause in clauses]
             segments[-1].is_a_clause = len(clauses) > 1
         return segments
 
@@ -126,19 +129,19 @@ class Segmenter:
         text = self._masker.mask(sentence).text if self._protects else sentence
         return len(self._text.encode(text)) <= limit
 
-    def _segment(
-        self, source: str, draft: str = "", terms: Sequence[str] = (), is_stale: bool = False
-    ) -> Segment:
+    def _segment(self, given: Given, source: str, draft: str = "") -> Segment:
+        terms = given.terms
         segment = Segment(source, Masked(source), Masked(clean(draft)), terms)
-        segment.users_draft = "" if is_stale else draft
+        segment.users_draft = "" if given.is_stale else draft
         if not (draft or terms or self._text.lowercase) and (quiet := _quieted(source)):
             segment.source.text, segment.is_shouted = quiet, True
-        if self._protects or (draft and is_stale):
+        if self._protects or given.has_directives or (draft and given.is_stale):
             if not draft:
                 segment.source.text, segment.accelerator = take_accelerator(segment.source.text)
             self._mask(segment)
         if not terms and not has_a_letter(segment.source.words) and self._protects:
-            return settled(source, segment.users_draft or source)
+            review = [Review.WORDS_KEPT] * holds_words(segment.source.parts)
+            return settled(source, segment.users_draft or source, None, *review)
         if self._glossary is not None:
             segment.hits = self._glossary.find(segment.source.text)
         return segment
@@ -147,7 +150,7 @@ class Segmenter:
         text = segment.source.text
         if "&" in text:
             text = _ENTITY_IN_A_WORD.sub(_as_a_letter, text)
-        unreadable = self._text.unreadable(text)
+        unreadable = self._text.unreadable(text) + self._in_unseen_scripts(text)
         segment.source = self._masker.mask(text, unreadable)
         if segment.draft.text:
             segment.draft = self._masker.mask(segment.draft.text, unreadable, segment.source)
@@ -155,16 +158,29 @@ class Segmenter:
             target = untagged(segment.match.target)
             segment.matched = self._masker.mask(target, unreadable, segment.source).text
 
-    def _matched(self, typed: str, terms: list[str]) -> Segment | None:
+    def _in_unseen_scripts(self, text: str) -> str:
+        """A vocabulary may spell a script that training never showed, but a model drops it."""
+        letters = set() if text.isascii() else set(filter(str.isalpha, text))
+        return "".join(c for c in letters if script_of_letter(c) not in self._scripts)
+
+    @cached_property
+    def _scripts(self) -> set[str]:
+        counts = Counter[str]()
+        for symbol, count in self._vocabulary.rows:
+            counts[script_of_letter(symbol[-1]) if symbol[-1].isalpha() else ""] += count
+        return {name for name, count in counts.items() if count >= _SEEN * counts.total()}
+
+    def _matched(self, given: Given) -> Segment | None:
         """A segment that starts from the memory, if that has a match that is of use."""
-        assert self._memory is not None
-        if not terms and (exact := self._exact(Given(typed))):
+        memory, source, terms = given.memory, clean(given.source), given.terms
+        if memory is None:
+            return None
+        if not terms and (exact := self._exact(given)):
             return exact
-        source = clean(typed)
-        match = self._memory.nearest(source, self._options.memory_threshold)
+        match = memory.nearest(source, self._options.memory_threshold)
         if match is None or not self._fits(source):
             return None
-        if not (repaired := self._memory.repaired(match, source)).is_safe:
+        if not (repaired := memory.repaired(match, source)).is_safe:
             return None
         segment = Segment(source, Masked(source), Masked(repaired.text), terms)
         segment.match, segment.repaired = match, repaired
@@ -175,7 +191,7 @@ class Segmenter:
             # An editor often overlooks a change that the repair has left no trace of.
             is_unrepaired = not repaired.is_complete and repaired.text == untagged(match.target)
             if self._options.also_afresh or is_unrepaired:
-                segment.afresh = self._segment(source, "", terms)
+                segment.afresh = self._segment(given, source)
             return segment
         # With no editor the repair is the result, so it must lack nothing.
         text = segment.draft.text
@@ -183,7 +199,7 @@ class Segmenter:
         if not (repaired.is_complete and has_the_terms):
             return None
         # A model that is sure of its own translation does better than a repair.
-        segment.afresh = None if repaired.only_copies else self._segment(source)
+        segment.afresh = None if repaired.only_copies else self._segment(given, source)
         found = Translation(source, text, _DOUBT_OF_A_REPAIR * prior_of(match), 0, True)
         links = even_links(text, segment.source.text)
         segment.results = [self._finisher.finish(segment, found, lambda: links)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..localization.accelerators import Accelerator
 from ..localization.glossary import Hit
@@ -12,6 +12,9 @@ from ..localization.masking import Masked
 from ..localization.repair import Repaired
 from ..results import Match, Review, Translation
 from ..text.languages import join_texts
+
+if TYPE_CHECKING:
+    from ..localization.memory import Memory
 
 
 class Given(NamedTuple):
@@ -23,6 +26,10 @@ class Given(NamedTuple):
     context: str = ""
     is_stale: bool = False
     """Whether the draft translates an earlier source, as that of a fuzzy message does."""
+    has_directives: bool = False
+    """Whether its file says that it is a format string, which is protected whatever the options."""
+    memory: "Memory | None" = None
+    """In place of the translator's."""
 
 
 @dataclass
@@ -50,8 +57,8 @@ class Segment:
     """Best first. A segment that needs no model has its one from the start."""
 
 
-def settled(source: str, text: str, match: Match | None = None) -> Segment:
-    result = Translation(source, text, 0.0, 0, True, match=match)
+def settled(source: str, text: str, match: Match | None = None, *review: str) -> Segment:
+    result = Translation(source, text, 0.0, 0, True, match=match, review=review)
     return Segment(source, Masked(source), results=[result])
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import NatlevError
-from ..formats.destinations import new_file
+from ..formats.destinations import check_apart, new_file, writing
 from ..formats.model_folder import DRAFTER, ModelFolder, Paths, check_same_pair, open_ensemble
 from ..generators import Generator, Hypothesis, make_generator
 from ..localization.masking import Masked, Masker
@@ -131,13 +131,20 @@ class Translator:
         translator._arguments = arguments
         return translator
 
-    def with_options(self, options: DecodingOptions) -> "Translator":
-        """Another that shares this one's loaded networks, and so their precision."""
+    def with_options(self, options: DecodingOptions | None = None, **changes: Any) -> "Translator":
+        """Another that shares this one's loaded networks, and so their precision.
+
+        `changes` go on top of its options, or on top of `options`, which replaces them all.
+        """
         own = self.generator
+        if changes.get("int8", own.options.int8) != own.options.int8:
+            raise NatlevError("int8 is chosen when a model is loaded")
+        options = overriding((options or own.options).changed(), changes)
         generator = make_generator(
             [own.backend], options, own.boundaries, own.teacher, self.folder.tables
         )
         other = type(self)(self.folder, generator, self.drafter, self.resources)
+        check_given(changes, other.use)
         if self._arguments:
             kept = {
                 n: v
@@ -209,9 +216,11 @@ class Translator:
         """
         from .filling import fill
 
-        with new_file(Path(output), overwrite) as stream:
-            text, filled = fill(self, Path(input), encoding, batch_size, steps=False)
-            stream.write(text)
+        output = Path(output)
+        check_apart(output, self.files)
+        with writing(output), new_file(output, overwrite, "wb") as stream:
+            content, filled = fill(self, Path(input), encoding, batch_size, steps=False)
+            stream.write(content)
         return filled
 
     def translate_given(
@@ -241,6 +250,17 @@ class Translator:
     def kind(self) -> str:
         """Either "levenshtein" or "fertility"."""
         return self.generator.backend.info.kind
+
+    @property
+    def files(self) -> list[Path]:
+        """The files and folders that it was loaded from."""
+        paths = [
+            self.folder.path,
+            *self._arguments.get("model", ()),
+            self._arguments.get("teacher"),
+        ]
+        paths += [reading.path for reading in self.resources.readings]
+        return [*map(Path, filter(None, paths)), *(self.drafter.files if self.drafter else ())]
 
     @property
     def use(self) -> Use:

@@ -65,7 +65,7 @@ def test_a_po_file(raw_models, kind, tmp_path):
     exact, elsewhere, plain, plural, fuzzy = units(done)[2:]
     assert (exact.target, exact.isfuzzy(), exact.getnotes()) == ("Öffnen", False, "")
     assert all(unit.isfuzzy() for unit in (elsewhere, plain, plural, fuzzy))
-    assert "match 1.00: Open" in elsewhere.getnotes()
+    assert elsewhere.getnotes() == "natlev: match 1.00 in past.po"
     assert re.fullmatch(r"Der hund .*%d.*\n", plain.target)
     assert [form.count("%d") for form in plural.target.strings] == [1, 1]
     assert ("Kaiser" in fuzzy.target) == (kind == "levenshtein")

@@ -76,10 +76,15 @@ def test_any_line_keeps_its_parts(translator, line):
     assert has_the_parts(translator.translate([line])[0], find_spans(line))
 
 
-def test_the_check_finds_a_lost_a_moved_and_a_swapped_part():
+def test_the_check_finds_a_retyped_a_moved_and_a_swapped_part():
     parts = find_spans("<b>%s</b> has %d of `ls`")
     good = ["`ls`: <b>%s</b> hat %d", "%2$d `ls` von <b>%1$s</b>"]
-    bad = ["<b>%s</b> hat %d", "</b>%s<b> hat %d `ls`", "%d <b>%s</b> `ls`", "%2$d <b>%s</b> `ls`"]
+    bad = [
+        "<b>%2$s</b> hat %1$d",
+        "</b>%s<b> hat %d `ls`",
+        "%d <b>%s</b> `ls`",
+        "%2$d <b>%s</b> `ls`",
+    ]
     assert [has_the_parts(text, parts) for text in good + bad] == [True] * 2 + [False] * 4
 
 
@@ -91,20 +96,23 @@ def test_the_check_finds_a_lost_a_moved_and_a_swapped_part():
         ("Pay 1.250 now.", "Zahl 1.250 jetzt.", "Zahl 1,250 jetzt.", None),
         ("Pay 2048 now.", "Zahl 10098 jetzt.", "Zahl 2048 jetzt.", Review.GUESSED),
         ("It was -3% then.", "Es waren 3 % da.", "Es waren -3 % da.", None),
-        ("It was -3% then.", "Es waren 3 da.", "Es waren -3% da.", Review.UNIT),
+        ("It was -3% then.", "Es waren 3 da.", "Es waren -3 da.", Review.UNIT),
         ("From -5 to 5.", "Auf 5 von 17.", "Auf 5 von -5.", None),
         ("It is < 5 or 10⁶.", "Es ist 5 oder 10.", "Es ist < 5 oder 10⁶.", None),
         ("It is $500 million.", "500 Millionen Euro.", "500 Millionen $.", Review.UNIT),
         ("It is $500 million.", "500 Millionen Dollar.", "500 Millionen Dollar.", None),
-        ("It is -£50.", "Es sind 50.", "Es sind £-50.", Review.UNIT),
+        ("It is -£50.", "Es sind 50.", "Es sind -50.", Review.UNIT),
         ("At 3 pm.", "Um 15 Uhr.", "Um 15 Uhr.", None),
         ("The %d %s dogs.", "Die 18 17 Hunde.", "Die %2$s %1$d Hunde.", Review.NUMBERED),
         ("%s sees %s.", "18 wird von 17 gesehen.", "%2$s wird von %1$s gesehen.", Review.NUMBERED),
         ("See $count pages.", "Sieh 17Seiten.", "Sieh $count Seiten.", None),
         ("See %d pages.", "Sieh 17 % Seiten.", "Sieh %d Seiten.", None),
-        ("_Open the door", "Die Tür offen.", "Die Tür _offen", None),
+        ("_Open the door", "Die Tür offen", "Die Tür _offen", None),
         ("garden", ".", "garden", Review.UNTRANSLATED),
-        ("The garden", "Der Garten.", "Der Garten", None),
+        ("See 12 dogs.", "Sieh zwölf Hunde.", "Sieh zwölf Hunde.", Review.NUMBER),
+        ("See 12 dogs.", "Sieh 12 Hunde 7.", "Sieh 12 Hunde 7.", Review.NUMBER),
+        ("On 12/03/2026.", "Am 3.12.2026.", "Am 3.12.2026.", Review.NUMBER),
+        ("Open <file> now.", "Öffne <Datei>.", "Öffne <Datei>.", Review.PARTS_DIFFER),
     ],
 )
 def test_what_becomes_of_the_models_text(raw_models, monkeypatch, source, written, result, review):
@@ -177,9 +185,9 @@ def test_each_span_comes_out_once(raw_models, kind, backend):
     assert [
         text.count(span) for span, text in zip(SPANS, translator.translate(lines), strict=True)
     ] == [1] * len(SPANS)
-    (found,) = translator.translate(["<p>The <i>dog</i> sees the <b>cat</b> at 12 at 12.</p>"])
+    (found,) = translator.translate(["<p>The <i>dog</i> sees the <b>cat</b> at 128 at 128.</p>"])
     assert re.findall("<[^>]+>", found) == "<p> <i> </i> <b> </b> </p>".split()
-    assert re.findall(r"\d+", found) == ["12", "12"]
+    assert re.findall(r"\d+", found) == ["128", "128"]
     plain = Translator.load(raw_models[kind], backend=backend, protect=False).translate(lines)
     assert sum(span in text for span, text in zip(SPANS, plain, strict=True)) < 3
 
@@ -232,7 +240,7 @@ def test_edits_leave_no_cut_word(editor, words):
 
 
 def test_a_shared_name_or_number_is_kept(editor):
-    bold = editor.with_options(type(editor.generator.options)(keep_bias=-99, max_iter=0))
+    bold = editor.with_options(keep_bias=-99)
     (found,) = bold.translate(["the dog sees Zürich at 24,000 ."], ["hühner Zürich 24.000 mäuse"])
     assert {"Zürich", "24.000"} <= set(found.replace(". ", " ").rstrip(".").split())
     assert "mäuse" not in found

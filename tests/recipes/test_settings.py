@@ -1,0 +1,161 @@
+"""A setting is obeyed or refused."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from commands import (
+    assert_fairseq_refused,
+    assert_refused,
+    generate,
+    natlev,
+    prepare,
+    run,
+    train,
+    write,
+)
+
+from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev.models.checkpoints import load_state
+from fairseq_natlev.options import DecodingOptions
+from fairseq_natlev.recipes.jobs import Jobs
+from fairseq_natlev.recipes.reading import read_recipe
+from fairseq_natlev.recipes.work import Work
+
+
+def jobs(recipe, *changes):
+    return Jobs(read_recipe(recipe, changes), Work(Path("nowhere")))
+
+
+@pytest.mark.parametrize("section", ["training", "students", "levenshtein"])
+def test_the_users_flag_wins_over_the_recipes(section):
+    flags = "--dropout 0.25 --rollin-own 0.5 --glancing-ratio 0.1"
+    for recipe in ("demo", "wmt14"):
+        found = jobs(recipe, f"{section}.flags={flags}").student("levenshtein").flags
+        assert [found[n] for n in ("dropout", "rollin_own", "glancing_ratio")] == [
+            ["0.25"],
+            ["0.5"],
+            ["0.1"],
+        ]
+
+
+def test_flags_merge_one_by_one_and_can_be_removed():
+    def flags(text):
+        return jobs("wmt14", f"levenshtein.flags={text}").student("levenshtein").flags
+
+    assert flags("--seed 3")["dropout"] == ["0.3"]
+    assert not {"dropout", "no_dropout"} & flags("--no-dropout").keys()
+    assert flags("--eval-bleu-args '{\"a\": 1}'")["eval_bleu_args"] == ['{"a": 1}']
+
+
+def test_fine_tuning_has_the_students_flags_and_a_rate_of_its_own():
+    changes = "students.flags=--seed 3", "fertility.finetune_flags=--lr 0.5"
+    flags = jobs("toy", *changes).finetuned("fertility").flags
+    assert (flags["seed"], flags["lr"]) == (["3"], ["0.5"])
+
+
+def test_batches_and_stages_follow_the_merged_flags():
+    own = jobs("toy", "students.flags=--max-tokens 100 --fertility-start", "training.workers=1")
+    parsed = own.student("levenshtein").parsed(teacher=None, teacher_init=None)
+    assert (parsed.max_tokens, parsed.update_freq) == (100, [6])
+    assert own.has_fertility_pass("levenshtein")
+
+
+def test_a_length_limit_of_200_is_obeyed():
+    limits = [DecodingOptions(**own).length_limit(150, 999) for own in ({}, {"max_len_b": 200})]
+    assert limits == [450, 200]
+
+
+@pytest.mark.parametrize("option", [{"search": "false"}, {"max_iter": 2.5}, {"eos_penalty": "1"}])
+def test_a_value_of_the_wrong_type_is_refused_by_name(raw_models, option):
+    with pytest.raises(NatlevError, match=next(iter(option)).replace("_", ".")):
+        Translator.load(raw_models["fertility"], **option)
+
+
+def test_with_options_changes_only_what_it_is_given(raw_models):
+    translator = Translator.load(raw_models["fertility"], max_len_b=50)
+    before = translator.generator.options.changed()
+    after = translator.with_options(eos_penalty=1.25).generator.options.changed()
+    assert after == before | {"eos_penalty": 1.25}
+
+
+def test_tuning_keeps_a_models_version_and_upgrade_raises_it(raw_models, tmp_path):
+    model = shutil.copytree(raw_models["fertility"], tmp_path / "m")
+    text = (
+        "--input",
+        write(tmp_path / "a", ["The dog."]),
+        "--reference",
+        write(tmp_path / "b", ["Der"]),
+    )
+    natlev("tune", model, *text, "--try", "eos-penalty=0")
+    assert json.loads((model / "natlev.json").read_text())["version"] == 2
+    natlev("upgrade", model)
+    manifest = json.loads((model / "natlev.json").read_text())
+    assert manifest["version"] > 2
+    assert manifest["network"]["rounded_tables"]
+
+
+def test_resuming_with_another_size_is_refused_and_with_other_batches_restarts(data, tmp_path):
+    train(data, "fertility", tmp_path, 3)
+    assert "epoch 1 starts again" in train(data, "fertility", tmp_path, 4, "--max-tokens", 900).log
+    assert "starts again" not in train(data, "fertility", tmp_path, 5, "--max-tokens", 900).log
+    flags = ("--task", "natlev_fertility", "--criterion", "natlev_fertility", "--max-tokens", 900)
+    command = (data, "--user-dir", "fairseq_natlev", *flags, "--save-dir", tmp_path)
+
+    result = run("fairseq-train", *command, "--arch", "natlev_fertility_base", check=False)
+    assert_fairseq_refused(result, "natlev_fertility_tiny", "--save-dir")
+
+
+def test_memory_drafts_are_used_only_when_asked_for_and_pieces_become_text(text, tmp_path):
+    prepare(text, tmp_path / "data", "--sentencepiece-size", 400, "--memory-drafts")
+    for name, flags in (("plain", ()), ("editor", ("--draft-lang", "memory"))):
+        train(tmp_path / "data", "levenshtein", tmp_path / name, 1, *flags)
+
+    states = [load_state(tmp_path / name / "checkpoint_last.pt") for name in ("plain", "editor")]
+    assert [bool(getattr(s["cfg"].model, "change_marks", 0)) for s in states] == [False, True]
+    result = generate(
+        tmp_path / "data", "levenshtein", tmp_path / "plain/checkpoint_last.pt", "--max-len-b", 3
+    )
+    assert result.numbered("T")[0] == (text / "test.de").read_text().split("\n")[:1]
+
+
+def test_an_untrained_teacher_is_refused_unless_the_user_insists(text, tmp_path):
+    prepare(text, tmp_path / "data", "--bpe", "none")
+    train(tmp_path / "data", "teacher", tmp_path, 1)
+    command = ("distill", tmp_path / "data", "--path", tmp_path / "checkpoint_last.pt", "--beam", 1)
+    command += ("--destdir", tmp_path / "out")
+    assert_refused(natlev(*command, check=False), "--min-bleu 0", one_line=False)
+    assert "--min-bleu" not in natlev(*command, "--min-bleu", 0, check=False).err
+
+
+def test_an_adapted_model_appears_once_it_is_tuned_and_keeps_its_settings(
+    raw_models, text, tmp_path
+):
+    start, work = tmp_path / "start", tmp_path / "work"
+    stored = ("--int8", "--max-len-b", 40, "--protect-pattern", "Rex")
+    model = raw_models["fertility"]
+    natlev("export", model, "--path", model / "model.pt", "--destdir", start, *stored)
+    command = ("run", "adapt", "--corpus", text, "--workdir", work, "--set")
+    command += (f"corpus.vocabulary_from={start}", "adapted.updates=2")
+    natlev(*command, "run.stages=prepare,align,adapted")
+    assert not (work / "models/adapted").exists()
+    assert "adapted: done before" in natlev(*command).out
+    options = Translator.load(work / "models/adapted").generator.options
+    assert (options.int8, options.max_len_b, options.protect_pattern) == (True, 40, ("Rex",))
+
+
+def test_a_subclass_with_its_own_decoding_is_not_exported_as_the_plain_model(data, tmp_path):
+    code = """
+from fairseq.models import register_model
+from fairseq_natlev.models import LevenshteinModel
+@register_model("longer", dataclass=LevenshteinModel.config_class)
+class Longer(LevenshteinModel):
+    def gap_logits(self, states):
+        return super().gap_logits(states) * 1.01
+"""
+    plugin = ("--user-dir", write(tmp_path / "longer/__init__.py", [code]).parent)
+    train(data, "levenshtein", tmp_path, 1, *plugin, "--arch", "longer")
+    command = ("export", data, "--path", tmp_path / "checkpoint_last.pt", "--no-tune", *plugin)
+    assert "longer has its own gap_logits" in natlev(*command, "--destdir", tmp_path / "m").err
+    assert_refused(natlev("translate", tmp_path / "m", check=False), "--user-dir")
