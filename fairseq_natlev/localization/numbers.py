@@ -63,15 +63,21 @@ class NumberStyle:
             is_its_own = not re.search(r"\d", output.text[place[1] : start])
             if is_wrong and is_its_own and output.is_free((start, end)):
                 connector = _CONNECTOR.search(output.text, place[1], start)
-                symbol = "" if symbols[0] in written else symbols[0]
-                output.replace((connector.start() if connector else start, end), symbol)
+                start = connector.start() if connector else start
+                if symbols[0] in written:
+                    output.remove((start, end))
+                else:
+                    output.replace((start, end), symbols[0])
         return wanted.keys() == written.keys()
 
 
 def _units(text: str, number: Range, language: str) -> dict[str, Range]:
     """The units that stand by a number, each with its place."""
     names, after = _unit_names(language)
-    matches = _BEFORE.search(text, max(number[0] - 4, 0), number[0]), after.match(text, number[1])
+    start = number[0] + (
+        text[number[0] : number[0] + 1] in _CODES
+    )  # as in -$5, whose sign is hidden
+    matches = _BEFORE.search(text, max(start - 4, 0), start), after.match(text, number[1])
     found = ((match[match.lastindex or 0], match) for match in matches if match)
     return {names.get(name.casefold(), name): m.span(m.lastindex or 0) for name, m in found}
 
@@ -99,7 +105,8 @@ def _unit_names(language: str) -> tuple[dict[str, str], re.Pattern[str]]:
     amounts = [name for name in ordered if names[name] in (*_CODES, "percent")]
     near, far = ("|".join(map(re.escape, own)) for own in (ordered, amounts))
     # A currency may come after a word of scale, or after the end of a range.
-    pattern = rf"[-\s]?(?:({near})|(?:\w+[\s'\u2019]){{1,2}}?({far}))(?!{WORD_CHARACTER})"
+    between = r"(?:\w+ \d\S* )?(?:\w+[\s'\u2019]){1,2}?"
+    pattern = rf"[-\s]?(?:({near})|{between}({far}))(?!{WORD_CHARACTER})"
     return names, re.compile(pattern, re.IGNORECASE)
 
 

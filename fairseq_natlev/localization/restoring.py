@@ -52,7 +52,7 @@ class Restorer:
     def restore(self, spans: Sequence[Span]) -> None:
         """The model's own stand-in if it wrote it, else its attempt at it, else the best gap.
 
-        A small or round number that the model did not write may be spelled out, so it is only marked.
+        A small or round number that is missing may be spelled out, so it is only marked.
         """
         output, missing = self.output, self.restore_written(spans)
         self.remove_stand_ins()
@@ -60,7 +60,7 @@ class Restorer:
         # Digits that are only grouped in another way, as in a date, are no miscopy.
         written = _digits(" ".join(part.text for part in rest))
         lost = [s for s in missing if s.kind == "format" or not _digits(s.text) <= written]
-        lost += [s for s in missing if s not in lost and not _digits(s.text)]
+        lost += [s for s in missing if s not in lost and (_is_a_code(s) or not _digits(s.text))]
         guessed = self._replace_attempts(lost, [p[:2] for p in rest if self._is_a_miscopy(p)])
         is_reworded = any(part.kind == "literal" and output.is_free(part[:2]) for part in rest)
         for span in sorted(lost, key=lambda span: span.place):
@@ -160,6 +160,10 @@ class Restorer:
                 self._put(span, place)
                 placed.append(span)
         return placed
+
+
+def _is_a_code(span: Span) -> bool:
+    return span.kind == "code" and bool(_NEVER_SPELLED.search(span.text))
 
 
 def _digits(text: str) -> set[str]:

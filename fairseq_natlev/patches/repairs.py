@@ -147,7 +147,8 @@ def _apply_sizes_under_hydra() -> None:
         name = getattr(given, "_name", None)
         # Our tasks and criterions have the names of our models.
         ours = getattr(models.ARCH_MODEL_REGISTRY.get(name), "config_class", None)
-        if ours is not None and ours in (defaults, type(defaults)):
+        has_sizes = isinstance(models.ARCH_CONFIG_REGISTRY.get(name), functools.partial)
+        if has_sizes and ours is not None and ours in (defaults, type(defaults)):
             with omegaconf.open_dict(given):
                 models.ARCH_CONFIG_REGISTRY[name](given, is_hydra=True)
         return merge(defaults, given, *args, **kwargs)

@@ -44,7 +44,9 @@ _FAMILIES = {
 FLAGS = {f"{name}-format": own for names, own in _FAMILIES.items() for name in names.split()}
 _PER_CENT = re.compile(r"(?<!\S)(?<!\d )%(?: |(?=[a-z]{3,}\b(?!%)))")
 # These name their argument, or take none, so they may stand anywhere.
-_MOVABLE = re.compile(r"%[m<>']|%L?(?:\d+%?|n)|%\|?\d+[$:].*|%[(<{]\w.*|\{[^:!}].*|\$.*|~%|'.*")
+_MOVABLE = re.compile(
+    r"%[m<>']|%L?(?:\d+%?|n)|%\|?\d+[$:].*|%(?:[({]|<(?!PRI))\w.*|\{[^:!}].*|\$.*|~%|'.*"
+)
 
 
 class FormatString:

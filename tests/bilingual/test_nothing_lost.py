@@ -224,7 +224,9 @@ def test_msgfmt_accepts_what_is_written_for_each_format_flag(fill, tmp_path, nam
     assert filled.for_review + len(filled.unsafe) == len(cases)
     assert len(filled.unsafe) <= (6 if MODELS[name] else 0)
     (tmp_path / "b.po").write_bytes(re.sub(rb", fuzzy", b"", written))
-    subprocess.run(["msgfmt", "--check-format", "-o", "-", tmp_path / "b.po"], check=True)
+    subprocess.run(
+        ["msgfmt", "--check-format", "-o", tmp_path / "mo", tmp_path / "b.po"], check=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -63,13 +63,13 @@ def test_a_right_amount_stays(language, source, text, is_confirmed):
         ("It is 6‰.", "Il est de 6 %.", None),
         ("Take .25 mg.", "Prenez 25 mg.", None),
         ("It is $-40.", "Il est de 40.", "Il est de -40."),
-        ("It is $9 million.", "Il y a $9 millions d'euros.", "Il y a $9 millions ."),
-        ("Tea is $3, milk €4.", "Thé 3 euros, lait 4 dollars.", "Thé 3 $, lait 4 €."),
+        ("It is $9 million.", "Il y a $9 millions d'euros.", "Il y a $9 millions."),
+        ("Tea is $13, milk €4.", "Thé 13 euros, lait 4 dollars.", "Thé 13 $, lait 4 €."),
     ],
 )
 def test_a_wrong_amount_is_marked(source, text, result):
     found = finished("fr", source, text)
-    assert found.text == (result or text).replace(" .", ".")
+    assert found.text == (result or text)
     assert {Review.UNIT, Review.PARTS_DIFFER} & set(found.review)
 
 
@@ -155,7 +155,7 @@ def test_a_capital_counts_unless_it_is_the_files_habit(raw_models, tmp_path, row
 
 @pytest.mark.parametrize(
     ("source", "text", "result"),
-    [("a bbbbb", "l'Union", "pacte Ligue"), ("(bbbbb)", "(Union)", "(Ligue)")],
+    [("a bbbbb", "l'Union", "Pacte Ligue"), ("(bbbbb)", "(Union)", "(Ligue)")],
 )
 def test_terms_stand_apart_and_take_no_neighbour(source, text, result):
     output = Output(source, text, lambda: even_links(text, source))
