@@ -16,7 +16,6 @@ import torch
 from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.backends.base import Backend
 from fairseq_natlev.backends.cuda_graphs import torch_backend
-from fairseq_natlev.backends.int8 import is_worth_quantizing
 from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.backends.weights import load_network
 from fairseq_natlev.export.graphs import write_graphs
@@ -43,8 +42,7 @@ def large_twin(model: ModelFolder, scratch: Path, size: str, device: torch.devic
     large = type(small)(settings, Vocabularies(WORDS, WORDS, joint=True)).eval()
     if device.type == "cuda":
         return torch_backend(large.to(device, torch.float16))
-    layers = [large.word_output, *filter(is_worth_quantizing, large.modules())]
-    graphs = write_graphs(large, dict.fromkeys(layers, (-8.0, 8.0)), scratch / GRAPHS)
+    graphs = write_graphs(large, scratch / GRAPHS)[0]
     checksums = {
         f"{GRAPHS}/{path.name}": file_checksum(path) for path in (scratch / GRAPHS).iterdir()
     }

@@ -208,6 +208,18 @@ class DecodingOptions:
         "in a fertility pass, score only the source's likely translations",
         needs=(_FIRST_PASS,),
     )
+    verify: str = _option(
+        "doubtful",
+        "which lines the model's teacher verifies",
+        ("never", "doubtful", "always"),
+    )
+    verify_margin: float = _option(
+        0.0,
+        "the teacher keeps a token whose logit is so near its best; 0 gives its own text",
+        (0, 1e4),
+        acts_with=Need(lambda use: use.options.verify != "never", "--verify doubtful or always"),
+    )
+    doubt_below: float = _option(-1.4, "a line with a lower score is doubtful", (-1e4, 0))
     edit_subwords: bool = _option(
         False,
         "let edits cut the words of a draft model's drafts",

@@ -50,6 +50,8 @@ class Review:
     LENGTH_LIMIT = "the length limit was hit"
     ITERATION_LIMIT = "the iteration limit was hit"
     TOO_LONG = "too long for the model"
+    UNSPELLED = "a letter that the teacher lacks is missing"
+    DOUBTFUL = "the model is unsure of it, and no teacher has verified it"
     LOW_SCORE = "the score is low"
 
 
@@ -77,3 +79,5 @@ class Translation:
     """Those that the source holds."""
     review: tuple[str, ...] = ()
     """The reasons to look at it, from `Review`. Empty if there is none."""
+    verified: bool = False
+    """Whether the teacher read it, or one of its sentences."""

@@ -74,6 +74,10 @@ class Backend:
     def encode(self, sources: Sentences) -> Encoding:
         raise NotImplementedError
 
+    def encoder_states(self, encoding: Encoding, row: int) -> States | None:
+        """One source's, for a teacher that has the same encoder."""
+        return None
+
     def plan_logits(self, encoding: Encoding) -> Floats:
         """[B, S, classes]: each source token's fertility, or with uniform copy the length."""
         raise NotImplementedError
@@ -97,9 +101,9 @@ class Backend:
         raise NotImplementedError
 
     def word_logits(
-        self, states: States, block: slice, classes: NDArray[np.int64] | None = None
+        self, states: States, block: Any, classes: NDArray[np.int64] | None = None
     ) -> Any:
-        """For `top_k`: of all the classes, or of the given ones."""
+        """For `top_k`: of all the classes, or of the given ones. `block` indexes the states."""
         raise NotImplementedError
 
     def mixture(self, logits: Sequence[Any]) -> Any:
@@ -147,6 +151,41 @@ class Scorer(Protocol):
         """The most source and target tokens, without </s>."""
 
     def read(self, sources: Sentences) -> ScoredSources: ...
+
+
+class Verdicts(NamedTuple):
+    """What a teacher predicts after each token of a pass. Each is [B][W]."""
+
+    best: list[list[int]]
+    best_scores: list[list[float]]
+    guess_scores: list[list[float]]
+
+
+class Cache(Protocol):
+    """A teacher's keys and values for the texts that it is writing."""
+
+    def step(self, inputs: NDArray[Any], starts: NDArray[Any], guesses: NDArray[Any]) -> Verdicts:
+        """Reads `inputs` [B, W] from each row's position on, and forgets what stood there."""
+
+    def keep(self, rows: Sequence[int]) -> None: ...
+
+
+class Teacher(Scorer, Protocol):
+    """One that a model carries, which can also write."""
+
+    start_token: int
+    can_verify: bool
+    unknown_tokens: frozenset[int]
+    """Letters that the dictionary has, but which are all <unk> to the teacher."""
+
+    def lookahead(self, lines: int) -> int:
+        """The tokens of each draft that are worth reading in one pass."""
+
+    def begin(self, sources: Sentences, states: Sequence[States | None]) -> Cache:
+        """`states` are those of the student's encoder, where it has run."""
+
+    def attention(self, source: Sequence[int], tokens: Sequence[int]) -> Floats:
+        """[tokens, all that the encoder reads]."""
 
 
 def log_softmax(logits: Floats) -> Floats:

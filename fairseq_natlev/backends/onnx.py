@@ -17,10 +17,9 @@ from ..formats.manifests import DAMAGE_ADVICE, MANIFEST, Graphs
 from ..formats.model_files import ModelFiles
 from ..symbols import COPY_RANKS, FIRST_WORD
 from ..utils import native
-from ..utils.batching import AttentionMask, Packing, Prefixes, Sentences, flatten, locate_copies
+from ..utils.batching import AttentionMask, Packing, Sentences, flatten, locate_copies
 from .base import Backend, Choices, Floats, Restrictions, Shortlist
 from .onnx_sessions import Session, graph_file, weight_file
-from .scoring import BatchScorer
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -50,23 +49,28 @@ def _make_layout(lengths: tuple[int, ...], mask_kind: AttentionMask) -> _Layout:
 _recent_layout = functools.lru_cache(maxsize=256)(_make_layout)
 
 
-def _layout(sequences: Sentences, mask_kind: AttentionMask) -> _Layout:
+def layout_of(sequences: Sentences, mask_kind: AttentionMask) -> _Layout:
     lengths = tuple(map(len, sequences))
     is_small = len(lengths) == 1 and lengths[0] <= 128
     return (_recent_layout if is_small else _make_layout)(lengths, mask_kind)
 
 
-class _Table(NamedTuple):
+class Table(NamedTuple):
     values: NDArray[Any]
     step: float
+    first: "Table | None" = None
+    """Other rows for the first few indices."""
 
     def rows(self, indices: NDArray[np.int64], scale: float = 1) -> Floats:
         rows: Floats = self.values.take(indices, 0) * np.float32(self.step * scale)
+        if self.first is not None and (is_first := indices < len(self.first.values)).any():
+            rows[is_first] = self.first.rows(indices[is_first], scale)
         return rows
 
 
-class _Encoding(NamedTuple):
+class OnnxEncoding(NamedTuple):
     starts: NDArray[np.int64]
+    states: Floats
     copyable: Floats
     """[S, D]: what a fertility pass copies."""
     plan_logits: Floats | None
@@ -97,13 +101,16 @@ class OnnxBackend(Backend):
         self.threads = threads or _default_threads(self.tables["source"].values.shape[1])
         self._classes = self.info.target_size - (0 if self.info.kind == "teacher" else FIRST_WORD)
         self._graphs: dict[str, Session] = {}
+        self._load_graphs()
+
+    def _load_graphs(self) -> None:
         for name in ("encoder", *map(decoder_name, self.info.layers.values())):
             self.graph(name)
         self._has_alignment_prior = any(
             "source_distances" in g.inputs for g in self._graphs.values()
         )
 
-    def _read_tables(self, graphs: Graphs, rounded: bool) -> dict[str, _Table]:
+    def _read_tables(self, graphs: Graphs, rounded: bool) -> dict[str, Table]:
         weights = self.files[f"{self.within}/{weight_file('int8' if rounded else 'float32')}"]
         tables = {}
         for name, (offset, shape) in graphs.tables.items():
@@ -112,7 +119,7 @@ class OnnxBackend(Backend):
                 values = np.ndarray(shape, np.int16 if rounded else np.float32, weights, offset)
             except (KeyError, TypeError, ValueError):
                 raise self._misfit() from None
-            tables[name] = _Table(values, step)
+            tables[name] = Table(values, step)
         return tables
 
     def _fits(self, source_size: int, target_size: int) -> bool:
@@ -133,7 +140,7 @@ class OnnxBackend(Backend):
             and {"source", "target"} <= self.tables.keys()
             and all(
                 values.size and len(values) >= rows.get(name, 0) and step > 1e-30
-                for name, (values, step) in self.tables.items()
+                for name, (values, step, _) in self.tables.items()
             )
         )
 
@@ -145,37 +152,46 @@ class OnnxBackend(Backend):
         """Each holds a copy of its weights, so those that a use may not need load when it does."""
         if name not in self._graphs:
             file = f"{self.within}/{graph_file(name, self.precision)}"
-            self._graphs[name] = Session(self.files, file, self.threads)
+            self._graphs[name] = Session(self.files, file, self.precision, self.threads)
         return self._graphs[name]
 
     def look_up(self, side: str, tokens: NDArray[np.int64]) -> Floats:
         table = self.tables[side]
         return table.rows(tokens, table.values.shape[1] ** 0.5)
 
-    def encode(self, sources: Sentences) -> _Encoding:
+    def encode(self, sources: Sentences) -> OnnxEncoding:
+        return self._encode_with(self.graph("encoder"), sources)
+
+    def _encode_with(self, encoder: Session, sources: Sentences) -> OnnxEncoding:
         framed = self.info.framed(sources)
-        packing, feeds = _layout(framed, "all")
+        packing, feeds = layout_of(framed, "all")
         vectors = self.look_up("source", flatten(framed))
-        inputs = self._with_positions("source", vectors, packing)
-        encoder = self.graph("encoder")
+        inputs = self._with_positions("source", vectors, packing.positions)
         found = dict(zip(encoder.outputs, encoder({"inputs": inputs, **feeds}), strict=True))
         states, fertilities = found.pop("states"), found.pop("plan_logits", None)
         found["source_bias"] = feeds["key_bias"]
         copyable = found.pop("copyable", states if self.copies_states else vectors)
-        return _Encoding(packing.starts, copyable, fertilities, found)
+        return OnnxEncoding(packing.starts, states, copyable, fertilities, found)
 
-    def _with_positions(self, side: str, vectors: Floats, packing: Packing) -> Floats:
-        positions = self.tables.get(f"{side}_positions")
-        return vectors if positions is None else vectors + positions.rows(packing.positions)
+    def encoder_states(self, encoding: OnnxEncoding, row: int) -> Floats:
+        ends = [*encoding.starts[1:], len(encoding.states)]
+        return encoding.states[encoding.starts[row] : ends[row]]
 
-    def plan_logits(self, encoding: _Encoding) -> Floats:
+    def embed(self, side: str, tokens: NDArray[np.int64], positions: NDArray[np.int64]) -> Floats:
+        return self._with_positions(side, self.look_up(side, tokens), positions)
+
+    def _with_positions(self, side: str, vectors: Floats, positions: NDArray[np.int64]) -> Floats:
+        table = self.tables.get(f"{side}_positions")
+        return vectors if table is None else vectors + table.rows(positions)
+
+    def plan_logits(self, encoding: OnnxEncoding) -> Floats:
         assert encoding.plan_logits is not None
         if self.info.uniform_copy:
             return encoding.plan_logits.copy()
         return encoding.plan_logits[:, self.info.source_start : -1].copy()
 
     def decode(
-        self, name: str, encoding: _Encoding, rows: Sequence[int], feeds: Feeds
+        self, name: str, encoding: OnnxEncoding, rows: Sequence[int], feeds: Feeds
     ) -> list[Any]:
         graph, memory = self.graph(name), encoding.memory
         if list(rows) != list(range(len(encoding.starts))):
@@ -185,14 +201,14 @@ class OnnxBackend(Backend):
         return graph(feeds | memory)
 
     def positioned(self, vectors: Floats, sequences: Sentences) -> Feeds:
-        packing, feeds = _layout(sequences, self.mask_kind)
-        return {"inputs": self._with_positions("target", vectors, packing), **feeds}
+        packing, feeds = layout_of(sequences, self.mask_kind)
+        return {"inputs": self._with_positions("target", vectors, packing.positions), **feeds}
 
     def token_feeds(self, sequences: Sentences) -> Feeds:
         feeds = self.positioned(self.look_up("target", flatten(sequences)), sequences)
         return feeds | {"source_distances": _UNALIGNED}
 
-    def _copy_feeds(self, encoding: _Encoding, rows: Sequence[int], copies: Sentences) -> Feeds:
+    def _copy_feeds(self, encoding: OnnxEncoding, rows: Sequence[int], copies: Sentences) -> Feeds:
         starts, skipped = encoding.starts.take(rows), self.info.source_start
         if "ranks" not in self.tables and not self._has_alignment_prior:
             tokens = flatten(copies) + (starts + skipped).repeat([*map(len, copies)])
@@ -205,25 +221,31 @@ class OnnxBackend(Backend):
         keys = np.arange(encoding.memory["source_bias"].shape[-1])
         return feeds | {"source_distances": keys - located.anchors.take(feeds["owners"])[..., None]}
 
-    def copy_pass(self, encoding: _Encoding, rows: Sequence[int], copies: Sentences) -> Floats:
+    def copy_pass(self, encoding: OnnxEncoding, rows: Sequence[int], copies: Sentences) -> Floats:
         feeds = self._copy_feeds(encoding, rows, copies)
         return self.decode(decoder_name(self.info.layers["token"]), encoding, rows, feeds)[0]
 
     def fill_pass(
-        self, encoding: _Encoding, rows: Sequence[int], sequences: Sentences, places: Sequence[int]
+        self,
+        encoding: OnnxEncoding,
+        rows: Sequence[int],
+        sequences: Sentences,
+        places: Sequence[int],
     ) -> Floats:
         feeds = self.token_feeds(sequences) | {"places": np.asarray(places, np.int64)}
         return self.decode(decoder_name(self.info.layers["token"]), encoding, rows, feeds)[0]
 
     def edit_pass(
-        self, encoding: _Encoding, rows: Sequence[int], sequences: Sentences, head: str
+        self, encoding: OnnxEncoding, rows: Sequence[int], sequences: Sentences, head: str
     ) -> tuple[Floats, Floats]:
         name = decoder_name(self.info.layers[head])
         states = self.decode(name, encoding, rows, self.token_feeds(sequences))[0]
         deletion, gaps = self.graph("edits")({"states": states})
         return deletion, gaps
 
-    def attention(self, encoding: _Encoding, sequence: Sequence[int], are_copies: bool) -> Floats:
+    def attention(
+        self, encoding: OnnxEncoding, sequence: Sequence[int], are_copies: bool
+    ) -> Floats:
         if are_copies:
             feeds = self._copy_feeds(encoding, [0], [sequence])
         else:
@@ -268,41 +290,12 @@ class OnnxBackend(Backend):
     @functools.cached_property
     def _output_layer(self) -> tuple[native.Output, Floats | None]:
         """And its bias, which must outlive the address."""
-        (values, step), bias = self.tables["output"], None
+        (values, step, _), bias = self.tables["output"], None
         if "bias" in self.tables:
             bias = self.tables["bias"].rows(np.arange(FIRST_WORD, self.info.target_size))
         addresses = native.address(values[FIRST_WORD:]), native.address(bias)
         unit = step if values.dtype == np.int16 else 0
         return native.Output(*addresses, values.shape[1], unit), bias
-
-
-class OnnxScorer:
-    """A teacher that an exported model carries."""
-
-    def __init__(self, backend: OnnxBackend) -> None:
-        self.backend = backend
-        self.limits = (backend.info.source_limit, backend.info.target_limit)
-
-    def read(self, sources: Sentences) -> BatchScorer:
-        return _OnnxBatchScorer(self.backend, self.backend.encode(sources))
-
-
-class _OnnxBatchScorer(BatchScorer):
-    def __init__(self, backend: OnnxBackend, encoding: _Encoding) -> None:
-        self.backend, self.encoding = backend, encoding
-
-    def states(self, rows: Sequence[int], inputs: Sentences, shared: Prefixes) -> Floats:
-        feeds = self.backend.token_feeds(inputs)
-        feeds["inputs"], feeds["slots"] = feeds["inputs"][shared.kept], feeds["slots"][shared.kept]
-        feeds["owners"] = np.asarray(shared.owners)[feeds["owners"]]
-        name = decoder_name(self.backend.info.layers["token"])
-        return self.backend.decode(name, self.encoding, rows, feeds)[0]
-
-    def log_probabilities(self, states: Floats, rows: list[int], labels: list[int]) -> list[float]:
-        logits = self.backend.word_logits(states, slice(None))
-        best = self.backend.top_k(logits, 1, Restrictions())
-        normalisers = np.take_along_axis(logits, best.classes, 1) - best.scores
-        return (logits[rows, labels] - normalisers[rows, 0]).tolist()
 
 
 def _default_threads(width: int) -> int:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..errors import NatlevError
 from ..formats.manifests import DAMAGE_ADVICE
 from ..formats.model_files import ModelFiles
+from ..formats.model_folder import GRAPHS
 
 # ONNX Runtime stores a device id and reports to its makers, unless this is set before it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -17,6 +18,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
 PRECISIONS = ("float32", "int8")
+STUDENTS = "student."
+"""A teacher's graph names a file of its student's with this before it."""
 
 
 def weight_file(precision: str) -> str:
@@ -30,8 +33,8 @@ def graph_file(name: str, precision: str) -> str:
 class Session:
     """Runs one of a model's graphs. It opens no file, so a graph cannot name one elsewhere."""
 
-    def __init__(self, files: ModelFiles, name: str, threads: int) -> None:
-        self._files, self._name, self._threads = files, name, threads
+    def __init__(self, files: ModelFiles, name: str, precision: str, threads: int) -> None:
+        self._files, self._name, self._precision, self._threads = files, name, precision, threads
         self._start()
         self.inputs = [entry.name for entry in self._session.get_inputs()]
         self.outputs = [entry.name for entry in self._session.get_outputs()]
@@ -42,11 +45,14 @@ class Session:
         options.enable_mem_pattern = False  # it plans for shapes that repeat, and ours do not
         # On a busy machine a spinning thread takes the core that the working one needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        folder = self._name.rpartition("/")[0]
-        names = [name for name in map(weight_file, PRECISIONS) if f"{folder}/{name}" in self._files]
-        buffers = [self._files[f"{folder}/{name}"] for name in names]
-        options.add_external_initializers_from_files_in_memory(names, buffers, [*map(len, buffers)])
+        folder, file = self._name.rpartition("/")[0], weight_file(self._precision)
+        paths = {name: f"{folder}/{name}" for name in map(weight_file, PRECISIONS)}
+        paths[STUDENTS + file] = f"{GRAPHS}/{file}"
         graph = bytes(self._files[self._name])
+        # A file is checked when it is first read, so only those that the graph names are.
+        names = [name for name in paths if name.encode() in graph and paths[name] in self._files]
+        buffers = [self._files[paths[name]] for name in names]
+        options.add_external_initializers_from_files_in_memory(names, buffers, [*map(len, buffers)])
         try:
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors have no common class

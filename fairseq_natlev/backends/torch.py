@@ -40,6 +40,10 @@ class TorchBackend(Backend):
     def encode(self, sources: Sentences) -> Encoded:
         return self.model.encode(sources)
 
+    def encoder_states(self, encoding: Encoded, row: int) -> Tensor:
+        lengths = encoding.layout.lengths
+        return encoding.states[sum(lengths[:row]) : sum(lengths[: row + 1])]
+
     @torch.inference_mode()
     def plan_logits(self, encoding: Encoded) -> Floats:
         return _on_host(self.model.plan_logits(encoding))

@@ -19,7 +19,7 @@ class Summary:
     def __init__(self, translator: Translator) -> None:
         self._resources, self._started = translator.resources, time.perf_counter()
         self._totals, self._reasons = Counter[str](), Counter[str]()
-        self.lines = 0
+        self._verifies, self.lines = translator.generator.verifier is not None, 0
         self.failed: list[int] = []
         """The input's lines that got no translation."""
         self.filled: Filled | None = None
@@ -33,6 +33,7 @@ class Summary:
             "exact": result.match is not None and result.match.score == 1,
             "near": result.match is not None and result.match.score < 1,
             "terms": len(result.glossary_terms),
+            "verified": result.verified,
             "doubted": bool(result.review),
         }
         for name, count in counts.items():
@@ -48,6 +49,8 @@ class Summary:
             f"{totals['iterations'] / max(totals['decoded'], 1):.2f} iterations on average",
             f"{totals['unknown']} unknown characters",
         ]
+        if self._verifies:
+            facts.append(f"the teacher verified {totals['verified'] / max(self.lines, 1):.0%}")
         if resources.memory is not None:
             facts.append(
                 f"the memory matched {totals['exact']} exactly and {totals['near']} nearly"

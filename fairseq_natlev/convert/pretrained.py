@@ -79,6 +79,7 @@ class Pretrained:
             weights: dict[str, Tensor] = self._family.weights(model, rows)
             config = NetworkSettings(**self.settings(), prompt_ids=prompt_ids, dropout=0)
             network = ScoringNetwork(config, Vocabularies.of(*folder.symbols))
+        network.start_token = BOS
         is_filler = [s.startswith("madeupword") and s not in ids for s in symbols]
         weights["word_output.bias"][torch.tensor(is_filler)] = _NEVER
         weights["word_output.bias"][[BOS, PAD]] = _NEVER
@@ -86,5 +87,4 @@ class Pretrained:
         for name, weight in weights.items():
             own[name][: len(weight)] = weight[: len(own[name])]  # position tables may differ
         assert own.keys() == weights.keys()
-        network.start_token = BOS
         return network.eval()

@@ -18,6 +18,7 @@ from ..formats.folder import Folder
 from ..formats.model_files import checksum_of, map_file
 from ..formats.tables import FOLDER, Tables
 from ..generators import WordBoundaries
+from ..generators.doubt import word_keys
 from ..symbols import FIRST_WORD
 from ..text.reader import clean, read_lines
 from ..text.spans import find_spans
@@ -29,6 +30,7 @@ _BLOCK = 2000
 _ALIGNED_TOKENS = 5_000_000
 # A shortlist holds the most frequent tokens, and the likeliest translations of each source token.
 _FREQUENT, _LEAST_TRANSLATIONS, _CLASSES_FOR_A_TRANSLATION = 100, 16, 500
+_LEAST_TOKEN_COUNT, _LEAST_WORD_COUNT = 3, 1
 _SPAN_TOKENS, _LEAST_SPAN_COUNT, _MOST_SPANS = 500_000, 30, 50
 
 
@@ -138,7 +140,21 @@ def shortlist_tables(data: DataFolder) -> Tables:
     )
     frequent = np.zeros(classes, bool)
     frequent[[0, *np.argsort(-seen)[:_FREQUENT]]] = True  # class 0 is what --unkpen lowers
-    return Tables(frequent=frequent, shortlist=table)
+    counts = np.bincount(np.concatenate([s.tokens for s, _ in blocks]), minlength=len(table))
+    return Tables(frequent=frequent, shortlist=table, rare=counts < _LEAST_TOKEN_COUNT)
+
+
+def doubt_tables(data: DataFolder, model: Folder, earlier: Tables) -> Tables:
+    """The source words that training showed often enough, with those of an `earlier` model."""
+    if not data.has("train", data.source_lang):
+        return Tables()
+    boundaries, counts = WordBoundaries.of(model.joiners[0], model.symbols[0]), Counter[int]()
+    for block in _sample(data.read("train", data.source_lang)[0], _ALIGNED_TOKENS):
+        for source in block.sentences():
+            counts.update(word_keys(source, boundaries))
+    keys = [0, *(key for key, count in counts.items() if count >= _LEAST_WORD_COUNT)]
+    known = np.unique(np.array([*keys, *earlier.get("known_words", ())], np.uint32))
+    return Tables(known_words=known, source_joints=boundaries.flags)
 
 
 def familiar_spans(data: DataFolder, model: Folder) -> list[tuple[str, str]]:

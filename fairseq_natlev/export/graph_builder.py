@@ -1,6 +1,5 @@
 """Writing one ONNX graph, whose large tensors lie in a file that a model's graphs share."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,13 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from ..backends.int8 import quantize_rows
+from ..backends.int8 import is_worth_quantizing, quantize_rows
+from ..backends.onnx_sessions import STUDENTS
 
 _OPSETS = (helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1))
 _IR_VERSION = 8
 _ALIGNMENT = 64
 _LARGEST_INLINE = 1024
-
-Ranges = Mapping[nn.Module, tuple[float, float]]
-"""The lowest and highest input of each projection that is to run in 8 bits."""
 
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
@@ -29,9 +26,16 @@ def as_array(tensor: Tensor) -> NDArray[Any]:
 class WeightFile:
     """All that the graphs of one precision need, so that the other's file may be left behind."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, students: "WeightFile | None" = None) -> None:
+        self.path, self._students = path, students
         self._offsets: dict[int, int] = {}
+
+    def place(self, array: NDArray[Any]) -> tuple[str, int]:
+        """A file's name and an offset. A teacher's array may lie in its student's file."""
+        offsets = self._students._offsets if self._students else {}
+        if (key := xxhash.xxh3_128_intdigest(array.data)) in offsets:
+            return STUDENTS + self.path.name, offsets[key]
+        return self.path.name, self.add(array)
 
     def add(self, array: NDArray[Any]) -> int:
         """Returns the array's offset. Equal arrays are written once."""
@@ -47,8 +51,9 @@ class WeightFile:
 class GraphBuilder:
     """Values are names. Each method adds nodes and returns the name of its result."""
 
-    def __init__(self, weights: WeightFile, ranges: Ranges) -> None:
-        self.weights, self.ranges = weights, ranges
+    def __init__(self, weights: WeightFile, int8: bool) -> None:
+        self.weights, self.int8 = weights, int8
+        self._zero_points: dict[int, str] = {}
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._inputs: dict[str, Any] = {}
@@ -68,13 +73,13 @@ class GraphBuilder:
         if array.size <= _LARGEST_INLINE:
             self._constants.append(numpy_helper.from_array(array, name))
             return name
-        return self._external(array, self.weights.add(array))
+        return self._external(array, *self.weights.place(array))
 
-    def _external(self, array: NDArray[Any], offset: int) -> str:
+    def _external(self, array: NDArray[Any], file: str, offset: int) -> str:
         name = f"constant{len(self._constants)}"
         tensor = TensorProto(name=name, dims=array.shape, data_location=TensorProto.EXTERNAL)
         tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-        place = (self.weights.path.name, offset, array.nbytes)
+        place = (file, offset, array.nbytes)
         for field, value in zip(("location", "offset", "length"), place, strict=True):
             tensor.external_data.add(key=field, value=str(value))
         self._constants.append(tensor)
@@ -108,31 +113,48 @@ class GraphBuilder:
             "SimplifiedLayerNormalization", value, self.constant(as_array(gain)), epsilon=1e-6
         )
 
-    def linear(self, value: str, layer: Any, table: Tensor | None = None) -> str:
-        """[N, inputs] to [N, outputs]. `table` is for the output layer, which does not own it."""
-        weight, bias = (layer.weight, layer.bias) if table is None else layer.weights(table)
-        added = [] if bias is None else [self.constant(as_array(bias))]
-        if layer not in self.ranges:
-            if table is None:
-                return self.op("Gemm", value, self.constant(as_array(weight.T)), *added)
-            # The rows are read where the embeddings lie, and are not stored twice.
-            offset = self.weights.add(as_array(table)) + layer.rows.start * weight[0].nbytes
-            rows = self._external(as_array(weight), offset)
-            return self.op("Gemm", value, rows, *added, transB=1)
-        # The input's scale is fixed at export, so that a sentence does not depend on its batch.
-        low, high = self.ranges[layer]
-        step = max(high - low, 1e-6) / 255
-        scale, zero = self.constant(np.float32(step)), self.constant(np.uint8(round(-low / step)))
+    def linear(self, value: str, layer: Any, is_positive: bool = False) -> str:
+        """[N, inputs] to [N, outputs]."""
+        if self.int8 and is_worth_quantizing(layer):
+            return self.biased(self._int8_product(value, layer.weight, is_positive), layer.bias)
+        added = [] if layer.bias is None else [self.constant(as_array(layer.bias))]
+        return self.op("Gemm", value, self.constant(as_array(layer.weight.T)), *added)
+
+    def onto_table(self, value: str, table: Tensor, rows: slice) -> str:
+        if self.int8:
+            return self._int8_product(value, table[rows], False)
+        # The rows are read where the embeddings lie, and are not stored twice.
+        file, offset = self.weights.place(as_array(table))
+        weight = self._external(as_array(table[rows]), file, offset + rows.start * table[0].nbytes)
+        return self.op("Gemm", value, weight, transB=1)
+
+    def biased(self, value: str, bias: Tensor | None) -> str:
+        return value if bias is None else self.op("Add", value, self.constant(as_array(bias)))
+
+    def gather_rows(self, value: str, rows: str) -> str:
+        """Later products have another number of rows."""
+        self._zero_points.clear()
+        return self.op("Gather", value, rows)
+
+    def _int8_product(self, value: str, weight: Tensor, is_positive: bool) -> str:
+        """Each token has its own scale, so an outlier spoils no other token, and no other line."""
+        zero, largest = (0, 255) if is_positive else (128, 127)
+        sizes = value if is_positive else self.op("Abs", value)
+        peaks = self.op("ReduceMax", sizes, axes=[1], keepdims=0)
+        steps = self.op("Mul", peaks, self.constant(np.float32(1 / largest)))
+        if zero not in self._zero_points:
+            filler = numpy_helper.from_array(np.array([zero], np.uint8))
+            self._zero_points[zero] = self.op(
+                "ConstantOfShape", self.op("Shape", steps), value=filler
+            )
         rounded, scales = quantize_rows(weight)
         return self.contrib(
             "MatMulIntegerToFloat",
-            self.op("QuantizeLinear", value, scale, zero),
+            self.op("QuantizeLinear", value, steps, self._zero_points[zero], axis=0),
             self.constant(as_array(rounded.T)),
-            scale,
+            self.reshape(steps, -1, 1),
             self.constant(as_array(scales)),
-            zero,
-            "",
-            *added,
+            self.constant(np.uint8(zero)),
         )
 
     def save(self, name: str) -> None:

@@ -1,66 +1,28 @@
 """A network as ONNX graphs. Each block here mirrors one of `modules/blocks.py`."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..backends.int8 import is_worth_quantizing
 from ..backends.onnx import decoder_name
 from ..backends.onnx_sessions import PRECISIONS, graph_file, weight_file
 from ..errors import NatlevError
 from ..formats.manifests import Graphs
 from ..modules.layout import sinusoids
-from .graph_builder import GraphBuilder, Ranges, WeightFile, as_array
+from ..symbols import FIRST_WORD
+from .graph_builder import GraphBuilder, WeightFile, as_array
 
-# Room for inputs beyond those that calibration met.
-_HEADROOM = 1.05
-
-
-@contextmanager
-def recording_ranges(network: Any) -> Iterator[Ranges]:
-    """Run the network inside the block. The result holds what its projections were given."""
-    ranges: dict[nn.Module, tuple[float, float]] = {}
-
-    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        if inputs[0].numel():
-            low, high = ranges.get(layer, (0.0, 0.0))
-            lowest, highest = (_HEADROOM * float(extreme) for extreme in inputs[0].aminmax())
-            ranges[layer] = min(low, lowest), max(high, highest)
-
-    layers = [network.word_output, *filter(is_worth_quantizing, network.modules())]
-    hooks = [layer.register_forward_pre_hook(record) for layer in layers]
-    try:
-        yield ranges
-    finally:
-        for hook in hooks:
-            hook.remove()
+WeightFiles = Mapping[str, WeightFile]
+"""By precision."""
 
 
-@torch.no_grad()
-def write_graphs(network: Any, ranges: Ranges, folder: Path) -> Graphs:
-    """In float32 and in int8. Returns what the manifest must say of them."""
-    folder.mkdir(parents=True)
-    info = network.info
-    files = {precision: WeightFile(folder / weight_file(precision)) for precision in PRECISIONS}
-    graphs: dict[str, Callable[[_Graph], None]] = {"encoder": _Graph.encoder, "words": _Graph.words}
-    for layers in info.layers.values():
-        graphs[decoder_name(layers)] = functools.partial(_Graph.decoder, indices=range(*layers))
-    if info.kind != "teacher":
-        graphs["attention"] = _Graph.attention
-    if info.kind == "levenshtein":
-        graphs["edits"] = _Graph.edits
-    for precision, weights in files.items():
-        for name, build in graphs.items():
-            graph = _Graph(network, weights, ranges if precision == "int8" else {})
-            build(graph)
-            graph.save(graph_file(name, precision))
-
+def tables_of(network: Any) -> dict[str, Tensor]:
+    """What the back end looks up itself."""
     adapter, bias = getattr(network, "adapter", None), network.word_output.bias
     named = {
         "output": network.output_table,
@@ -69,22 +31,60 @@ def write_graphs(network: Any, ranges: Ranges, folder: Path) -> Graphs:
     }
     for side, embed in (("source", network.encoder.embed), ("target", network.decoder.embed)):
         named |= {side: embed.table, f"{side}_positions": embed.positions}
+    return {name: table for name, table in named.items() if table is not None}
+
+
+@torch.no_grad()
+def write_graphs(
+    network: Any,
+    folder: Path,
+    student: Any = None,
+    students_files: WeightFiles | None = None,
+    shares: Sequence[str] = (),
+) -> tuple[Graphs, WeightFiles]:
+    """In float32 and in int8. Returns what the manifest must say of them, and their files.
+
+    A teacher `shares` some parts with its student.
+    """
+    folder.mkdir(parents=True)
+    info, theirs = network.info, students_files or {}
+    files = {name: WeightFile(folder / weight_file(name), theirs.get(name)) for name in PRECISIONS}
+    graphs: dict[str, Callable[[_Graph], None]] = {
+        "words": _Graph.words,
+        "attention": _Graph.attention,
+    }
+    graphs |= {"memory": _Graph.memory} if "encoder" in shares else {"encoder": _Graph.encoder}
+    for layers in info.layers.values():
+        graphs[decoder_name(layers)] = functools.partial(_Graph.decoder, indices=range(*layers))
+    if "output" in shares:
+        graphs["words"] = functools.partial(_Graph.shared_words, table=student.output_table)
+    if info.kind == "teacher":
+        graphs["step"] = _Graph.step
+    if info.kind == "levenshtein":
+        graphs["edits"] = _Graph.edits
+    for precision, weights in files.items():
+        for name, build in graphs.items():
+            graph = _Graph(network, weights, precision == "int8")
+            build(graph)
+            graph.save(graph_file(name, precision))
+
     tables, rounded = {}, {}
-    for name, table in named.items():
-        if table is not None:
-            array, shape = as_array(table), (len(table), table.shape[1])
-            step = max(float(np.abs(array).max()), 1e-9) / np.iinfo(np.int16).max
-            tables[name] = files["float32"].add(array), shape
-            rounded[name] = files["int8"].add(np.round(array / step).astype(np.int16)), step
+    for name, table in tables_of(network).items():
+        array = as_array(table[: FIRST_WORD + 1] if name in shares else table)
+        step = max(float(np.abs(array).max()), 1e-9) / np.iinfo(np.int16).max
+        tables[name] = files["float32"].add(array), (len(array), array.shape[1])
+        rounded[name] = files["int8"].add(np.round(array / step).astype(np.int16)), step
     copies_states = not info.has_fertility_pass or network.copies_encoder_states
-    return Graphs(info, network.decoder.mask_kind, copies_states, tables, rounded)
+    facts = Graphs(info, network.decoder.mask_kind, copies_states, tables, rounded)
+    facts.has_cache, facts.shares = "step" in graphs, list(shares)
+    return facts, files
 
 
 class _Graph(GraphBuilder):
     """States are packed, [T, D]. `owners` [B, W] pads them, and `slots` [T] packs them again."""
 
-    def __init__(self, network: Any, weights: WeightFile, ranges: Ranges) -> None:
-        super().__init__(weights, ranges)
+    def __init__(self, network: Any, weights: WeightFile, int8: bool) -> None:
+        super().__init__(weights, int8)
         self.network = network
 
     def encoder(self) -> None:
@@ -95,12 +95,7 @@ class _Graph(GraphBuilder):
             states = self._feed_forward(states, layer.feed_forward)
         states = self.norm(states, network.encoder.norm)
         self.output("states", states)
-        shape = network.decoder.shape
-        projected = self._padded(self.linear(states, network.decoder.source_input))
-        split = self.reshape(projected, 0, 0, 2 * shape.layers * shape.heads, -1)
-        by_head = self.op("Transpose", split, perm=[0, 2, 1, 3])
-        for number, part in enumerate(self.ops("Split", 2 * shape.layers, by_head, axis=1)):
-            self.output(f"memory{number}", part)
+        self.memory(states)
         if network.info.has_fertility_pass:
             if network.adapter is not None:
                 normed = self.rms_norm(states, torch.ones(network.encoder.shape.width))
@@ -111,12 +106,55 @@ class _Graph(GraphBuilder):
                 logits = self.op("MatMul", self.op("Softmax", bias), logits)
             self.output("plan_logits", logits)
 
+    def memory(self, states: str = "") -> None:
+        """Each decoder layer's keys and values for the source."""
+        decoder, shape = self.network.decoder, self.network.decoder.shape
+        projected = self._padded(
+            self.linear(states or self.input("states", 2), decoder.source_input)
+        )
+        split = self.reshape(projected, 0, 0, 2 * shape.layers * shape.heads, -1)
+        by_head = self.op("Transpose", split, perm=[0, 2, 1, 3])
+        for number, part in enumerate(self.ops("Split", 2 * shape.layers, by_head, axis=1)):
+            self.output(f"memory{number}", part)
+
+    def step(self) -> None:
+        """A teacher's pass over a few new tokens, which also attend to those in its cache."""
+        decoder, states, bias = (
+            self.network.decoder,
+            self.input("inputs", 2),
+            self.input("self_bias", 4),
+        )
+        if decoder.relative_positions is not None:
+            distances = self.input("distances", 3, integers=True)
+            bias = self.op("Add", bias, self._by_distance(decoder.relative_positions, distances))
+        new = []
+        for index, layer in enumerate(decoder.layers):
+            block = layer.self_attention
+            queries, keys, values = self._heads(self._enter(states, block), 3, block.shape)
+            old_keys, old_values = (self.input(f"past{2 * index + part}", 4) for part in (0, 1))
+            # The cache is read where it lies: joining it to the new keys would copy it each pass.
+            scores = (
+                self._scores(queries, old_keys, block.shape, transBatchA=1),
+                self._scores(queries, keys, block.shape, transBatchA=1, transBatchB=1),
+            )
+            weights = self.op("Softmax", self.op("Add", self.op("Concat", *scores, axis=3), bias))
+            old, own = self.ops("Split", 2, weights, self.input("parts", 1, integers=True), axis=3)
+            mixed = self.contrib("FusedMatMul", own, values, transBatchB=1)
+            mixed = self.op("Add", mixed, self.op("MatMul", old, old_values))
+            states = self._leave(states, self._packed(mixed, block.shape), block)
+            states = self._feed_forward(
+                self._source_attention(states, index)[0], layer.feed_forward
+            )
+            new += [keys, values]
+        self.output("states", self.norm(states, decoder.norm))
+        self.output("new", self.op("Concat", *new, axis=2))
+
     def decoder(self, indices: range) -> None:
         states, bias = self.input("inputs", 2), self._self_bias(self.network.decoder)
         for index in indices:
             states = self._attend(states, index, bias)[0]
             if index == indices[-1] and self.network.info.kind == "levenshtein":
-                states = self.op("Gather", states, self.input("places", 1, integers=True))
+                states = self.gather_rows(states, self.input("places", 1, integers=True))
             states = self._feed_forward(states, self.network.decoder.layers[index].feed_forward)
         self.output("states", self.norm(states, self.network.decoder.norm))
 
@@ -130,8 +168,27 @@ class _Graph(GraphBuilder):
                 states = self._feed_forward(states, self.network.decoder.layers[index].feed_forward)
 
     def words(self) -> None:
+        states, layer, table = (
+            self.input("states", 2),
+            self.network.word_output,
+            self.network.output_table,
+        )
+        self.output(
+            "logits",
+            self.biased(self.onto_table(states, table, layer.rows), layer.weights(table)[1]),
+        )
+
+    def shared_words(self, table: Tensor) -> None:
+        """A teacher's, with the student's `table`, which lacks the control symbols and <unk>."""
         states, network = self.input("states", 2), self.network
-        self.output("logits", self.linear(states, network.word_output, network.output_table))
+        first = self.op(
+            "MatMul", states, self.constant(as_array(network.output_table[: FIRST_WORD + 1].T))
+        )
+        theirs = self.onto_table(states, table, slice(FIRST_WORD, network.target_size))
+        rest = self.op("Slice", theirs, *(self.constant([n]) for n in (1, 1 << 31, 1)))
+        self.output(
+            "logits", self.biased(self.op("Concat", first, rest, axis=1), network.word_output.bias)
+        )
 
     def edits(self) -> None:
         states = self.input("states", 2)
@@ -164,6 +221,10 @@ class _Graph(GraphBuilder):
         states = self._self_attention(states, layer.self_attention, self_bias)
         if layer.positional_attention is not None:
             states = self._positional_attention(states, layer.positional_attention)
+        return self._source_attention(states, index)
+
+    def _source_attention(self, states: str, index: int) -> tuple[str, str]:
+        layer = self.network.decoder.layers[index]
         block = layer.source_attention
         (queries,) = self._heads(self._enter(states, block), 1, block.shape)
         keys, values = (self.input(f"memory{2 * index + part}", 4) for part in (0, 1))
@@ -203,14 +264,14 @@ class _Graph(GraphBuilder):
             inner = self.op("Mul", self.contrib("FastGelu", gates), values)
         else:
             raise NatlevError(f"the activation {block.shape.activation} cannot be exported")
-        return self._leave(states, inner, block)
+        return self._leave(states, inner, block, is_positive=block.shape.activation == "relu")
 
     def _enter(self, states: str, block: Any) -> str:
         normed = self.norm(states, block.norm) if block.shape.pre_norm else states
         return self.linear(normed, block.input)
 
-    def _leave(self, states: str, inner: str, block: Any) -> str:
-        states = self.op("Add", states, self.linear(inner, block.output))
+    def _leave(self, states: str, inner: str, block: Any, is_positive: bool = False) -> str:
+        states = self.op("Add", states, self.linear(inner, block.output, is_positive))
         return states if block.shape.pre_norm else self.norm(states, block.norm)
 
     def _padded(self, packed: str) -> str:
@@ -226,13 +287,19 @@ class _Graph(GraphBuilder):
         padded = self.op("Gather", by_head, owners)
         return self.ops("Split", parts, padded, axis=2) if parts > 1 else [padded]
 
-    def _weights(self, queries: str, keys: str, bias: str, shape: Any, **strides: int) -> str:
+    def _scores(self, queries: str, keys: str, shape: Any, **strides: int) -> str:
         scale = (shape.attention_width // shape.heads) ** -0.5
-        scores = self.contrib("FusedMatMul", queries, keys, transB=1, alpha=scale, **strides)
-        return self.op("Softmax", self.op("Add", scores, bias))
+        return self.contrib("FusedMatMul", queries, keys, transB=1, alpha=scale, **strides)
+
+    def _weights(self, queries: str, keys: str, bias: str, shape: Any, **strides: int) -> str:
+        return self.op(
+            "Softmax", self.op("Add", self._scores(queries, keys, shape, **strides), bias)
+        )
 
     def _mix(self, weights: str, values: str, shape: Any, **strides: int) -> str:
-        mixed = self.contrib("FusedMatMul", weights, values, **strides)
+        return self._packed(self.contrib("FusedMatMul", weights, values, **strides), shape)
+
+    def _packed(self, mixed: str, shape: Any) -> str:
         flat = self.reshape(
             self.op("Transpose", mixed, perm=[0, 2, 1, 3]), -1, shape.attention_width
         )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..corpus import tables as training_text
 from ..corpus.ngrams import MOST_NGRAMS
@@ -16,7 +16,6 @@ from ..formats.model_files import file_checksum
 from ..formats.model_folder import (
     DRAFTER,
     MODEL_FILE,
-    TEACHER,
     ModelFolder,
     check_same_pair,
     export_of,
@@ -30,8 +29,9 @@ from ..options import FOR_A_DRAFTER, OPTIONS, Use, overriding
 from ..text.settings import TextSettings, segmented_elsewhere
 from ..translator.translator import Translator
 from ..utils.progress import note
-from .networks import write_network, write_teacher
-from .tuning import tune_on_sample
+from .networks import write_network
+from .teacher import teacher_of, write_teacher
+from .tuning import check_int8, tune_on_sample, valid_sample
 
 
 @dataclass
@@ -43,9 +43,10 @@ class ExportSettings:
     tune: bool = True
     overwrite: bool = False
     draft_model: Path | None = None
-    teacher: Path | None = None
+    teacher: Path | Literal[False] | None = None
+    """None carries the one that the student started from, if there is one."""
     like: Path | None = None
-    """The model that training started from. Its teacher is carried too."""
+    """The shipped model that training started from."""
     target_text: Path | None = None
     bpe_codes: Path | None = None
     target_bpe_codes: Path | None = None
@@ -75,9 +76,7 @@ def export(
         is_tuned = settings.tune and earlier is None and not model.is_converted
         stored = text_options(text) | {"search": is_tuned and "ngrams" in tables}
         if earlier is not None:
-            stored = _carry_over(earlier, manifest, path, settings) | _new_text_options(
-                earlier, text
-            )
+            stored = _carry_over(earlier, manifest, settings) | _new_text_options(earlier, text)
         options = dict(settings.options)
         drafter = settings.draft_model
         if drafter is None and earlier is not None and earlier.manifest.drafter:
@@ -90,17 +89,11 @@ def export(
         decoding = overriding(stored, options)
         decoding.check_for(model.info, "ngrams" in tables)
         manifest.decoding = decoding.changed()
-        manifest.network = write_network(model, data, path)
+        manifest.network, files = write_network(model, data, path)
         manifest.architecture = None if manifest.network else model.name
-        if settings.teacher is not None:
-            manifest.teacher = write_teacher(settings.teacher, model, data, path)
-            if not decoding.ranks_candidates:
-                note(
-                    "the teacher is carried, and used with --fertility-decoding npd or --candidates"
-                )
-        elif settings.like is not None and (start := ModelFolder(settings.like)).manifest.teacher:
-            start.files.ship(path, f"{TEACHER}/")
-            manifest.teacher = start.manifest.teacher
+        teacher = teacher_of(paths[0]) if settings.teacher is None else settings.teacher
+        if teacher:
+            manifest.teacher = write_teacher(teacher, model, data, path, files)
         if isinstance(data, ModelFolder):
             manifest.familiar_spans = data.manifest.familiar_spans
         elif isinstance(data, DataFolder) and folder.pipelines[0].reads_raw_text:
@@ -110,6 +103,8 @@ def export(
         translator = Translator.load(path, device="cpu")  # refuses options that it cannot follow
         if is_tuned:
             tune_on_sample(translator, data, fixed=options.keys())
+        elif options.get("int8"):
+            check_int8(translator, valid_sample(translator, data))
     note(f"wrote {destdir}: a {model.kind} model from {len(paths)} checkpoint(s)")
 
 
@@ -150,12 +145,9 @@ def _new_text_options(earlier: ModelFolder, text: TextSettings) -> dict[str, Any
 
 
 def _carry_over(
-    earlier: ModelFolder, manifest: ModelManifest, path: Path, settings: ExportSettings
+    earlier: ModelFolder, manifest: ModelManifest, settings: ExportSettings
 ) -> dict[str, Any]:
-    """Takes an earlier export's teacher and scores. Returns its decoding options."""
-    if settings.teacher is None and earlier.manifest.teacher is not None:
-        earlier.files.ship(path, f"{TEACHER}/")
-        manifest.teacher = earlier.manifest.teacher
+    """Takes an earlier export's scores. Returns its decoding options."""
     if not (settings.options or settings.target_text or settings.draft_model):
         manifest.tuned = earlier.manifest.tuned
     return dict(earlier.manifest.decoding)
@@ -173,6 +165,9 @@ def _write_tables(
         tables = Tables(data.tables | tables)
     elif isinstance(data, DataFolder) and network.info.has_fertility_pass:
         tables |= training_text.shortlist_tables(data)
+    if isinstance(data, DataFolder):
+        earlier = Tables() if settings.like is None else ModelFolder(settings.like).tables
+        tables |= training_text.doubt_tables(data, model, earlier)
     tables.write(model.path)
     return tables
 

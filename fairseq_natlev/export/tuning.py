@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from sacrebleu.metrics import CHRF
+
 from ..backends.caching import CachingBackend
 from ..errors import NatlevError
 from ..formats.data_folder import MEMORY_LANG, DataFolder
@@ -28,6 +30,7 @@ _ROUNDS = 2
 # A score is low if so small a share of the valid lines has a lower one.
 _LOW_SHARE = 0.05
 _SAMPLE_LINES = 300
+_INT8_LINES, _MOST_INT8_LOSS = 200, 1.5
 # The passes of so many lines are kept between trials. More would take gigabytes.
 _MOST_CACHED_LINES = 3000
 
@@ -124,10 +127,18 @@ def tune(settings: TuneSettings) -> Trials:
 
 
 def tune_on_sample(translator: Translator, data: Folder, fixed: Collection[str]) -> None:
-    """Tunes a new export quickly, on some of its data folder's valid set."""
-    if not (isinstance(data, DataFolder) and data.has("valid", data.target_lang)):
+    """Tunes a new export quickly."""
+    if not (sample := valid_sample(translator, data)):
         note(f"{data.path} has no valid set, so the model is not tuned; run `natlev tune`")
         return
+    grid: Grid = dict.fromkeys(["search", *fixed], ())
+    _tune_and_store(translator, translator.generator.options, sample, grid, is_quick=True)
+
+
+def valid_sample(translator: Translator, data: Folder) -> list[list[str]]:
+    """Some sources, references and perhaps drafts. Nothing if there is no valid set."""
+    if not (isinstance(data, DataFolder) and data.has("valid", data.target_lang)):
+        return []
     model, draft_lang = translator.folder, data.manifest.draft_lang
     # The model may know subwords or a tokeniser that its data folder does not record.
     texts = [list(data.sources("valid")), data.references("valid")]
@@ -142,9 +153,28 @@ def tune_on_sample(translator: Translator, data: Folder, fixed: Collection[str])
         texts.append(list(data.texts("valid", str(draft_lang))))
     step = max(1, len(texts[0]) / _SAMPLE_LINES)
     rows = [int(n * step) for n in range(min(len(texts[0]), _SAMPLE_LINES))]
-    sample = [[side[row] for row in rows] for side in texts]
-    grid: Grid = dict.fromkeys(["search", *fixed], ())
-    _tune_and_store(translator, translator.generator.options, sample, grid, is_quick=True)
+    return [[side[row] for row in rows] for side in texts]
+
+
+def check_int8(translator: Translator, texts: list[list[str]]) -> None:
+    """A model that stores int8 loses it again if its text, or its teacher's, is much worse so."""
+    folder = translator.folder
+    if not (texts and folder.manifest.decoding.get("int8")):
+        return
+    sources, references, *drafts = (side[:_INT8_LINES] for side in texts)
+    exact = Translator.load(folder.path, device="cpu", int8=False)
+
+    def chrf(model: Translator, verify: str) -> float:
+        lines = model.with_options(verify=verify).translate(sources, next(iter(drafts), None))
+        return float(CHRF().corpus_score(lines, [references]).score)
+
+    modes = ["never", "always"] if translator.generator.verifier else ["never"]
+    losses = [chrf(exact, verify) - chrf(translator, verify) for verify in modes]
+    is_close = max(losses) <= _MOST_INT8_LOSS
+    note(f"int8 costs {max(losses):.1f} chrF on valid, so it is {'' if is_close else 'not '}stored")
+    if not is_close:
+        del folder.manifest.decoding["int8"]
+        write_manifest(folder.path, folder.manifest)
 
 
 def _tune_and_store(
@@ -167,7 +197,8 @@ def _tune_and_store(
         return grid[name] if name in grid else tuning_values(name, use)
 
     def score(options: DecodingOptions) -> Scores:
-        own = translator.with_options(options)
+        # The settings are the student's, so the teacher must not hide what they do.
+        own = translator.with_options(options, verify="never")
         results = own.translate_detailed(sources, drafts[0] if drafts else None, steps=False)
         scores = metrics([result.text for result in results], chrf=not is_quick)
         ranked = sorted(result.score for result in results if result.match is None) or [0]
@@ -181,4 +212,5 @@ def _tune_and_store(
     (note if is_quick else print)(f"stored {summary(best, scores)}")
     folder.manifest.decoding, folder.manifest.tuned = best.changed(), scores
     write_manifest(folder.path, folder.manifest)
+    check_int8(translator.with_options(best), texts)
     return tried

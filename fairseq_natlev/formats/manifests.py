@@ -17,7 +17,7 @@ from ..symbols import BOS, EOS
 from ..utils.batching import AttentionMask, Sentences
 from .vocabulary import fingerprint, fingerprints
 
-VERSIONS = {"data": 3, "fertilities": 1, "checkpoint": 2, "model": 3, "work": 2}
+VERSIONS = {"data": 3, "fertilities": 1, "checkpoint": 2, "model": 4, "work": 2}
 MANIFEST = "natlev.json"
 DAMAGE_ADVICE = "copy or export the model again"
 _OWN_CHECKSUM = "record_checksum"
@@ -89,6 +89,8 @@ class ModelInfo(Struct, frozen=True):
     edits_words: bool = False
     """Whether it learned to keep and delete words whole."""
     reads_change_marks: bool = False
+    start_token: Count = EOS
+    """What a teacher's decoder reads first."""
 
     @property
     def has_fertility_pass(self) -> bool:
@@ -115,6 +117,12 @@ class Graphs(Struct):
     """Each embedding table's offset and shape in the file of float32 weights."""
     rounded_tables: dict[str, tuple[Count, float]] = {}
     """The same tables in the file of int8 weights, in 16 bits: each one's offset and unit."""
+    has_cache: bool = False
+    """Whether a teacher has the graph that writes with a cache of keys and values."""
+    shares: list[str] = []
+    """What a teacher takes from its student: "encoder", and tables but for their first rows."""
+    unknown_tokens: list[Count] = []
+    """The tokens that a teacher cannot tell from <unk>."""
 
 
 class ModelManifest(TextManifest, kw_only=True, tag="model"):

@@ -47,15 +47,26 @@ class ModelFiles:
     """The files that a manifest lists. Those that int8 does not need may be missing."""
 
     def __init__(self, folder: Path, checksums: Mapping[str, str]) -> None:
-        self.folder, self._mapped = folder, dict[str, Buffer]()
-        for name, expected in checksums.items():
+        self.folder, self._mapped, self._unchecked = folder, dict[str, Buffer](), dict(checksums)
+        for name in checksums:
             if name.endswith(_OPTIONAL) and not (folder / name).exists():
                 continue
             self._mapped[name] = map_file(folder / name)
-            if file_checksum(folder / name) != expected:
-                raise NatlevError(
-                    f"{folder / name}: damaged: its checksum differs; {DAMAGE_ADVICE}"
-                )
+            # Many lines need no teacher, so its files are checked when they are first read.
+            if not name.startswith("teacher/"):
+                self._check(name)
+
+    def _check(self, name: str) -> None:
+        if (expected := self._unchecked.get(name)) is None:
+            return
+        content = self._mapped[name]
+        if xxhash.xxh3_64_hexdigest(content) != expected:
+            raise NatlevError(
+                f"{self.folder / name}: damaged: its checksum differs; {DAMAGE_ADVICE}"
+            )
+        if isinstance(content, mmap.mmap):
+            content.madvise(mmap.MADV_DONTNEED)  # or it would count as this process's memory
+        self._unchecked.pop(name, None)
 
     def __contains__(self, name: str) -> bool:
         return name in self._mapped
@@ -63,16 +74,17 @@ class ModelFiles:
     def __getitem__(self, name: str) -> Buffer:
         if name not in self:
             raise NatlevError(f"{self.folder / name}: is missing; {DAMAGE_ADVICE}")
+        self._check(name)
         return self._mapped[name]
 
     def ship(self, destination: Path, prefix: str = "") -> None:
         """Copies those whose names begin so. Raises NatlevError for a link out of the folder."""
         # A Hugging Face cache links each file of REPOSITORY/snapshots/COMMIT to REPOSITORY/blobs.
         snapshots = [p for p in self.folder.resolve().parents if p.name == "snapshots"]
-        for name, content in self._mapped.items():
+        for name in self._mapped:
             if name.startswith(prefix):
                 target = (self.folder / name).resolve()
                 if not any(target.parent == path.with_name("blobs") for path in snapshots):
                     inside(self.folder, name)
                 (destination / name).parent.mkdir(parents=True, exist_ok=True)
-                (destination / name).write_bytes(content)
+                (destination / name).write_bytes(self[name])

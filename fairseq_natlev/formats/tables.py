@@ -20,8 +20,13 @@ from .model_files import Buffer
 
 FOLDER = "tables"
 SPELLING = ("source_letters", "source_starts", "target_letters", "target_starts", "joints")
-_GROUPS = (("ngrams", "words", *SPELLING), ("frequent", "shortlist"))
-NAMES = (*_GROUPS[0], *_GROUPS[1])
+_GROUPS = (
+    ("ngrams", "words", *SPELLING),
+    ("frequent", "shortlist"),
+    ("rare",),
+    ("known_words", "source_joints"),
+)
+NAMES = [name for group in _GROUPS for name in group]
 
 
 class Tables(dict[str, NDArray[Any]]):
@@ -62,6 +67,8 @@ class Tables(dict[str, NDArray[Any]]):
             letters = self[name.replace("starts", "letters")]
             return bool(fits and (table[:-1] <= table[1:]).all() and table[-1] == len(letters))
         shapes = {"joints": ("u1", target_size), "frequent": ("?", classes)}
+        shapes |= {"source_joints": ("u1", source_size), "rare": ("?", source_size)}
+        shapes["known_words"] = ("<u4", max(len(table), 1))
         kind, length = shapes.get(name, ("<u4", len(table)))
         return bool(table.dtype == kind and len(table) == length)
 

@@ -1,8 +1,7 @@
-"""What both generators take, give and do."""
+"""What both generators do."""
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,72 +15,19 @@ from ..backends.base import (
     ScoredSources,
     Scorer,
     States,
+    Teacher,
 )
 from ..formats.tables import Tables
 from ..options import DecodingOptions
 from ..symbols import FIRST_WORD, UNK
 from .boundaries import WordBoundaries
+from .doubt import KnownWords
+from .hypotheses import Hypothesis, Request
 from .ngram_search import OPTION_MARGIN, PIECES_PER_POSITION, NgramSearch
+from .verifying import verify, verifying_steps
 
 # Target tokens in one pass over candidates. It bounds memory for any number of them.
 TOKENS_PER_PASS = 4096
-
-
-@dataclass
-class Request:
-    """One sentence, as ids without <s> and </s>.
-
-    In the draft and the terms a negative id stands for a token that the dictionary lacks. The model
-    reads it as <unk>, and it comes back unchanged if it is kept.
-    """
-
-    source: Sequence[int]
-    draft: Sequence[int] = ()
-    terms: Sequence[Sequence[int]] = ()
-    prefix: Sequence[int] = ()
-    """May end with </s>, and is then the whole output."""
-    unknown_boundaries: Mapping[int, int] = field(default_factory=dict)
-    """Each negative id's word boundary flags."""
-    unknown_as: int = UNK
-    """What the model reads for a negative id."""
-    whole_words: bool = False
-    """Whether a word of the draft is kept or deleted whole."""
-    locked: Container[int] = ()
-    """The places in the draft whose words are never deleted."""
-    changes: Sequence[int] = ()
-    """The places in the draft where a stretch that differs from its match begins or ends."""
-    draft_scores: Sequence[float] = ()
-    """The log-probabilities of a draft that a first pass wrote."""
-    is_own_draft: bool = False
-    """Whether a first pass or a drafter wrote it, and not the user."""
-
-
-class TokenStep(NamedTuple):
-    """See `results.Step`, which is this with text."""
-
-    iteration: int
-    action: str
-    tokens: Sequence[int]
-    marks: Sequence[int]
-
-
-@dataclass
-class Hypothesis:
-    tokens: list[int]
-    token_scores: list[float]
-    """One more than `tokens`, for </s>. It holds CTC's unused slots, or doubts about a draft."""
-    iterations: int
-    converged: bool = True
-    hit_length_limit: bool = False
-    steps: list[TokenStep] = field(default_factory=list)
-    copies: Sequence[int] = ()
-    """Of a fertility pass: the source position of each slot."""
-    slots: Sequence[int] = ()
-    """Of a fertility pass: the slot of each token."""
-
-    @property
-    def score(self) -> float:
-        return sum(self.token_scores) / len(self.token_scores)
 
 
 def known(tokens: Sequence[int], unknown: int = UNK) -> list[int]:
@@ -106,6 +52,9 @@ def best_distinct(hypotheses: Sequence[Hypothesis], count: int) -> list[Hypothes
 
 
 class Generator:
+    carried: Teacher | None = None
+    """The teacher that the model carries."""
+
     def __init__(
         self,
         backend: Backend,
@@ -121,6 +70,7 @@ class Generator:
             teacher,
         )
         self.ngram_search = NgramSearch(tables, options) if options.search else None
+        self._known_words = KnownWords(tables) if "known_words" in tables else None
         self._count = (
             min(PIECES_PER_POSITION, backend.info.target_size - FIRST_WORD) if options.search else 1
         )
@@ -142,22 +92,98 @@ class Generator:
         """Ranked hypotheses for each request; an empty one if it is empty or does not fit."""
         usable = [bool(request.source) and self.fits(request) for request in requests]
         chosen = [request for request, wanted in zip(requests, usable, strict=True) if wanted]
-        results = iter(self._search(chosen, trace) if chosen else [])
+        results = iter(self._search_and_verify(chosen, trace) if chosen else [])
         return [next(results) if wanted else [Hypothesis([], [0.0], 0)] for wanted in usable]
 
     def attention(self, request: Request, found: Hypothesis) -> Floats:
         """[tokens, source]: how much each output token reads each source token."""
-        encoding = self.backend.encode([request.source])
-        weights = self._attention(encoding, request, found)
-        weights = weights[:, self.backend.info.source_start : -1]
+        if found.verified and self.carried is not None:
+            weights = self.carried.attention(request.source, found.tokens)
+            weights = weights[:, -1 - len(request.source) : -1]
+        else:
+            weights = self._attention(self.backend.encode([request.source]), request, found)
+            weights = weights[:, self.backend.info.source_start : -1]
         return weights / np.maximum(weights.sum(1, keepdims=True), 1e-9)
 
     def _attention(self, encoding: Encoding, request: Request, found: Hypothesis) -> Floats:
         """Averaged over the layers, and with every token that the encoder reads."""
         raise NotImplementedError
 
-    def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
+    def _search(
+        self, requests: Sequence[Request], encoding: Encoding, trace: bool
+    ) -> list[list[Hypothesis]]:
         raise NotImplementedError
+
+    def _search_and_verify(
+        self, requests: Sequence[Request], trace: bool
+    ) -> list[list[Hypothesis]]:
+        options, teacher = self.options, self.verifier
+        is_new = [self._has_a_new_word(request) for request in requests]
+        is_sure = [
+            self._can_verify(request) and (new or options.verify == "always")
+            for request, new in zip(requests, is_new, strict=True)
+        ]
+        # A draft is of no use where the teacher writes its own text, one token in each pass.
+        wants_drafts = (
+            trace or options.verify_margin or not teacher or teacher.lookahead(len(requests)) > 1
+        )
+        rows = [row for row, sure in enumerate(is_sure) if wants_drafts or not sure]
+        ranked, states = [[Hypothesis([], [0.0], 0)] for _ in requests], dict[int, States]()
+        if rows:
+            encoding = self.backend.encode([requests[row].source for row in rows])
+            for n, found in enumerate(
+                self._search([requests[row] for row in rows], encoding, trace)
+            ):
+                row = rows[n]
+                ranked[row] = found
+                found[0].is_doubtful = is_new[row] or self._has_a_low_score(requests[row], found[0])
+                if teacher is not None:
+                    states[row] = self.backend.encoder_states(encoding, n)
+        rows = [
+            row
+            for row, request in enumerate(requests)
+            if is_sure[row] or (ranked[row][0].is_doubtful and self._can_verify(request))
+        ]
+        if teacher is None or not rows:
+            return ranked
+        verified = verify(
+            teacher,
+            [requests[row].source for row in rows],
+            [states.get(row) for row in rows],
+            [ranked[row][0].tokens for row in rows],
+            [min(self._length_limit(requests[row]), teacher.limits[1]) for row in rows],
+            options.verify_margin,
+        )
+        for row, own in zip(rows, verified, strict=True):
+            draft, ranked[row] = ranked[row][0], [own]
+            own.iterations += draft.iterations
+            if trace:
+                own.steps = draft.steps + verifying_steps(
+                    draft.iterations + 1, draft.tokens, own.tokens
+                )
+        return ranked
+
+    @property
+    def verifier(self) -> Teacher | None:
+        """The carried teacher, if it may verify. One that ranks candidates has had its say."""
+        is_off = self.options.verify == "never" or self.options.ranks_candidates
+        return self.carried if self.carried and self.carried.can_verify and not is_off else None
+
+    def _can_verify(self, request: Request) -> bool:
+        """The teacher knows nothing of a user's draft or terms, and would write over them."""
+        is_given = request.terms or request.prefix or (request.draft and not request.is_own_draft)
+        teacher = self.verifier
+        return teacher is not None and not is_given and len(request.source) <= teacher.limits[0]
+
+    def _has_a_new_word(self, request: Request) -> bool:
+        is_edited = request.draft and not request.is_own_draft
+        return not (
+            is_edited or self._known_words is None or self._known_words.cover(request.source)
+        )
+
+    def _has_a_low_score(self, request: Request, found: Hypothesis) -> bool:
+        is_comparable = not (request.draft or request.terms or self.teacher)
+        return bool(is_comparable and self._known_words and found.score < self.options.doubt_below)
 
     def _length_limit(self, request: Request) -> int:
         return self.options.length_limit(len(request.source), self.target_limit)
@@ -178,4 +204,4 @@ class Generator:
 
 
 def as_tokens(choices: Choices) -> Choices:
-    return Choices(choices.classes + np.int32(FIRST_WORD), choices.scores)
+    return Choices(choices.classes + np.int32(FIRST_WORD), choices.scores.copy())

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from ..symbols import BOS, EOS, JOINS_LEFT, JOINS_RIGHT, UNK, in_one_word
-from .base import Hypothesis, TokenStep, known
+from .base import known
+from .hypotheses import Hypothesis, TokenStep
 
 # Marks on a token.
 LOCKED = 1  # it is never deleted

@@ -22,13 +22,11 @@ from ..errors import NatlevError
 from ..formats.tables import Tables
 from ..options import DecodingOptions
 from ..symbols import BLANK, DIGIT
-from ..utils.batching import Sentences
 from .base import (
     TOKENS_PER_PASS,
     Generator,
     Hypothesis,
     Request,
-    TokenStep,
     as_tokens,
     best_distinct,
     rescore,
@@ -43,6 +41,7 @@ from .copying import (
     sample_fertilities,
     without_blanks,
 )
+from .hypotheses import TokenStep
 
 _SAMPLES_PER_DRAW = 256
 
@@ -73,12 +72,14 @@ class FertilityGenerator(Generator):
             if "shortlist" not in tables:
                 raise NatlevError("--shortlist needs a model that was exported with it")
             self._shortlist = Shortlist(tables["frequent"], tables["shortlist"])
+            self._is_rare = tables.get("rare")
 
-    def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
+    def _search(
+        self, requests: Sequence[Request], encoding: Encoding, trace: bool
+    ) -> list[list[Hypothesis]]:
         if any(request.draft or request.terms or request.prefix for request in requests):
             raise NatlevError("drafts, terms and prefixes need a Levenshtein model")
         sources = [request.source for request in requests]
-        encoding = self.backend.encode(sources)
         if self.teacher is None:
             return [[found] for found in self.one_pass(requests, encoding, trace)]
         scored = self.teacher.read(sources)
@@ -148,7 +149,7 @@ class FertilityGenerator(Generator):
         copies = [candidate.copies for candidate in candidates]
         states = self.backend.copy_pass(encoding, [c.row for c in candidates], copies)
         lengths, sources = list(map(len, copies)), [c.source for c in candidates]
-        choices, is_kept = self._choices(states, lengths, sources), None
+        choices, is_kept = self._choices(states, candidates), None
         if self.ngram_search is not None:
             choices, is_kept = self.ngram_search(sources, lengths, choices, bool(self.spare_slots))
         all_tokens, all_scores = choices.classes[:, 0].tolist(), choices.scores[:, 0].tolist()
@@ -177,11 +178,22 @@ class FertilityGenerator(Generator):
                 slots=slots,
             )
 
-    def _choices(self, states: States, lengths: list[int], sources: Sentences) -> Choices:
+    def _choices(self, states: States, candidates: Sequence[_Candidate]) -> Choices:
+        lengths, sources = [len(c.copies) for c in candidates], [c.source for c in candidates]
         if not self.options.shortlist:
             return self._best_words(states, sum(lengths))
         settings = self._shortlist, self._count, self._restrictions
-        return as_tokens(self.backend.best_listed(states, lengths, sources, *settings))
+        choices = as_tokens(self.backend.best_listed(states, lengths, sources, *settings))
+        if self._is_rare is None:
+            return choices
+        # The shortlist has no translations of a rare token, so its slots score every word.
+        is_rare = [self._is_rare.take(c.source).take(c.copies) for c in candidates]
+        slots = np.flatnonzero(np.concatenate(is_rare))
+        if len(slots):
+            logits = self.backend.word_logits(states, slots)
+            best = as_tokens(self.backend.top_k(logits, self._count, self._restrictions))
+            choices.classes[slots], choices.scores[slots] = best
+        return choices
 
     def _likeliest_word(self, states: States, start: int, end: int) -> tuple[int, int, float]:
         """For a sentence whose slots are all blank: a slot, its token and its score."""

@@ -45,9 +45,10 @@ class LevenshteinGenerator(Generator):
                 own = replace(own, unkpen=0)
             self.first_pass = FertilityGenerator(backend, own, boundaries, None, tables)
 
-    def _search(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
+    def _search(
+        self, requests: Sequence[Request], encoding: Encoding, trace: bool
+    ) -> list[list[Hypothesis]]:
         options, sources = self.options, [request.source for request in requests]
-        encoding = self.backend.encode(sources)
         canvases = [
             canvas
             for row, request in enumerate(self._with_first_pass(requests, encoding))

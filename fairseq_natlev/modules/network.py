@@ -106,6 +106,7 @@ class Network(nn.Module):
             "target_limit": cfg.max_target_positions - 1,
             "source_bos": cfg.source_bos,
             "prompt": prompt,
+            "start_token": self.start_token,
             "layers": {"token": (0, cfg.decoder_layers)},
         }
         return ModelInfo(**common | self.abilities())

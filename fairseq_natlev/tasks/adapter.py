@@ -10,7 +10,8 @@ from fairseq.token_generation_constraints import unpack_constraints
 from torch import Tensor
 
 from ..errors import NatlevError
-from ..generators.base import Generator, Hypothesis, Request, TokenStep
+from ..generators.base import Generator
+from ..generators.hypotheses import Hypothesis, Request, TokenStep
 from ..modules.network import unpad
 from ..symbols import BOS, EOS, PAD, UNK
 

@@ -13,7 +13,7 @@ from ..formats.model_folder import ModelFolder
 from ..formats.tables import Tables
 from ..generators import Generator, Request, WordBoundaries, make_generator
 from ..options import OPTIONS, DecodingOptions, Use, check_given, overriding
-from ..translator.loading import Runtime, carried_teacher
+from ..translator.loading import carried_teacher
 
 logger = logging.getLogger(__name__)
 
@@ -38,10 +38,9 @@ def build_generator(
     tables = Tables() if export is None else export.tables
     if (options.search or options.shortlist) and not tables and isinstance(folder, DataFolder):
         tables = cached_tables(folder)
-    if teacher is None and export is not None and options.ranks_candidates:
-        teacher = carried_teacher(export, options, Runtime("torch", device), on_onnx=False)
+    carried = None if export is None else carried_teacher(export, models[0])
     boundaries = WordBoundaries.of((export or folder).joiners[1], folder.symbols[1])
-    generator = make_generator(models, options, boundaries, teacher, tables)
+    generator = make_generator(models, options, boundaries, teacher, tables, carried)
     use = Use(info, options)
     check_given(given, use)
     name = "first_pass_penalty" if info.kind == "levenshtein" else "eos_penalty"

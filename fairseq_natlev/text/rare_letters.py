@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 UNKNOWN = "\ufffd"
 """Stands in a teacher's output for what its pieces cannot spell."""
@@ -18,6 +18,23 @@ def plain_letter(character: str) -> str:
     if match is None:
         return character.translate(_PLAIN_MARKS)
     return match[2] if match[1] == "CAPITAL" else match[2].lower()
+
+
+def with_gaps_filled(
+    text: str, source: str, letters: Sequence[str], is_word: Callable[[str], bool]
+) -> str:
+    """Each UNKNOWN becomes the letter that makes a word of the source, or else a known word."""
+
+    def filled(word: re.Match[str]) -> str:
+        if UNKNOWN not in word[0]:
+            return word[0]
+        starts_the_text = word[0][0] == UNKNOWN and not re.search(r"\w", text[: word.start()])
+        by_case = sorted(letters, key=lambda letter: letter.isupper() != starts_the_text)
+        spellings = [word[0].replace(UNKNOWN, letter) for letter in by_case]
+        copies = [own for own in spellings if own in re.findall(r"\w+", source)]
+        return next(iter(copies), None) or next(filter(is_word, spellings), word[0])
+
+    return _WITH_UNKNOWN.sub(filled, text)
 
 
 class Speller:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ..formats.folder import Folder
+from ..formats.model_folder import ModelFolder
 from ..generators import Hypothesis, Request
 from ..results import Step
 from ..symbols import UNK
+from ..text.rare_letters import UNKNOWN, with_gaps_filled
 from ..text.spans import find_spans
 
 PLACEHOLDER = "[_]"
@@ -27,7 +28,8 @@ class EncodedText:
 
 
 class Codec:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: ModelFolder) -> None:
+        self._folder = folder
         self.source_text, self.target_text = folder.pipelines
         self.source_vocabulary, self.target_vocabulary = folder.vocabularies
 
@@ -102,7 +104,23 @@ class Codec:
         typed = list(item.terms)
         if self.target_text.respaces:
             typed += [span.text for span in find_spans(item.source)]
-        return self.target_text.decode(self.spell(item, found.tokens), typed, item.draft)
+        tokens = self.spell(item, found.tokens)
+        if not (found.verified and UNK in found.tokens):
+            return self.target_text.decode(tokens, typed, item.draft)
+        gapped = [UNKNOWN if i == UNK else own for i, own in zip(found.tokens, tokens, strict=True)]
+        text, tables = self.target_text.decode(gapped, typed, ""), self._folder.tables
+        is_word = tables.has_word if "words" in tables else lambda word: False
+        return with_gaps_filled(text, item.source, self._teachers_gaps, is_word)
+
+    @cached_property
+    def _teachers_gaps(self) -> list[str]:
+        """The letters that the teacher writes as <unk>, the most frequent first."""
+        teacher, vocabulary = self._folder.manifest.teacher, self.target_vocabulary
+        counts = dict(vocabulary.rows)
+        symbols = (
+            vocabulary.symbols[token] for token in (teacher.unknown_tokens if teacher else ())
+        )
+        return sorted((own for own in symbols if len(own) == 1), key=lambda own: -counts[own])
 
     def steps(self, item: EncodedText, found: Hypothesis) -> tuple[Step, ...]:
         sources = self.source_vocabulary.symbols

@@ -21,6 +21,7 @@ from ..text.parts import HIDDEN, Part
 from ..text.spans import find_spans, outside_spans, replaced
 from .segments import Segment
 
+_TEACHERS_LOW_SCORE = -0.6
 _WORDS_IN_A_PART = re.compile(
     r"\{[^,]*, ?(?:plural|select|choice)|^<.*\s(?:alt|title|placeholder|aria-label)=.\w"
 )
@@ -36,7 +37,7 @@ class Finisher:
         self, segment: Segment, found: Translation, links: Callable[[], Links]
     ) -> Translation:
         """`found` holds the model's text, for the masked source."""
-        text, reasons = found.text, list[str]()
+        text, reasons = found.text, list(found.review)
         if self._protects and not (has_a_letter(text) or segment.users_draft):
             return replace(found, text=segment.typed_source, review=(Review.UNTRANSLATED,))
         if segment.is_shouted:
@@ -65,13 +66,14 @@ class Finisher:
             is_unedited = (
                 no_model_read_it or not repaired.is_complete or found.text == segment.matched
             )
+        low_score = _TEACHERS_LOW_SCORE if found.verified else self._low_score
         doubts = {
             Review.UNEDITED: is_unedited,
             Review.WORDS_KEPT: holds_words(segment.source.parts),
             Review.IN_PARTS: segment.is_a_clause,
             Review.LENGTH_LIMIT: found.hit_length_limit,
             Review.ITERATION_LIMIT: not found.converged,
-            Review.LOW_SCORE: found.score < self._low_score and segment.match is None,
+            Review.LOW_SCORE: found.score < low_score and segment.match is None,
         }
         return [reason for reason, holds in doubts.items() if holds]
 

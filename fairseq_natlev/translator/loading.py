@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..backends.base import Scorer
+from ..backends.base import Backend, Scorer
 from ..errors import NatlevError
-from ..formats.manifests import Graphs
 from ..formats.model_folder import GRAPHS, MODEL_FILE, TEACHER, ModelFolder
 from ..generators import Generator, WordBoundaries, make_generator
 from ..options import DecodingOptions
 from ..utils.optional import needed_for
+from .teacher import CarriedTeacher
 
 BACKENDS = ("auto", "torch", "onnx")
 
@@ -69,9 +69,7 @@ def load_generator(
     runtime = runtime.for_int8() if options.int8 else runtime
     first, on_onnx = folders[0], runtime.uses_onnx(folders)
     models = [
-        _onnx_backend(folder, GRAPHS, folder.manifest.network, options, runtime)
-        if on_onnx
-        else _torch_network(folder, MODEL_FILE, runtime)
+        _onnx_backend(folder, options, runtime) if on_onnx else _torch_network(folder, runtime)
         for folder in folders
     ]
     scorer: Scorer | None = None
@@ -81,41 +79,43 @@ def load_generator(
         scorer = loaded = TransformerScorer.load(teacher, first)
         if not on_onnx:
             loaded.to(models[0].device, models[0].output_table.dtype)
-    elif options.ranks_candidates:
-        scorer = carried_teacher(first, options, runtime, on_onnx)
     boundaries = WordBoundaries.of(first.joiners[1], first.symbols[1])
-    return make_generator(models, options, boundaries, scorer, first.tables)
+    carried = carried_teacher(first, models[0])
+    return make_generator(models, options, boundaries, scorer, first.tables, carried)
 
 
-def carried_teacher(
-    folder: ModelFolder, options: DecodingOptions, runtime: Runtime, on_onnx: bool
-) -> Scorer | None:
-    if folder.manifest.teacher is None:
+def carried_teacher(folder: ModelFolder, student: Any) -> CarriedTeacher | None:
+    """It runs as the student does: on its ONNX back end, or on its torch network's device."""
+    if (graphs := folder.manifest.teacher) is None:
         return None
-    if on_onnx:
-        from ..backends.onnx import OnnxScorer
 
-        within = f"{TEACHER}/{GRAPHS}"
-        return OnnxScorer(_onnx_backend(folder, within, folder.manifest.teacher, options, runtime))
-    from ..backends.torch_scoring import TorchScorer
+    def on_onnx() -> Any:
+        from ..backends.onnx_teacher import OnnxTeacher
 
-    return TorchScorer(_torch_network(folder, f"{TEACHER}/{MODEL_FILE}", runtime))
+        return OnnxTeacher(student, f"{TEACHER}/{GRAPHS}", graphs, folder.sizes)
+
+    def on_torch() -> Any:
+        from ..backends.torch_teacher import TorchTeacher
+        from ..backends.weights import load_network
+
+        network = load_network(folder, f"{TEACHER}/{MODEL_FILE}").to(student.output_table)
+        network.start_token = graphs.info.start_token
+        return TorchTeacher(network, "encoder" in graphs.shares)
+
+    if isinstance(student, Backend):
+        return CarriedTeacher(graphs, on_onnx, on_gpu=False)
+    return CarriedTeacher(graphs, on_torch, on_gpu=student.device.type != "cpu")
 
 
-def _onnx_backend(
-    folder: ModelFolder,
-    within: str,
-    graphs: Graphs | None,
-    options: DecodingOptions,
-    runtime: Runtime,
-) -> Any:
+def _onnx_backend(folder: ModelFolder, options: DecodingOptions, runtime: Runtime) -> Any:
     from ..backends.onnx import OnnxBackend
 
+    graphs = folder.manifest.network
     assert graphs is not None
-    return OnnxBackend(folder.files, within, graphs, folder.sizes, options.int8, runtime.threads)
+    return OnnxBackend(folder.files, GRAPHS, graphs, folder.sizes, options.int8, runtime.threads)
 
 
-def _torch_network(folder: ModelFolder, name: str, runtime: Runtime) -> Any:
+def _torch_network(folder: ModelFolder, runtime: Runtime) -> Any:
     purpose = "--backend torch"
     if folder.manifest.network is None:
         purpose = f"{folder.path}, which has no ONNX graphs (see `natlev upgrade`),"
@@ -123,10 +123,10 @@ def _torch_network(folder: ModelFolder, name: str, runtime: Runtime) -> Any:
         from ..backends.devices import place
         from ..backends.weights import load_network
 
-        if folder.manifest.architecture and name == MODEL_FILE:
+        if folder.manifest.architecture:
             from ..models.checkpoints import load_model
 
-            network = load_model([folder.path / name], folder)
+            network = load_model([folder.path / MODEL_FILE], folder)
         else:
-            network = load_network(folder, name)
+            network = load_network(folder, MODEL_FILE)
     return place(network, runtime.device, runtime.fp16, runtime.threads)

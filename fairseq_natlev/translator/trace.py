@@ -67,6 +67,7 @@ def _rows(
             rows.append(("start", _marked(step, forms, count, escape)))
     rows += [("result", escape(result.text))]
     rows += [("", f"score {result.score:.2f}, iterations {result.iterations}")]
+    rows += [("", "verified by the teacher")] * result.verified
     return rows + [("review", reason) for reason in result.review]
 
 

@@ -14,7 +14,8 @@ from ..localization.masking import Masked, Masker
 from ..localization.names import with_names_as_typed, with_rare_letters
 from ..localization.output import Links
 from ..options import FOR_A_DRAFTER, OPTIONS, DecodingOptions, Use, check_given, overriding
-from ..results import Translation
+from ..results import Review, Translation
+from ..text.rare_letters import UNKNOWN
 from ..text.reader import LONE_SURROGATE
 from ..utils.batching import by_length
 from ..utils.progress import progress
@@ -140,8 +141,9 @@ class Translator:
         if changes.get("int8", own.options.int8) != own.options.int8:
             raise NatlevError("int8 is chosen when a model is loaded")
         options = overriding((options or own.options).changed(), changes)
+        teacher = None if own.teacher is own.carried else own.teacher
         generator = make_generator(
-            [own.backend], options, own.boundaries, own.teacher, self.folder.tables
+            [own.backend], options, own.boundaries, teacher, self.folder.tables, own.carried
         )
         other = type(self)(self.folder, generator, self.drafter, self.resources)
         check_given(changes, other.use)
@@ -296,6 +298,9 @@ class Translator:
         if not self.generator.fits(item.request):
             return too_long(item.source)
         text = codec.decode(item, found)
+        text, is_unspelled = (
+            (text.replace(UNKNOWN, ""), UNKNOWN in text) if found.verified else (text, False)
+        )
         text = text if text == item.draft else self._with_names(text, item)
         links = functools.partial(self._links, item, found, text)
         result = Translation(
@@ -307,6 +312,8 @@ class Translator:
             found.hit_length_limit,
             steps=codec.steps(item, found) if found.steps else (),
             unknown_characters=codec.unknown_characters(item),
+            review=(Review.DOUBTFUL,) * found.is_doubtful + (Review.UNSPELLED,) * is_unspelled,
+            verified=found.verified,
         )
         return self._finisher.finish(segment, result, links)
 

@@ -180,8 +180,8 @@ def test_a_translation_for_another_place_does_not_win(fill, tmp_path):
 
 @pytest.mark.parametrize(
     ("theirs", "ours", "is_ours"),
-    [("no", "nb", True), ("iw", "he", True), ("sr@latin", "sr-Latn", True), ("sr@latin", "sr", False),
-     ("zh_TW.UTF-8", "zh-TW", True), ("zh_TW.UTF-8", "zh", False)],
+    [("no", "nb", True), ("iw", "he", True), ("sr@latin", "sr-Latn", True),
+     ("sr@latin", "sr", False), ("zh_TW.UTF-8", "zh-TW", True), ("zh_TW.UTF-8", "zh", False)],
 )  # fmt: skip
 def test_language_codes(theirs, ours, is_ours):
     assert (pick_language([theirs], ours) == 0) == is_ours
@@ -250,7 +250,7 @@ def test_a_flag_decides_what_is_text(fill, tmp_path, flag, source, result):
 def test_segmented_xliff_is_filled_by_segment_but_not_where_it_is_locked(fill, tmp_path):
     marks = " ".join(f"<mrk mtype='seg' mid='{n}'>{{}}</mrk>" for n in (1, 2, 3))
     source = marks.format("The cat.", "The dog.", "The king.")
-    unit = f"<trans-unit id='1'><source>All.</source><seg-source>{source}</seg-source>{{}}</trans-unit>"
+    unit = f"<trans-unit><source>All.</source><seg-source>{source}</seg-source>{{}}</trans-unit>"
     locks = "<sdl:seg-defs><sdl:seg id='3' locked='true'/></sdl:seg-defs>"
     units = unit.format("") + unit.format(
         f"<target>{marks.format('Meine.', '', '')}</target>{locks}"

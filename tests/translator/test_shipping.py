@@ -19,7 +19,7 @@ from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.backends.base import Restrictions, Shortlist
 from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.backends.torch import TorchBackend
-from fairseq_natlev.export.graphs import recording_ranges, write_graphs
+from fairseq_natlev.export.graphs import write_graphs
 from fairseq_natlev.export.tuning import coordinate_search
 from fairseq_natlev.formats.model_files import ModelFiles, file_checksum
 from fairseq_natlev.modules import Layout
@@ -52,12 +52,11 @@ def network(kind, **settings):
     return made.eval()
 
 
-def in_onnx(model, folder, ranges=None):
-    """With `ranges`, in int8."""
+def in_onnx(model, folder, int8=False):
     folder.mkdir(exist_ok=True)
-    graphs = write_graphs(model, ranges or {}, folder / "onnx")
+    graphs = write_graphs(model, folder / "onnx")[0]
     files = ModelFiles(folder, {f"onnx/{p.name}": file_checksum(p) for p in folder.glob("*/*")})
-    return OnnxBackend(files, "onnx", graphs, (40, 40), int8=ranges is not None)
+    return OnnxBackend(files, "onnx", graphs, (40, 40), int8)
 
 
 def every_output(backend):
@@ -115,8 +114,7 @@ def test_the_native_shortlist_chooses_as_torch_does(count, ranges, tmp_path):
 )
 def test_the_graphs_match_torch_and_int8_stays_close(kind, settings, tmp_path):
     model = network(kind, **settings)
-    with recording_ranges(model) as ranges:
-        expected = every_output(TorchBackend(model))
+    expected = every_output(TorchBackend(model))
 
     def error(backend):
         pairs = zip(every_output(backend), expected, strict=True)
@@ -125,7 +123,7 @@ def test_the_graphs_match_torch_and_int8_stays_close(kind, settings, tmp_path):
     assert error(in_onnx(model, tmp_path / "float")) < 1e-5
     # Random T5 layers lose up to 0.1. The trained students are measured in docs/results.md.
     most = 0.12 if "t5_layers" in settings else 0.05
-    assert 1e-4 < error(in_onnx(model, tmp_path / "int8", ranges)) < most
+    assert 1e-4 < error(in_onnx(model, tmp_path / "int8", int8=True)) < most
     assert 1e-4 < error(TorchBackend(model, int8=True)) < most
 
 

@@ -1,0 +1,131 @@
+"""The teacher verifies a student's text: speculative decoding (Xia et al. 2023).
+
+A pass feeds the teacher the next few tokens of the draft. It keeps each that is within a margin of
+its own best, and writes its best in place of the first that is not.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from rapidfuzz.distance import Indel, Levenshtein
+
+from ..backends.base import States, Teacher
+from ..symbols import EOS, UNK
+from .hypotheses import Hypothesis, TokenStep
+
+# A text loops if it ends with so many copies of one stretch, and they are so long together.
+_COPIES, _LOOP_TOKENS = 4, 12
+
+
+@dataclass
+class _Line:
+    source: Sequence[int]
+    draft: list[int]
+    limit: int
+    tokens: list[int] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    place: int = 0
+    """Where the draft goes on after `tokens`."""
+    passes: int = 0
+    is_done: bool = False
+    is_cut: bool = False
+
+    def guesses(self, count: int) -> list[int]:
+        return [*self.draft[self.place : self.place + count], *[EOS] * count][:count]
+
+    def write(self, token: int, score: float, was_guessed: bool) -> None:
+        self.scores.append(score)
+        if token == EOS:
+            self.is_done = True
+            return
+        self.tokens.append(token)
+        self.place = self.place + 1 if was_guessed else self._find_place()
+        period = _period(self.tokens)
+        if period and not any(_period(self.source[: n + 1]) for n in range(len(self.source))):
+            surplus = period * (max(_COPIES, _LOOP_TOKENS // period) - 1)
+            del self.tokens[-surplus:], self.scores[-surplus:]
+        elif len(self.tokens) < self.limit:
+            return
+        self.scores.append(0.0)
+        self.is_done = self.is_cut = True
+
+    def _find_place(self) -> int:
+        """After the start of the draft that is most like the text so far."""
+
+        def rank(end: int) -> tuple[int, bool, int]:
+            start = self.draft[:end]
+            return Levenshtein.distance(self.tokens, start), start[-1:] != self.tokens[-1:], -end
+
+        return min(range(len(self.draft) + 1), key=rank)
+
+
+def _period(tokens: Sequence[int]) -> int:
+    """The length of the stretch that the tokens end by repeating, or 0."""
+    for period in range(1, len(tokens) // _COPIES + 1):
+        copies = max(_COPIES, _LOOP_TOKENS // period)
+        if tokens[-1] != tokens[-1 - period]:
+            continue
+        if [*tokens[-period * copies :]] == [*tokens[-period:]] * copies:
+            return period
+    return 0
+
+
+def verify(
+    teacher: Teacher,
+    sources: Sequence[Sequence[int]],
+    states: Sequence[States | None],
+    drafts: Sequence[Sequence[int]],
+    limits: Sequence[int],
+    margin: float,
+) -> list[Hypothesis]:
+    """A draft may be empty. At margin 0 it only saves passes: the text is the teacher's own."""
+
+    def as_read(token: int) -> int:
+        return UNK if token in teacher.unknown_tokens else token
+
+    lines = [
+        _Line(source, list(map(as_read, draft)), max(1, limit))
+        for source, draft, limit in zip(sources, drafts, limits, strict=True)
+    ]
+    cache, active = teacher.begin(sources, states), lines
+    while active:
+        width = teacher.lookahead(len(active)) if any(line.draft for line in active) else 1
+        width = min(width, *(teacher.limits[1] + 1 - len(line.tokens) for line in active))
+        guesses = np.array([line.guesses(width) for line in active])
+        last = [line.tokens[-1] if line.tokens else teacher.start_token for line in active]
+        inputs = np.column_stack([last, guesses[:, :-1]])
+        found = cache.step(inputs, np.array([len(line.tokens) for line in active]), guesses)
+        for line, *columns in zip(active, guesses.tolist(), *found, strict=True):
+            line.passes += 1
+            for guess, best, best_score, guess_score in zip(*columns, strict=True):
+                # A student that stops early must not end the line, so </s> gets no margin.
+                is_kept = guess == as_read(best) or (
+                    guess != EOS and best_score - guess_score < margin
+                )
+                line.write(
+                    guess if is_kept else as_read(best),
+                    guess_score if is_kept else best_score,
+                    is_kept,
+                )
+                if line.is_done or not is_kept:
+                    break
+        rows = [row for row, line in enumerate(active) if not line.is_done]
+        if len(rows) < len(active):
+            active = [active[row] for row in rows]
+            cache.keep(rows)
+    return [
+        Hypothesis(own.tokens, own.scores, own.passes, hit_length_limit=own.is_cut, verified=True)
+        for own in lines
+    ]
+
+
+def verifying_steps(iteration: int, draft: Sequence[int], tokens: Sequence[int]) -> list[TokenStep]:
+    """For a trace: what the teacher took out of the draft, and what it put in."""
+    edits = Indel.editops(draft, tokens)
+    deleted = {edit.src_pos for edit in edits if edit.tag == "delete"}
+    new = {edit.dest_pos for edit in edits if edit.tag == "insert"}
+    return [
+        TokenStep(iteration, "delete", draft, [int(n in deleted) for n in range(len(draft))]),
+        TokenStep(iteration, "fill", tokens, [int(n in new) for n in range(len(tokens))]),
+    ]
