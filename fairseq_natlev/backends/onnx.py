@@ -289,11 +289,14 @@ class OnnxBackend(Backend):
 
     @functools.cached_property
     def _output_layer(self) -> tuple[native.Output, Floats | None]:
-        """And its bias, which must outlive the address."""
+        return self.output_layer(FIRST_WORD)
+
+    def output_layer(self, first: int) -> tuple[native.Output, Floats | None]:
+        """From the token `first` on. With its bias, which must outlive the address."""
         (values, step, _), bias = self.tables["output"], None
         if "bias" in self.tables:
-            bias = self.tables["bias"].rows(np.arange(FIRST_WORD, self.info.target_size))
-        addresses = native.address(values[FIRST_WORD:]), native.address(bias)
+            bias = self.tables["bias"].rows(np.arange(first, self.info.target_size))
+        addresses = native.address(values[first:]), native.address(bias)
         unit = step if values.dtype == np.int16 else 0
         return native.Output(*addresses, values.shape[1], unit), bias
 

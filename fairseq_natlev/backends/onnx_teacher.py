@@ -1,5 +1,7 @@
 """The teacher that an exported model carries, on ONNX Runtime."""
 
+import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,14 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.manifests import Graphs
-from ..symbols import UNK
-from ..utils.batching import Prefixes, Sentences
+from ..symbols import FIRST_WORD, UNK
+from ..utils import native
+from ..utils.batching import Prefixes, Sentences, by_length
 from .base import Floats, Restrictions, Verdicts
 from .onnx import Feeds, OnnxBackend, OnnxEncoding, Table, decoder_name, layout_of
 from .scoring import BatchScorer
 
 # Attention reads the whole cache, so it grows by little at a time.
-_GROWTH = 12
+_GROWTH = 16
+# The logits that are computed exactly. The best is among them for all but one token in 2,000.
+_SCREENED = 160
 
 
 class OnnxTeacher(OnnxBackend):
@@ -25,6 +30,7 @@ class OnnxTeacher(OnnxBackend):
     ) -> None:
         self._student, self._shares = student, graphs.shares
         int8 = student.precision == "int8"
+        self._is_screened = int8 and graphs.has_screen
         super().__init__(student.files, within, graphs, sizes, int8, student.threads)
 
     def _load_graphs(self) -> None:
@@ -43,9 +49,14 @@ class OnnxTeacher(OnnxBackend):
         known = {
             n: own for n, own in enumerate(states) if own is not None and UNK not in sources[n]
         }
-        if rows := [row for row in range(len(sources)) if row not in known]:
-            encoding = self._encode_with(self._student.graph("encoder"), [sources[n] for n in rows])
-            known |= {row: self.encoder_states(encoding, n) for n, row in enumerate(rows)}
+        rest = [row for row in range(len(sources)) if row not in known]
+        for batch in by_length(
+            [len(sources[row]) + 1 for row in rest], self.tokens_at_once, len(rest)
+        ):
+            encoding = self._encode_with(
+                self._student.graph("encoder"), [sources[rest[n]] for n in batch]
+            )
+            known |= {rest[n]: self.encoder_states(encoding, row) for row, n in enumerate(batch)}
         packing, feeds = layout_of(self.info.framed(sources), "all")
         packed, graph = np.concatenate([known[n] for n in sorted(known)]), self.graph("memory")
         memory = dict(zip(graph.outputs, graph({"states": packed, **feeds}), strict=True))
@@ -61,49 +72,86 @@ class OnnxTeacher(OnnxBackend):
     def source_attention(self, source: Sequence[int], inputs: Sequence[int]) -> Floats:
         return self.attention(self.encode([source]), inputs, are_copies=False)
 
+    def verdicts(self, states: Floats, guesses: NDArray[Any]) -> list[NDArray[Any]]:
+        """For each state its best token, that one's log-probability, and that of its guess."""
+        if not self._is_screened:
+            logits, rows = self.word_logits(states, slice(None)), np.arange(len(states))
+            top = self.top_k(logits, 1, Restrictions(margin=0))
+            best, scores = top.classes[:, 0], top.scores[:, 0]
+            return [best, scores, scores + (logits[rows, guesses] - logits[rows, best])]
+        rough, first = self.graph("screen")({"states": states})
+        output, size, ids = self._whole_output[0], self.info.target_size, guesses.astype(np.int32)
+        shapes = [(len(guesses), width) for width in (output.width, size, FIRST_WORD + 1)]
+        if [(a.shape, a.dtype) for a in (states, rough, first)] != [
+            (s, np.float32) for s in shapes
+        ]:
+            raise self._misfit()
+        found: list[NDArray[Any]] = [
+            np.empty(len(states), kind) for kind in (np.int32, np.float32, np.float32)
+        ]
+        arrays = map(native.address, (rough, first, states, ids, *found))
+        sizes = len(states), size, _SCREENED, FIRST_WORD + 1
+        native.library().natlev_best_screened(ctypes.byref(output), *sizes, *arrays)
+        return found
+
+    @functools.cached_property
+    def _whole_output(self) -> tuple[native.Output, Floats | None]:
+        return self.output_layer(0)
+
 
 class _Cache:
     def __init__(self, teacher: OnnxTeacher, memory: Feeds) -> None:
-        self._teacher, self._memory = teacher, memory
+        self._teacher, self._layers = teacher, range(len(memory) // 2)
+        self._source = {"source_bias": memory["source_bias"].copy()}
+        for layer in self._layers:
+            self._source[f"source_keys{layer}"] = memory[f"memory{2 * layer}"].swapaxes(2, 3).copy()
+            self._source[f"source_values{layer}"] = memory[f"memory{2 * layer + 1}"]
         rows, heads, _, size = memory["memory0"].shape
-        self._past = np.zeros((len(memory) - 1, rows, heads, _GROWTH, size), np.float32)
-        """Each layer's keys and then its values, for the tokens so far."""
+        self._keys = np.zeros((len(self._layers), rows, heads, size, _GROWTH), np.float32)
+        self._values = np.zeros((len(self._layers), rows, heads, _GROWTH, size), np.float32)
 
     def step(self, inputs: NDArray[Any], starts: NDArray[Any], guesses: NDArray[Any]) -> Verdicts:
         teacher, (rows, width) = self._teacher, inputs.shape
         positions = starts[:, None] + np.arange(width)
-        if positions.max() >= self._past.shape[3]:
-            room = np.zeros((*self._past.shape[:3], _GROWTH, self._past.shape[4]), np.float32)
-            self._past = np.concatenate([self._past, room], 3)
-        size = self._past.shape[3]
+        if positions.max() >= self._values.shape[3]:
+            self._keys = np.pad(self._keys, [*[(0, 0)] * 4, (0, _GROWTH)])
+            self._values = np.pad(self._values, [*[(0, 0)] * 3, (0, _GROWTH), (0, 0)])
+        size = self._values.shape[3]
         # The keys are the cache's and then this pass's own.
-        keys = np.concatenate([np.broadcast_to(np.arange(size), (rows, size)), positions], 1)
-        distances = keys[:, None] - positions[..., None]
+        places = np.concatenate([np.broadcast_to(np.arange(size), (rows, size)), positions], 1)
+        distances = places[:, None] - positions[..., None]
         is_seen = distances <= 0
-        is_seen[..., :size] &= keys[:, None, :size] < starts[:, None, None]
-        places = np.arange(rows * width)
+        is_seen[..., :size] &= places[:, None, :size] < starts[:, None, None]
         feeds = {
             "inputs": teacher.embed("target", inputs.ravel(), positions.ravel()),
-            "owners": places.reshape(rows, width),
-            "slots": places,
+            "owners": np.arange(rows * width).reshape(rows, width),
+            "slots": np.arange(rows * width),
             "distances": distances,
             "self_bias": np.where(is_seen, np.float32(0), np.float32(-np.inf))[:, None],
             "parts": np.array([size, width]),
-            **{f"past{number}": part for number, part in enumerate(self._past)},
         }
-        states, new = teacher.graph("step")(feeds | self._memory)
-        new = new.reshape(width, rows, len(self._past), -1, new.shape[-1]).swapaxes(0, 1)
-        self._past[:, np.arange(rows)[:, None], :, positions] = new
-        logits = teacher.word_logits(states, slice(None))
-        top = teacher.top_k(logits, 1, Restrictions(margin=0))
-        best, scores = top.classes[:, 0], top.scores[:, 0]
-        guessed = scores + (logits[places, guesses.ravel()] - logits[places, best])
-        parts: list[Any] = [part.reshape(rows, width).tolist() for part in (best, scores, guessed)]
-        return Verdicts(*parts)
+        for layer in self._layers:
+            feeds[f"keys{layer}"], feeds[f"values{layer}"] = self._keys[layer], self._values[layer]
+        states, keys, values = teacher.graph("step")(feeds | self._source)
+        keys, values = (new.reshape(-1, rows, *new.shape[1:]) for new in (keys, values))
+        owners = np.arange(rows)[:, None]
+        self._keys[:, owners, :, :, positions] = keys.transpose(1, 4, 0, 2, 3)
+        self._values[:, owners, :, positions] = values.transpose(1, 3, 0, 2, 4)
+        found = teacher.verdicts(states, guesses.ravel())
+        return Verdicts(*(part.reshape(rows, width).tolist() for part in found))
 
     def keep(self, rows: Sequence[int]) -> None:
-        self._past = self._past.take(rows, 1)
-        self._memory = {name: part.take(rows, 0) for name, part in self._memory.items()}
+        """Only the rows that change their place are copied."""
+        new = [place for place, row in enumerate(rows) if place != row]
+        old = [rows[place] for place in new]
+        for array in (
+            self._keys.swapaxes(0, 1),
+            self._values.swapaxes(0, 1),
+            *self._source.values(),
+        ):
+            array[new] = array[old]
+        self._keys, self._values = self._keys[:, : len(rows)], self._values[:, : len(rows)]
+        self._source = {name: array[: len(rows)] for name, array in self._source.items()}
 
 
 class _Scorer(BatchScorer):

@@ -67,6 +67,14 @@ void natlev_best_listed(const NatlevShortlist* list, const NatlevOutput* output,
                         const int32_t* sources, const float* states, int32_t count,
                         float first_penalty, float margin, int32_t* best, float* scores);
 
+// For each row of `states`, its best class, that one's log-probability and that of the row's guess.
+// `rough` holds estimates of the logits, without the bias, and only about `count` of the highest
+// are computed. The exact logits of the first `known` classes are given in `first`.
+void natlev_best_screened(const NatlevOutput* output, int32_t rows, int32_t classes, int32_t count,
+                          int32_t known, const float* rough, const float* first,
+                          const float* states, const int32_t* guesses, int32_t* best, float* scores,
+                          float* guess_scores);
+
 // Trains the aligner on the pairs, and writes each target token's source position.
 void natlev_align(int32_t pairs, const int32_t* source_lengths, const int32_t* sources,
                   const int32_t* target_lengths, const int32_t* targets, int32_t* links);

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -82,7 +84,72 @@ std::vector<int32_t> listed_for(const NatlevShortlist& list, const int32_t* sour
   return listed;
 }
 
+constexpr int kScreenGroups = 1024;
+
+// The classes from `known` on whose estimate reaches the `count`-th best of the groups' highest.
+FOR_EACH_CPU void screen(const float* rough, const float* bias, int classes, int known, int count,
+                         std::vector<int32_t>& listed) {
+  float highest[kScreenGroups], ranked[kScreenGroups];
+  std::fill_n(highest, kScreenGroups, -INFINITY);
+  for (int start = 0; start < classes; start += kScreenGroups) {
+    const int size = std::min(kScreenGroups, classes - start);
+    for (int n = 0; n < size; ++n) {
+      const float estimate = rough[start + n] + (bias ? bias[start + n] : 0);
+      highest[n] = estimate > highest[n] ? estimate : highest[n];
+    }
+  }
+  std::copy_n(highest, kScreenGroups, ranked);
+  float* last = ranked + std::min(count, kScreenGroups) - 1;
+  std::nth_element(ranked, last, ranked + kScreenGroups, std::greater<>());
+  for (int group = 0; group < kScreenGroups; ++group) {
+    if (!(highest[group] >= *last)) continue;
+    for (int n = group; n < classes; n += kScreenGroups) {
+      if (n >= known && rough[n] + (bias ? bias[n] : 0) >= *last) listed.push_back(n);
+    }
+  }
+}
+
+FOR_EACH_CPU float logit_of(const NatlevOutput& output, int32_t row, const float* state,
+                            float* room) {
+  const float* weights = row_of(output, row, room);
+  Floats sums{}, ours, theirs;
+  float total = output.bias ? output.bias[row] : 0;
+  int k = 0;
+  for (; k + kLanes <= output.width; k += kLanes) {
+    __builtin_memcpy(&ours, state + k, sizeof ours);
+    __builtin_memcpy(&theirs, weights + k, sizeof theirs);
+    sums += ours * theirs;
+  }
+  for (; k < output.width; ++k) total += state[k] * weights[k];
+  for (int lane = 0; lane < kLanes; ++lane) total += sums[lane];
+  return total;
+}
+
 }  // namespace
+
+void natlev_best_screened(const NatlevOutput* output, int32_t rows, int32_t classes, int32_t count,
+                          int32_t known, const float* rough, const float* first,
+                          const float* states, const int32_t* guesses, int32_t* best, float* scores,
+                          float* guess_scores) {
+  std::vector<int32_t> listed;
+  std::vector<float> logits, room(output->width);
+  for (int row = 0; row < rows; ++row, rough += classes, first += known, states += output->width) {
+    const auto exact = [&](int32_t n) {
+      return n < known ? first[n] : logit_of(*output, n, states, room.data());
+    };
+    listed.clear();
+    for (int n = 0; n < known; ++n) listed.push_back(n);
+    screen(rough, output->bias, classes, known, count, listed);
+    logits.resize(listed.size());
+    std::transform(listed.begin(), listed.end(), logits.begin(), exact);
+    const auto top = std::max_element(logits.begin(), logits.end());
+    float total = 0;
+    for (const float logit : logits) total += std::exp(logit - *top);
+    best[row] = listed[top - logits.begin()];
+    scores[row] = -std::log(total);
+    guess_scores[row] = scores[row] + (exact(guesses[row]) - *top);
+  }
+}
 
 void natlev_best_listed(const NatlevShortlist* list, const NatlevOutput* output, int32_t sentences,
                         const int32_t* lengths, const int32_t* source_lengths,

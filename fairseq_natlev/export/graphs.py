@@ -41,10 +41,11 @@ def write_graphs(
     student: Any = None,
     students_files: WeightFiles | None = None,
     shares: Sequence[str] = (),
+    screen: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Graphs, WeightFiles]:
     """In float32 and in int8. Returns what the manifest must say of them, and their files.
 
-    A teacher `shares` some parts with its student.
+    A teacher `shares` some parts with its student, and in int8 may have a `screen`.
     """
     folder.mkdir(parents=True)
     info, theirs = network.info, students_files or {}
@@ -63,7 +64,12 @@ def write_graphs(
     if info.kind == "levenshtein":
         graphs["edits"] = _Graph.edits
     for precision, weights in files.items():
-        for name, build in graphs.items():
+        own = (
+            {"screen": functools.partial(_Graph.screen, factors=screen)}
+            if screen and precision == "int8"
+            else {}
+        )
+        for name, build in (graphs | own).items():
             graph = _Graph(network, weights, precision == "int8")
             build(graph)
             graph.save(graph_file(name, precision))
@@ -77,6 +83,7 @@ def write_graphs(
     copies_states = not info.has_fertility_pass or network.copies_encoder_states
     facts = Graphs(info, network.decoder.mask_kind, copies_states, tables, rounded)
     facts.has_cache, facts.shares = "step" in graphs, list(shares)
+    facts.has_screen = screen is not None
     return facts, files
 
 
@@ -118,7 +125,10 @@ class _Graph(GraphBuilder):
             self.output(f"memory{number}", part)
 
     def step(self) -> None:
-        """A teacher's pass over a few new tokens, which also attend to those in its cache."""
+        """A teacher's pass over a few new tokens, which also attend to those in its cache.
+
+        Keys are [B, H, D / H, T], since a product with a transposed matrix is slow for one query.
+        """
         decoder, states, bias = (
             self.network.decoder,
             self.input("inputs", 2),
@@ -127,27 +137,52 @@ class _Graph(GraphBuilder):
         if decoder.relative_positions is not None:
             distances = self.input("distances", 3, integers=True)
             bias = self.op("Add", bias, self._by_distance(decoder.relative_positions, distances))
-        new = []
+        new_keys, new_values = [], []
         for index, layer in enumerate(decoder.layers):
-            block = layer.self_attention
-            queries, keys, values = self._heads(self._enter(states, block), 3, block.shape)
-            old_keys, old_values = (self.input(f"past{2 * index + part}", 4) for part in (0, 1))
+            block, shape = layer.self_attention, decoder.shape
+            queries, keys, values = self._rows_by_head(self._enter(states, block), 3, shape)
+            keys = self.op("Transpose", keys, perm=[0, 1, 3, 2])
             # The cache is read where it lies: joining it to the new keys would copy it each pass.
             scores = (
-                self._scores(queries, old_keys, block.shape, transBatchA=1),
-                self._scores(queries, keys, block.shape, transBatchA=1, transBatchB=1),
+                self.op("MatMul", queries, own) for own in (self.input(f"keys{index}", 4), keys)
             )
-            weights = self.op("Softmax", self.op("Add", self.op("Concat", *scores, axis=3), bias))
-            old, own = self.ops("Split", 2, weights, self.input("parts", 1, integers=True), axis=3)
-            mixed = self.contrib("FusedMatMul", own, values, transBatchB=1)
-            mixed = self.op("Add", mixed, self.op("MatMul", old, old_values))
-            states = self._leave(states, self._packed(mixed, block.shape), block)
-            states = self._feed_forward(
-                self._source_attention(states, index)[0], layer.feed_forward
-            )
-            new += [keys, values]
+            weights = self._softmax(self.op("Concat", *scores, axis=3), bias, shape)
+            old, new = self.ops("Split", 2, weights, self.input("parts", 1, integers=True), axis=3)
+            old = self.op("MatMul", old, self.input(f"values{index}", 4))
+            mixed = self.op("Add", old, self.op("MatMul", new, values))
+            states = self._leave(states, self._packed(mixed, shape), block)
+
+            block = layer.source_attention
+            (queries,) = self._rows_by_head(self._enter(states, block), 1, shape)
+            own = self.op("MatMul", queries, self.input(f"source_keys{index}", 4))
+            weights = self._softmax(own, self.input("source_bias", 4), shape)
+            mixed = self.op("MatMul", weights, self.input(f"source_values{index}", 4))
+            states = self._leave(states, self._packed(mixed, shape), block)
+            states = self._feed_forward(states, layer.feed_forward)
+            new_keys.append(keys)
+            new_values.append(values)
         self.output("states", self.norm(states, decoder.norm))
-        self.output("new", self.op("Concat", *new, axis=2))
+        self.output("keys", self.op("Concat", *new_keys, axis=0))
+        self.output("values", self.op("Concat", *new_values, axis=0))
+
+    def _rows_by_head(self, packed: str, parts: int, shape: Any) -> list[str]:
+        """[B * W, parts * D] to as many of [B, H, W, D / H]."""
+        padded = self._padded(self.reshape(packed, 0, parts * shape.heads, -1))
+        by_head = self.op("Transpose", padded, perm=[0, 2, 1, 3])
+        return self.ops("Split", parts, by_head, axis=1) if parts > 1 else [by_head]
+
+    def _softmax(self, scores: str, bias: str, shape: Any) -> str:
+        scale = self.constant(np.float32((shape.attention_width // shape.heads) ** -0.5))
+        return self.op("Softmax", self.op("Add", self.op("Mul", scores, scale), bias))
+
+    def screen(self, factors: tuple[Tensor, Tensor]) -> None:
+        """Estimates of a teacher's logits through a narrow layer, and the first few exactly."""
+        states, table = self.input("states", 2), self.network.output_table
+        narrow = self.op("MatMul", states, self.constant(as_array(factors[0])))
+        self.output("rough", self.onto_table(narrow, factors[1], slice(0, None)))
+        first = self.op("MatMul", states, self.constant(as_array(table[: FIRST_WORD + 1].T)))
+        bias = self.network.word_output.bias
+        self.output("first", self.biased(first, None if bias is None else bias[: FIRST_WORD + 1]))
 
     def decoder(self, indices: range) -> None:
         states, bias = self.input("inputs", 2), self._self_bias(self.network.decoder)
@@ -221,10 +256,6 @@ class _Graph(GraphBuilder):
         states = self._self_attention(states, layer.self_attention, self_bias)
         if layer.positional_attention is not None:
             states = self._positional_attention(states, layer.positional_attention)
-        return self._source_attention(states, index)
-
-    def _source_attention(self, states: str, index: int) -> tuple[str, str]:
-        layer = self.network.decoder.layers[index]
         block = layer.source_attention
         (queries,) = self._heads(self._enter(states, block), 1, block.shape)
         keys, values = (self.input(f"memory{2 * index + part}", 4) for part in (0, 1))
@@ -287,14 +318,10 @@ class _Graph(GraphBuilder):
         padded = self.op("Gather", by_head, owners)
         return self.ops("Split", parts, padded, axis=2) if parts > 1 else [padded]
 
-    def _scores(self, queries: str, keys: str, shape: Any, **strides: int) -> str:
-        scale = (shape.attention_width // shape.heads) ** -0.5
-        return self.contrib("FusedMatMul", queries, keys, transB=1, alpha=scale, **strides)
-
     def _weights(self, queries: str, keys: str, bias: str, shape: Any, **strides: int) -> str:
-        return self.op(
-            "Softmax", self.op("Add", self._scores(queries, keys, shape, **strides), bias)
-        )
+        scale = (shape.attention_width // shape.heads) ** -0.5
+        scores = self.contrib("FusedMatMul", queries, keys, transB=1, alpha=scale, **strides)
+        return self.op("Softmax", self.op("Add", scores, bias))
 
     def _mix(self, weights: str, values: str, shape: Any, **strides: int) -> str:
         return self._packed(self.contrib("FusedMatMul", weights, values, **strides), shape)

@@ -1,23 +1,29 @@
 """The teacher that an export carries. What the student has too is stored once."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..backends.weights import load_network, save_network
 from ..convert.pretrained import Pretrained
 from ..errors import NatlevError
+from ..formats.data_folder import DataFolder
 from ..formats.folder import Folder
 from ..formats.manifests import Graphs, kind_of
-from ..formats.model_folder import GRAPHS, MODEL_FILE, TEACHER, ModelFolder, export_of
+from ..formats.model_folder import GRAPHS, MODEL_FILE, MOMENTS, TEACHER, ModelFolder, export_of
 from ..models.checkpoints import load_state
+from ..modules.network import pack
 from ..symbols import FIRST_WORD, UNK
 from ..teachers.scorer import TransformerScorer
 from ..text.hub import is_hub_model
 from .graphs import WeightFiles, tables_of, write_graphs
 
 _MOST_STARTS = 8
+_LEAST_SCREENED, _SCREEN_WIDTH = 8000, 128
+_PAIRS, _LONGEST, _RIDGE = 128, 64, 0.1
 
 
 def teacher_of(checkpoint: str | Path) -> Path | None:
@@ -42,7 +48,11 @@ def write_teacher(
     """`origin` is a fairseq checkpoint, a T5 or Marian model, or an export that carries one."""
     teacher = _load(origin, student, data)
     shares = _shared_parts(teacher, student) if files else []
-    graphs = write_graphs(teacher, folder / TEACHER / GRAPHS, student, files, shares)[0]
+    moments = _moments(teacher, origin, data)
+    screen = None if moments is None else _screen(teacher.output_table, moments)
+    graphs = write_graphs(teacher, folder / TEACHER / GRAPHS, student, files, shares, screen)[0]
+    if moments is not None:
+        torch.save(moments, folder / TEACHER / MOMENTS)
     table = teacher.output_table
     is_unknown = (table == table[UNK]).all(1)
     graphs.unknown_tokens = [n for n in is_unknown.nonzero()[:, 0].tolist() if n != UNK]
@@ -62,6 +72,48 @@ def _load(origin: Path, student: Any, data: Folder) -> Any:
     elif (network := TransformerScorer.load(origin, data).network) is None:
         raise NatlevError(f"{origin}: has parts that our network lacks; pass it to translate")
     return network
+
+
+@torch.no_grad()
+def _moments(teacher: Any, origin: Path, data: Folder) -> Tensor | None:
+    """The second moments of its output states on real pairs. None if it needs or gets no screen."""
+    if teacher.target_size < _LEAST_SCREENED or teacher.output_table.shape[1] < 2 * _SCREEN_WIDTH:
+        return None
+    if not (isinstance(data, DataFolder) and data.has("train", data.target_lang)):
+        files, name = (
+            kind_of(origin) == "model" and ModelFolder(origin).files,
+            f"{TEACHER}/{MOMENTS}",
+        )
+        return (
+            torch.load(io.BytesIO(files[name]), weights_only=True)
+            if files and name in files
+            else None
+        )
+    sources, targets = (
+        [ids[:_LONGEST] for ids in side.block(0, _PAIRS).sentences()] for side in data.read("train")
+    )
+    tokens, layout = pack([[teacher.start_token, *ids] for ids in targets], teacher.device)
+    states = teacher.decoder(
+        teacher.decoder.embed(tokens, layout), layout, teacher.encode(sources).memory
+    )
+    # The ridge keeps the directions that only other text uses.
+    return states.T @ states / len(states) + _RIDGE * states.var(0).mean() * torch.eye(
+        states.shape[1]
+    )
+
+
+@torch.no_grad()
+def _screen(table: Tensor, moments: Tensor) -> tuple[Tensor, Tensor]:
+    """Two narrow matrices whose product is nearest to the output layer, on states like those.
+
+    This is SVD-softmax (Shim et al. 2017). In int8 the whole layer is slower, and less exact too.
+    """
+    root = torch.linalg.cholesky(moments)
+    whitened = table @ root
+    directions = torch.linalg.eigh(whitened.T @ whitened)[1][:, -_SCREEN_WIDTH:]
+    down, up = torch.linalg.inv(root).T @ directions, whitened @ directions
+    sizes = up.square().mean(0) ** 0.25  # both sides are rounded, so they share the range
+    return down * sizes, up / sizes
 
 
 def _shared_parts(teacher: Any, student: Any) -> list[str]:

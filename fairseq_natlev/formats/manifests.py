@@ -119,6 +119,8 @@ class Graphs(Struct):
     """The same tables in the file of int8 weights, in 16 bits: each one's offset and unit."""
     has_cache: bool = False
     """Whether a teacher has the graph that writes with a cache of keys and values."""
+    has_screen: bool = False
+    """Whether in int8 it estimates its logits, and computes only the highest."""
     shares: list[str] = []
     """What a teacher takes from its student: "encoder", and tables but for their first rows."""
     unknown_tokens: list[Count] = []

@@ -17,10 +17,10 @@ from .tables import FOLDER as TABLES
 from .tables import NAMES as TABLE_NAMES
 from .tables import Tables
 
-MODEL_FILE, GRAPHS = "model.pt", "onnx"
+MODEL_FILE, GRAPHS, MOMENTS = "model.pt", "onnx", "moments.pt"
 DRAFTER, TEACHER = "drafter", "teacher"
 """The subfolders of a model that carries those."""
-_FILES = "|".join([MANIFEST, MODEL_FILE, *settings.FILES])
+_FILES = "|".join([MANIFEST, MODEL_FILE, MOMENTS, *settings.FILES])
 _PART = re.compile(
     rf"({DRAFTER}/|{TEACHER}/)*({_FILES}|dict\.[^/]+\.txt"
     rf"|{GRAPHS}/[\w-]+\.((float32|int8)\.onnx|weights)|{TABLES}/({'|'.join(TABLE_NAMES)})\.npy)"

@@ -20,14 +20,17 @@ from ..backends.base import (
 from ..formats.tables import Tables
 from ..options import DecodingOptions
 from ..symbols import FIRST_WORD, UNK
+from ..utils.batching import by_length
 from .boundaries import WordBoundaries
 from .doubt import KnownWords
 from .hypotheses import Hypothesis, Request
 from .ngram_search import OPTION_MARGIN, PIECES_PER_POSITION, NgramSearch
-from .verifying import verify, verifying_steps
+from .verifying import verify
 
 # Target tokens in one pass over candidates. It bounds memory for any number of them.
 TOKENS_PER_PASS = 4096
+# A teacher's pass reads one token of each line, so it needs more lines than a student's.
+_TEACHERS_BATCHES, _POOLED_BATCHES = 3, 8
 
 
 def known(tokens: Sequence[int], unknown: int = UNK) -> list[int]:
@@ -118,50 +121,46 @@ class Generator:
         self, requests: Sequence[Request], trace: bool
     ) -> list[list[Hypothesis]]:
         options, teacher = self.options, self.verifier
-        is_new = [self._has_a_new_word(request) for request in requests]
+        is_new = list(map(self._has_a_new_word, requests))
         is_sure = [
             self._can_verify(request) and (new or options.verify == "always")
             for request, new in zip(requests, is_new, strict=True)
         ]
         # A draft is of no use where the teacher writes its own text, one token in each pass.
-        wants_drafts = (
-            trace or options.verify_margin or not teacher or teacher.lookahead(len(requests)) > 1
+        is_useful = (
+            trace or options.verify_margin or (teacher and teacher.lookahead(len(requests)) > 1)
         )
-        rows = [row for row, sure in enumerate(is_sure) if wants_drafts or not sure]
+        drafted = [row for row, sure in enumerate(is_sure) if is_useful or not sure]
         ranked, states = [[Hypothesis([], [0.0], 0)] for _ in requests], dict[int, States]()
-        if rows:
-            encoding = self.backend.encode([requests[row].source for row in rows])
-            for n, found in enumerate(
-                self._search([requests[row] for row in rows], encoding, trace)
-            ):
-                row = rows[n]
-                ranked[row] = found
-                found[0].is_doubtful = is_new[row] or self._has_a_low_score(requests[row], found[0])
-                if teacher is not None:
-                    states[row] = self.backend.encoder_states(encoding, n)
-        rows = [
+        for rows in _batches(requests, drafted, self.backend.tokens_at_once if teacher else None):
+            batch = [requests[row] for row in rows]
+            encoding = self.backend.encode([request.source for request in batch])
+            for number, found in enumerate(self._search(batch, encoding, trace)):
+                row = rows[number]
+                found[0].is_doubtful = is_new[row] or self._has_a_low_score(batch[number], found[0])
+                ranked[row], states[row] = (
+                    found,
+                    teacher and self.backend.encoder_states(encoding, number),
+                )
+        doubted = [
             row
             for row, request in enumerate(requests)
             if is_sure[row] or (ranked[row][0].is_doubtful and self._can_verify(request))
         ]
-        if teacher is None or not rows:
-            return ranked
-        verified = verify(
-            teacher,
-            [requests[row].source for row in rows],
-            [states.get(row) for row in rows],
-            [ranked[row][0].tokens for row in rows],
-            [min(self._length_limit(requests[row]), teacher.limits[1]) for row in rows],
-            options.verify_margin,
-        )
-        for row, own in zip(rows, verified, strict=True):
-            draft, ranked[row] = ranked[row][0], [own]
-            own.iterations += draft.iterations
-            if trace:
-                own.steps = draft.steps + verifying_steps(
-                    draft.iterations + 1, draft.tokens, own.tokens
-                )
+        for rows in _batches(requests, doubted, _TEACHERS_BATCHES * self.backend.tokens_at_once):
+            assert teacher is not None
+            sources = [requests[row].source for row in rows]
+            limits = [min(self._length_limit(requests[row]), teacher.limits[1]) for row in rows]
+            drafts, given = [ranked[row][0] for row in rows], [states.get(row) for row in rows]
+            found = verify(teacher, sources, given, drafts, limits, options.verify_margin, trace)
+            for row, own in zip(rows, found, strict=True):
+                ranked[row] = [own]
         return ranked
+
+    @property
+    def tokens_at_once(self) -> int:
+        """For a call of `generate`. The teacher pools the doubtful lines of several batches."""
+        return self.backend.tokens_at_once * (_POOLED_BATCHES if self.verifier else 1)
 
     @property
     def verifier(self) -> Teacher | None:
@@ -201,6 +200,13 @@ class Generator:
                 )
             parts.append(backend.top_k(backend.word_logits(states, block), self._count, limits))
         return as_tokens(Choices.joined(parts))
+
+
+def _batches(requests: Sequence[Request], rows: list[int], tokens: int | None) -> list[list[int]]:
+    if tokens is None or not rows:
+        return [rows] if rows else []
+    lengths = [max(len(requests[row].source), len(requests[row].draft)) + 1 for row in rows]
+    return [[rows[n] for n in batch] for batch in by_length(lengths, tokens, len(rows))]
 
 
 def as_tokens(choices: Choices) -> Choices:

@@ -75,9 +75,10 @@ def verify(
     teacher: Teacher,
     sources: Sequence[Sequence[int]],
     states: Sequence[States | None],
-    drafts: Sequence[Sequence[int]],
+    drafts: Sequence[Hypothesis],
     limits: Sequence[int],
     margin: float,
+    trace: bool,
 ) -> list[Hypothesis]:
     """A draft may be empty. At margin 0 it only saves passes: the text is the teacher's own."""
 
@@ -85,7 +86,7 @@ def verify(
         return UNK if token in teacher.unknown_tokens else token
 
     lines = [
-        _Line(source, list(map(as_read, draft)), max(1, limit))
+        _Line(source, list(map(as_read, draft.tokens)), max(1, limit))
         for source, draft, limit in zip(sources, drafts, limits, strict=True)
     ]
     cache, active = teacher.begin(sources, states), lines
@@ -110,18 +111,30 @@ def verify(
                 )
                 if line.is_done or not is_kept:
                     break
-        rows = [row for row, line in enumerate(active) if not line.is_done]
+        rows = list(range(len(active)))
+        for row in reversed([row for row, line in enumerate(active) if line.is_done]):
+            rows[row] = rows[-1]  # so the fewest rows of the cache move
+            rows.pop()
         if len(rows) < len(active):
             active = [active[row] for row in rows]
             cache.keep(rows)
     return [
-        Hypothesis(own.tokens, own.scores, own.passes, hit_length_limit=own.is_cut, verified=True)
-        for own in lines
+        Hypothesis(
+            line.tokens,
+            line.scores,
+            draft.iterations + line.passes,
+            hit_length_limit=line.is_cut,
+            steps=draft.steps + _steps(draft.iterations + 1, draft.tokens, line.tokens)
+            if trace
+            else [],
+            verified=True,
+        )
+        for line, draft in zip(lines, drafts, strict=True)
     ]
 
 
-def verifying_steps(iteration: int, draft: Sequence[int], tokens: Sequence[int]) -> list[TokenStep]:
-    """For a trace: what the teacher took out of the draft, and what it put in."""
+def _steps(iteration: int, draft: Sequence[int], tokens: Sequence[int]) -> list[TokenStep]:
+    """What the teacher took out of the draft, and what it put in."""
     edits = Indel.editops(draft, tokens)
     deleted = {edit.src_pos for edit in edits if edit.tag == "delete"}
     new = {edit.dest_pos for edit in edits if edit.tag == "insert"}

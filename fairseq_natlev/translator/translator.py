@@ -237,7 +237,7 @@ class Translator:
             self._draft(self.drafter, [s for s in segments if not s.draft.text], batch_size)
         items = list(map(self._encode, segments))
         lengths = [max(len(item.request.source), len(item.request.draft)) + 1 for item in items]
-        batches = by_length(lengths, self.generator.backend.tokens_at_once, batch_size)
+        batches = by_length(lengths, self.generator.tokens_at_once, batch_size)
         for rows in progress("translating", batches, unit="batches") if show_progress else batches:
             ranked = self.generator.generate([items[row].request for row in rows], steps)
             for row, hypotheses in zip(rows, ranked, strict=True):

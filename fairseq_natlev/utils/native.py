@@ -64,6 +64,7 @@ def library() -> Any:
     lead = (_POINTER, _POINTER, *batch)
     loaded.natlev_best_listed.argtypes = (*lead, _POINTER, _INT32, *limits, _POINTER, _POINTER)
     loaded.natlev_search.argtypes = (_POINTER, *batch, _INT32, ctypes.c_bool, *[_POINTER] * 6)
+    loaded.natlev_best_screened.argtypes = (_POINTER, *[_INT32] * 4, *[_POINTER] * 7)
     loaded.natlev_align.argtypes = (_INT32, *[_POINTER] * 5)
     return loaded
 

@@ -199,6 +199,22 @@ void check_shortlist(int positions) {
   }
 }
 
+void check_screen(int classes) {
+  std::vector<float> table(classes), rough(classes);
+  std::iota(table.begin(), table.end(), 0.f);
+  rough[classes - 2] = 2;  // the estimates are wrong about which of the last two is best
+  rough[classes - 1] = 1;
+  const NatlevOutput output{table.data(), nullptr, 1, 0};
+  const float state = 1, first = 0;
+  const std::int32_t guess = 1;
+  std::int32_t best = 0;
+  float score = 0, guess_score = 0;
+  natlev_best_screened(&output, 1, classes, 2, 1, rough.data(), &first, &state, &guess, &best,
+                       &score, &guess_score);
+  require(best == classes - 1, "the best of the screened classes");
+  require(std::abs(score - guess_score - (classes - 2)) < 1e-2, "a guess's log-probability");
+}
+
 void check_search_with_empty_tables(bool has_buckets) {
   const std::vector<NatlevBucket> buckets(1);
   const std::vector<NatlevEntry> entries(2);
@@ -235,6 +251,7 @@ int main() {
     for (const int count : {1, 8}) check_best(classes, std::min(count, classes));
   }
   for (const int positions : {1, 16, 17, 65}) check_shortlist(positions);
+  for (const int classes : {4, 1024, 3000}) check_screen(classes);
   for (const bool has_buckets : {false, true}) check_search_with_empty_tables(has_buckets);
   const int lengths[] = {0, 1, 30, 31, 63, 64, 65, 127, 128, 129, 300};
   for (const int rows : lengths) {
