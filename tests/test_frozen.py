@@ -89,3 +89,13 @@ def test_a_finished_work_folder_is_not_trained_again(finished_run, tmp_path):
     assert list(map(contents, kept)) == before
     found = natlev("translate", "work/models/ctc", "--input", "corpus/test.en", cwd=tmp_path).lines
     assert found == lines_of(tmp_path / "work/output/ctc.txt")
+
+
+@pytest.mark.parametrize("finished_run", ["v2"], indirect=True)
+def test_going_back_to_the_old_settings_finds_the_old_training(finished_run, tmp_path):
+    last = tmp_path / "work/checkpoints/levenshtein/checkpoint_last.pt"
+    before, stages = last.read_bytes(), "run.stages=levenshtein"
+    natlev(*finished_run, "--set", stages, "levenshtein.flags=--seed 5 --clip-norm 3", cwd=tmp_path)
+    assert last.read_bytes() != before
+    natlev(*finished_run, "--set", stages, cwd=tmp_path)
+    assert last.read_bytes() == before

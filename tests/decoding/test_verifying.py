@@ -1,0 +1,267 @@
+"""The teacher verifies the lines that its student is unsure of."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+from commands import (
+    OPTIMISER,
+    assert_refused,
+    generate,
+    lines_of,
+    natlev,
+    prepare,
+    run,
+    spawn,
+    text_of,
+    write,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_natlev import NatlevError, Review, Translator
+from fairseq_natlev.backends.base import Verdicts
+from fairseq_natlev.export import tuning
+from fairseq_natlev.generators.hypotheses import Hypothesis
+from fairseq_natlev.generators.verifying import verify
+from fairseq_natlev.symbols import EOS
+from fairseq_natlev.text.hub import load_pretrained
+from fairseq_natlev.text.rare_letters import with_gaps_filled
+
+PROMPT = "translate English to German:"
+
+
+class Copier:
+    """A teacher that copies its source, if it has read all of its own text so far."""
+
+    start_token, unknown_tokens, limits = EOS, frozenset(), (99, 99)
+
+    def __init__(self, width, write=lambda source, done: [*source, EOS][min(done, len(source))]):
+        self.lookahead, self.write = lambda lines: width, write
+
+    def begin(self, sources, states):
+        self.rows = [SimpleNamespace(source=source, read=[]) for source in sources]
+        return self
+
+    def step(self, inputs, starts, guesses):
+        best = []
+        for row, tokens, start in zip(self.rows, inputs.tolist(), starts, strict=True):
+            assert start <= len(row.read)
+            row.read[start:] = tokens
+            best.append([self.write(row.source, start + n) for n in range(len(tokens))])
+        return Verdicts(best, (guesses * 0.0).tolist(), (guesses * 0.0 - 1).tolist())
+
+    def keep(self, rows):
+        self.rows = [self.rows[row] for row in rows]
+
+
+def verified(teacher, sources, drafts, margin=0, limit=90):
+    given = [Hypothesis(draft, [0.0], 0) for draft in drafts]
+    nothing, limits = [None] * len(sources), [limit] * len(sources)
+    return verify(teacher, sources, nothing, given, limits, margin, False)
+
+
+TOKENS = st.lists(st.integers(4, 9), max_size=14)
+
+
+@given(st.lists(st.tuples(TOKENS, TOKENS), min_size=1, max_size=5), st.integers(1, 5))
+def test_at_margin_0_no_draft_changes_the_teachers_text(pairs, width):
+    sources, drafts = zip(*pairs, strict=True)
+    found = verified(Copier(width), sources, drafts)
+    assert [own.tokens for own in found] == list(sources)
+    assert all(len(own.token_scores) == len(own.tokens) + 1 >= own.iterations for own in found)
+
+
+def test_a_good_draft_saves_passes_and_a_margin_keeps_its_tokens():
+    source = list(range(10, 29))
+    draft = [*source[:5], 4, *source[6:11], *source[12:]]
+    assert [verified(Copier(5), [source], [own])[0].iterations for own in (source, draft, [])] == [
+        4,
+        7,
+        20,
+    ]
+    assert verified(Copier(5), [source], [draft], margin=2)[0].tokens[:11] == draft[:11]
+
+
+@pytest.mark.parametrize("period", [1, 2, 5])
+def test_a_line_that_would_loop_ends(period):
+    (found,) = verified(Copier(3, lambda _, done: 10 + done % period), [[4, 5]], [[]])
+    assert (found.tokens, found.hit_length_limit) == (list(range(10, 10 + period)), True)
+    (found,) = verified(Copier(3, lambda _, done: 10 + done), [[4, 5]], [[]], limit=7)
+    assert (len(found.tokens), found.hit_length_limit) == (7, True)
+
+
+def test_a_letter_that_the_teacher_lacks_comes_from_the_source_or_the_word_list():
+    def filled(text):
+        return with_gaps_filled(text, "Mr Œhm", "œÀŒà", lambda w: w.lower() in ("à", "œuvre"))
+
+    assert filled("\ufffd l'\ufffduvre de \ufffdhm") == "À l'œuvre de Œhm"
+    assert filled("le \ufffdx") == "le \ufffdx"
+
+
+def student_of(original, text, folder, *flags):
+    prepare(text, folder / "data", "--vocabulary-from", original)
+    natlev("align", folder / "data")
+    model = "--task natlev_fertility --arch natlev_fertility --criterion natlev_fertility".split()
+    start = ("--teacher", original, "--teacher-init", "all", "--spare-slots", 1, *flags)
+    length = (
+        "--max-update",
+        1,
+        "--max-tokens",
+        60,
+        "--disable-validation",
+        "--no-save-optimizer-state",
+    )
+    command = (folder / "data", "--user-dir", "fairseq_natlev", *model, *start, *OPTIMISER, *length)
+    run("fairseq-train", *command, "--save-dir", folder)
+    natlev(
+        "export",
+        folder / "data",
+        "--path",
+        folder / "checkpoint_last.pt",
+        "--no-tune",
+        "--destdir",
+        folder / "m",
+    )
+    return folder / "m"
+
+
+@torch.no_grad()
+def greedy(original, lines, tokens):
+    tokenizer = load_pretrained("AutoTokenizer", original)
+    inputs = tokenizer(lines, padding=True, return_tensors="pt")
+    model = load_pretrained("AutoModelForSeq2SeqLM", original)
+    found = model.generate(**inputs, num_beams=1, max_new_tokens=tokens, forced_eos_token_id=None)
+    return tokenizer.batch_decode(found, skip_special_tokens=True)
+
+
+def test_a_student_of_t5_small_has_its_greedy_text(t5_small, text, tmp_path):
+    frozen = ("--freeze-encoder", "--freeze-embeddings", "--decoder-layers", 1)
+    model = student_of(t5_small, text, tmp_path, "--prompt", PROMPT, *frozen)
+    lines = [
+        "This item is not in stock.",
+        "Take one tablet twice a day, with a glass of water, and call your doctor if it hurts.",
+        "Thank you!",
+    ]
+    expected = greedy(t5_small, [f"{PROMPT} {line}" for line in lines], 60)
+    for backend in ("onnx", "torch"):
+        translator = Translator.load(model, backend=backend, verify="always")
+        assert translator.translate(lines) == translator.translate(lines, batch_size=1) == expected
+    rounded = Translator.load(model, int8=True)
+    assert rounded.translate(lines[::2]) == expected[::2]
+    (found,) = rounded.translate_detailed(["Click <b>here</b> to open https://a.org/x today."])
+    assert ("<b>hier</b>" in found.text, "https://a.org/x" in found.text) == (True, True)
+    served = (model / "teacher/onnx").glob("*int8*")
+    assert sum(path.stat().st_size for path in served) < 35e6
+
+
+def test_a_student_of_marian_with_an_encoder_of_its_own(hub_model, text, tmp_path):
+    model = student_of(hub_model("Marian"), text, tmp_path)
+    lines = lines_of(text / "test.en")
+    expected = greedy(hub_model("Marian"), lines, 6)
+    for backend in ("onnx", "torch"):
+        options = {"verify": "always", "max_len_b": 6, "protect": False}
+        assert Translator.load(model, backend=backend, **options).translate(lines) == expected
+
+
+@pytest.fixture(scope="module")
+def carrying(built, data, checkpoint, teacher):
+    def make(kind):
+        command = ("export", data, "--path", checkpoint(kind), "--teacher", teacher, "--no-tune")
+        return built(f"{kind} with its teacher", lambda path: natlev(*command, "--destdir", path))
+
+    return make
+
+
+NEW = "the dog sees the catking ."
+
+
+def test_only_doubtful_lines_are_verified_and_only_they_load_the_teacher(carrying, kind, sources):
+    translator = Translator.load(carrying(kind), doubt_below=-99)
+    assert not any(own.verified for own in translator.translate_detailed(sources))
+    assert translator.generator.carried._loaded == []
+    assert translator.translate_detailed([NEW])[0].verified
+    assert translator.with_options(doubt_below=0).translate_detailed(sources[:1])[0].verified
+    (found,) = translator.with_options(verify="never").translate_detailed([NEW])
+    assert (found.verified, Review.DOUBTFUL in found.review) == (False, True)
+
+
+def test_a_model_with_no_teacher_marks_those_lines(exported, kind, sources):
+    found = Translator.load(exported(kind), doubt_below=-99).translate_detailed([NEW, sources[0]])
+    assert [Review.DOUBTFUL in own.review for own in found] == [True, False]
+    with pytest.raises(NatlevError, match="carries its teacher"):
+        Translator.load(exported(kind), verify="always")
+
+
+def test_both_commands_give_the_teachers_text(carrying, data, teacher, sources):
+    model, expected = carrying("fertility"), generate(data, None, teacher, "--beam", 1).best
+    found = natlev("translate", model, "--verify", "always", "--trace", stdin=text_of(sources))
+    assert found.lines == expected
+    assert ("verified by the teacher" in found.err, "verified 100%" in found.err) == (True, True)
+    assert generate(data, "fertility", model / "model.pt", "--doubt-below", 0).best == expected
+    assert generate(data, "fertility", model / "model.pt", "--verify", "never").best != expected
+
+
+def test_a_glossary_works_on_a_verified_line_and_a_users_draft_is_not_written_over(
+    carrying, tmp_path
+):
+    glossary = write(tmp_path / "terms.tsv", ["dog\twaldi"])
+    editor = Translator.load(
+        carrying("levenshtein"), verify="always", glossary=glossary, keep_bias=99
+    )
+    sources = ["the dog sees the cat .", "the king sees the cat ."]
+    plain, edited = editor.translate_detailed(sources, [None, "der der maus ."])
+    assert (plain.verified, "waldi" in plain.text, "katze" in plain.text) == (True, True, True)
+    assert (edited.verified, edited.text) == (False, "der der maus .")
+
+
+def test_verifying_and_npd_need_neither_torch_nor_fairseq(carrying):
+    code = f"""
+import sys
+sys.modules["torch"] = sys.modules["fairseq"] = None
+from fairseq_natlev import Translator
+model = Translator.load({str(carrying("fertility"))!r})
+for own in (model, model.with_options(fertility_decoding="npd")):
+    print(own.translate_detailed([{NEW!r}])[0].verified)
+"""
+    assert spawn("python", "-c", code).lines == ["True", "False"]
+
+
+def test_a_damaged_teacher_is_refused_when_it_is_needed(carrying, tmp_path):
+    model = shutil.copytree(carrying("fertility"), tmp_path / "m")
+    with (model / "teacher/onnx/float32.weights").open("r+b") as stream:
+        stream.write(b"damage")
+    assert_refused(natlev("translate", model, stdin=NEW, check=False), "damaged")
+
+
+@pytest.mark.parametrize(("most", "is_stored"), [(100, True), (-100, False)])
+def test_int8_is_stored_only_if_it_is_close(
+    carrying, sources, references, tmp_path, monkeypatch, most, is_stored
+):
+    model = shutil.copytree(carrying("fertility"), tmp_path / "m")
+    monkeypatch.setattr(tuning, "_MOST_INT8_LOSS", most)
+    files = [
+        str(write(tmp_path / name, own[:8])) for name, own in (("a", sources), ("b", references))
+    ]
+    tuning.tune(
+        tuning.TuneSettings(
+            model, *files, options={"int8": True, "search": False, "eos_penalty": 0}
+        )
+    )
+    assert ("int8" in json.loads((model / "natlev.json").read_text())["decoding"]) == is_stored
+
+
+def test_the_shortlist_leaves_a_rare_tokens_slots_every_word(exported, sources):
+    listed, whole = (Translator.load(exported("fertility"), shortlist=own) for own in (True, False))
+    shortlist = listed.generator._shortlist
+    shortlist.frequent, shortlist.translations = (
+        shortlist.frequent * False,
+        shortlist.translations * 0,
+    )
+    shortlist.frequent[:2] = True
+    listed.generator._shortlist = type(shortlist)(shortlist.frequent, shortlist.translations)
+    assert listed.translate(sources) != whole.translate(sources)
+    listed.generator._is_rare = listed.generator._is_rare | True
+    assert listed.translate(sources) == whole.translate(sources)
