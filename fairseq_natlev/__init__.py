@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .results import Match, Review, Step, Translation
     from .translator.translator import Translator
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Match", "NatlevError", "Review", "Step", "Translation", "Translator", "register"]
 
 _LAZY = {
