@@ -92,7 +92,7 @@ def _pieces(lines: Iterable[str], size: int) -> Iterator[list[str]]:
     piece, is_complete = list[str](), False
     for line in lines:
         start = line.lstrip().removeprefix("#~").lstrip()
-        if start.startswith(("#", "|", "msgctxt", "msgid ", 'msgid"')):
+        if re.match(r"[#|]|msgctxt|msgid(?!_)", start):
             if is_complete and len(piece) > size:
                 yield piece
                 piece = []

@@ -133,10 +133,10 @@ class Jobs:
     def _shipped(self) -> ModelFolder:
         return ModelFolder(self.recipe.corpus.vocabulary_from)
 
-    def _is_pretrained(self, name: str) -> bool:
+    def is_pretrained(self, name: str) -> bool:
         """Whether its weights go back to a T5, a Marian model or a shipped model."""
         if origin := self.recipe.origin(name):
-            return self._is_pretrained(origin)
+            return self.is_pretrained(origin)
         if self.recipe.sections[name].start == "vocabulary_from":
             return True
         return self.teacher_init != "none" and not self.teacher_is_a_checkpoint
@@ -162,7 +162,7 @@ class Jobs:
                 or corpus.vocabulary_from
             ),
         }
-        if self._is_pretrained(name):
+        if self.is_pretrained(name):
             flags["optimizer"] = "relative_adam"
         return flags
 

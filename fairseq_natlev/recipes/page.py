@@ -19,7 +19,7 @@ _LEFT, _TOP, _WIDTH, _HEIGHT = 36, 22, 250, 120
 
 
 def as_page(
-    table: Sequence[Sequence[str]],
+    tables: Sequence[Sequence[Sequence[str]]],
     results: Mapping[str, Any],
     curves: Mapping[str, Sequence[Mapping[str, Any]]],
     samples: Sequence[Mapping[str, str]],
@@ -28,8 +28,9 @@ def as_page(
     parts = [
         page_head("natlev report", _STYLE),
         f"<h1>Quality and speed on {results['split']}</h1>",
-        _table(table),
-        "<p>Each student is an exported model with no flags, but for NPD's. A line is garbled if "
+        *map(_table, tables),
+        "<p>Each student is an exported model with no flags, but for NPD's. Its teacher verifies "
+        "the doubtful lines only in the column that says so. A line is garbled if "
         "it has a word that is in none of the training targets, its source and its reference. The "
         "times are text to text, from one run: of a sentence alone, and in batches. p is from a "
         "paired bootstrap test of BLEU against the first row, which a system differs from if p is "

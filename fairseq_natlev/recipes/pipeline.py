@@ -2,6 +2,8 @@
 
 import csv
 import functools
+import itertools
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,7 +16,8 @@ from ..bilingual.entries import Reading
 from ..bilingual.reading import read_entries
 from ..corpus.align import align
 from ..corpus.distill import DistillSettings, distill, open_teacher
-from ..corpus.prepare import PrepareSettings, prepare
+from ..corpus.mixing import mixed
+from ..corpus.prepare import PrepareSettings, find_texts, prepare
 from ..errors import NatlevError
 from ..export.model import ExportSettings, export
 from ..export.tuning import Grid
@@ -28,6 +31,7 @@ from ..options import parse_decoding_flags
 from ..teachers.base import Source, TeacherOptions
 from ..teachers.targets import translate
 from ..text.reader import clean, read_parallel
+from ..text.settings import CODES, PIECES
 from ..utils.processes import start_python
 from .flags import as_arguments, split_flags
 from .jobs import Jobs, finetuned_name
@@ -67,7 +71,7 @@ class Pipeline:
         corpus = {
             n: v
             for n, v in corpus.items()
-            if not n.startswith("url") and (v or n not in _LATER_CORPUS_KEYS)
+            if not n.startswith(("url", "extra_sources")) and (v or n not in _LATER_CORPUS_KEYS)
         }
         key: Any = [corpus, self.files["train"], self.files["valid"]]
         if Path(recipe.corpus.vocabulary_from, MANIFEST).is_file():
@@ -78,7 +82,7 @@ class Pipeline:
             yield self._training("teacher", job, job.run, ["prepare"], Path(self.jobs.teacher_path))
         if recipe.distills:
             search = self._distill_settings().options.identity()
-            key = [search, self._teacher, recipe.teacher.translations]
+            key = [search, self._teacher, recipe.teacher.translations, *recipe.corpus.extra_sources]
             yield Stage(
                 "distill",
                 self._distill,
@@ -137,13 +141,40 @@ class Pipeline:
         settings = DistillSettings(path, self.work.distilled, self._teacher_options())
         return replace(settings, overwrite=True, min_bleu=self.recipe.teacher.min_bleu)
 
+    def _mix(self) -> Path:
+        """A data folder like the corpus's, with the extra sources among its own and no targets."""
+        corpus, settings, data = self.recipe.corpus, self._prepare_settings(), self.work.data
+        sources, *targets = self.files["train"]
+        settings.destdir, settings.target_text = (
+            self.work.mixed,
+            corpus.target_text or next(iter(targets), None),
+        )
+        if not corpus.has_given_subwords:
+            settings.bpe_codes = data / CODES if settings.bpe_merges else None
+            settings.sentencepiece_model = data / PIECES if settings.sentencepiece_size else None
+            settings.bpe_merges = settings.sentencepiece_size = None
+        if not corpus.vocabulary_from:
+            settings.srcdict = DataFolder(data).dictionary_path(corpus.source)
+        with tempfile.TemporaryDirectory() as scratch:
+            settings.trainpref, encoding = f"{scratch}/train", settings.encodings[0]
+            lines = itertools.islice(
+                mixed([sources, *corpus.extra_sources], encoding), corpus.max_pairs or None
+            )
+            with open(
+                f"{settings.trainpref}.{corpus.source}", "w", encoding=encoding or "utf-8"
+            ) as stream:
+                stream.writelines(f"{line}\n" for line in lines)
+            prepare(settings)
+        return self.work.mixed
+
     def _distill(self) -> None:
         """Each GPU gets a process, which gives its memory back before training starts."""
         settings, gpus = self._distill_settings(), torch.cuda.device_count()
+        data = self._mix() if self.recipe.corpus.extra_sources else self.work.data
         if not gpus or settings.translations:
-            distill(DataFolder(self.work.data), settings)
+            distill(DataFolder(data), settings)
             return
-        command = shard_command(self.work.data, settings, gpus)
+        command = shard_command(data, settings, gpus)
         shards = [
             start_python(
                 "fairseq_natlev.cli", command + as_arguments({"shard_id": n, "device": f"cuda:{n}"})
@@ -230,6 +261,8 @@ class Pipeline:
             yield self._test("teacher", "teacher", self._test_teacher, ["prepare", "teacher"], key)
         for name in trained:
             yield from self._tune_and_test(name)
+        if recipe.report.tests or any(map(self.jobs.is_pretrained, trained)):
+            yield self._risk()
         if "levenshtein" in trained and recipe.best_fertility_model in trained:
             yield from self._drafted()
         if "fertility" in trained and self.jobs.teacher_is_a_checkpoint:
@@ -242,6 +275,22 @@ class Pipeline:
                 }
                 run = functools.partial(self._test_chosen, row, "fertility", **npd)
                 yield self._test(f"npd{samples}", row, run, ["tune-fertility"])
+
+    def _risk(self) -> Stage:
+        """Each student on every test set, with and without its teacher verifying."""
+        corpus, names = self.recipe.corpus, list(self.recipe.trained)
+        tests = {"test": self.files["test"]}
+        for prefix in self.recipe.report.tests:
+            tests[str(prefix) if prefix.name in tests else prefix.name] = find_texts(
+                str(prefix), [corpus.source, corpus.target], False
+            )
+
+        def run() -> None:
+            self.scoring.test_risk({name: self._chosen_model(name) for name in names}, tests)
+
+        return Stage(
+            "test-risk", run, [*tests.items()], [f"tune-{n}" for n in names], self.scoring.risk_path
+        )
 
     def _editor_scores(self) -> Iterator[Stage]:
         corpus, model, scoring = self.recipe.corpus, self.work.model("editor"), self.scoring

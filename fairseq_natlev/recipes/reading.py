@@ -131,18 +131,27 @@ def _assign(
         raise NatlevError(
             f"{where}: there is no setting {key}; did you mean {nearest(key, types)}?"
         )
-    kind, is_text = types[key], folder is None
+    kind, is_text, are_paths = types[key], folder is None, types[key] == list[Path]
     if is_text and typing.get_origin(kind) is list:
-        value = re.findall(r'[^\s,"\[\]]+', value)
-    is_path = Path in typing.get_args(kind)
+        # A path may hold spaces.
+        value = re.findall(
+            r'[^\s,"\[\]](?:[^,"\[\]]*[^\s,"\[\]])?' if are_paths else r'[^\s,"\[\]]+', value
+        )
+    is_path = Path in typing.get_args(kind) and not are_paths
     try:
-        value = msgspec.convert(value, str if is_path else kind, strict=not is_text)
+        stored = str if is_path else list[str] if are_paths else kind
+        value = msgspec.convert(value, stored, strict=not is_text)
     except msgspec.ValidationError as error:
         is_choice = typing.get_origin(kind) is Literal
         cause = (
             f"expected one of {', '.join(map(repr, typing.get_args(kind)))}" if is_choice else error
         )
         raise NatlevError(f"{where}: {key} cannot be {value!r:.80}: {cause}") from None
+    if are_paths:
+        value = [(folder or Path()) / name for name in value]
+    for path in value if key == "corpus.extra_sources" else ():
+        if not path.is_file():
+            raise NatlevError(f"{where}: {key} must be files that exist, not {path}")
     if is_path:
         value = (folder or Path()) / value if value else None
         if value and not value.is_file():

@@ -34,6 +34,13 @@ HEADINGS = {
     "sentences_per_second": "Sentences/s",
     "speed_up": "Speed-up",
 }
+RISK_HEADINGS = {
+    "system": "System",
+    "test": "Test",
+    "bleu": "BLEU alone",
+    "verified_bleu": "BLEU verified",
+    "doubtful": "Doubtful %",
+}
 _SAMPLES = 10
 _BOOTSTRAP_SAMPLES, _SIGNIFICANCE = 1000, 0.05
 
@@ -51,18 +58,20 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
     _score_as_papers_do(rows, outputs, pipeline)
     markers = {stage.name: stages.marker(stage.name) for stage in stages.planned}
     split = "valid" if pipeline.files["test"] == pipeline.files["valid"] else "test"
-    results = {
+    results: Row = {
         "split": split,
         "rows": rows,
         "signatures": signatures,
         "chosen_on_valid": {name: scoring.chosen(name) for name in pipeline.tuned},
         "cpu_minutes": {name: marker and marker.cpu_minutes for name, marker in markers.items()},
     }
+    if "test-risk" in markers:
+        results["risk"] = json.loads(scoring.risk_path.read_bytes())
     with own_file(work.path / "results.json") as stream:
         stream.write(json.dumps(results, indent=2) + "\n")
 
-    keys = [key for key in HEADINGS if any(key in row for row in rows)]
-    table = [[_cell(row.get(key)) for key in keys] for row in (HEADINGS, *rows)]
+    tables = [_table(HEADINGS, rows)]
+    tables += [_table(RISK_HEADINGS, results["risk"])] if "risk" in results else []
     logs = (stage.job.log for stage in stages.planned if stage.job and stage.job.log.exists())
     curves = {
         log.stem: [*filter(None, map(parse_event, log.read_text().splitlines()))] for log in logs
@@ -70,14 +79,20 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
     texts = dict(zip(("source", "reference"), scoring.texts, strict=False)) | outputs
     samples = [dict(zip(texts, lines, strict=True)) for lines in zip(*texts.values(), strict=True)]
     with own_file(work.path / "report.html") as stream:
-        stream.write(as_page(table, results, curves, samples[:_SAMPLES]))
+        stream.write(as_page(tables, results, curves, samples[:_SAMPLES]))
 
     print(f"The report is {work.path / 'report.html'}, and the models are in {work.models}.")
     print(f"Scores on {split}:")
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for name, *figures in table:
-        print(name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
+    for table in tables:
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for name, *figures in table:
+            print(name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
     print(f"BLEU: {signatures['bleu']}\nchrF: {signatures['chrf']}")
+
+
+def _table(headings: Row, rows: Sequence[Row]) -> list[list[str]]:
+    keys = [key for key in headings if any(key in row for row in rows)]
+    return [[_cell(row.get(key)) for key in keys] for row in (headings, *rows)]
 
 
 def _cell(value: Any) -> str:

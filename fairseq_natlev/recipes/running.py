@@ -34,7 +34,7 @@ def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[
         own.target_text,
     ]
     inputs += [teacher.path, teacher.translations, *(s.checkpoint for s in recipe.trained.values())]
-    work.check(folder, inputs)
+    work.check(folder, [*inputs, *own.extra_sources, *recipe.report.tests])
     if corpus is None:
         _fetch_corpus(own, folder)
     pipeline = Pipeline(recipe, _find_files(folder, recipe), work)

@@ -1,5 +1,6 @@
 """Tuning a recipe's models on valid, and scoring them on test."""
 
+import itertools
 import json
 import statistics
 import time
@@ -15,6 +16,7 @@ from ..export.tuning import Grid, TuneSettings, objective, tune
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import own_file
 from ..formats.model_folder import ModelFolder
+from ..results import Review
 from ..text.metrics import Metrics, word_set
 from ..text.reader import clean, read_lines, read_texts
 from ..translator.translator import Translator
@@ -32,6 +34,7 @@ class Scoring:
 
     def __init__(self, work: Work, files: Mapping[str, Sequence[Path]], corpus: Corpus) -> None:
         self.work, self.files, self.encoding = work, files, corpus.encoding or None
+        self.risk_path = work.output / "risk.json"
         self.target_texts = [*files["train"][1:2], *filter(None, [corpus.target_text])]
 
     @cached_property
@@ -75,7 +78,7 @@ class Scoring:
         return dict(json.loads(self.choices_path(name).read_bytes())[0])
 
     def test_model(self, row: str, model: Path, **keywords: Any) -> None:
-        translator = Translator.load(model, **keywords)
+        translator = Translator.load(model, verify="never", **keywords)
         sources, _, *drafts = self.texts
 
         def translate(part: slice) -> tuple[list[str], float | None]:
@@ -87,6 +90,29 @@ class Scoring:
             return [result.text for result in results], iterations
 
         self.test(row, translate)
+
+    def test_risk(self, models: Mapping[str, Path], tests: Mapping[str, Sequence[Path]]) -> None:
+        rows, data = [], DataFolder(self.work.data)
+        raw, lowercase = data.pipelines[1].reads_raw_text, data.text_settings.lowercase
+        for (name, model), (test, paths) in itertools.product(models.items(), tests.items()):
+            translator, (sources, references) = (
+                Translator.load(model),
+                read_texts(paths, self.encoding),
+            )
+            metrics = Metrics(sources, references, data.target_lang, raw, None, lowercase)
+            alone = translator.with_options(verify="never").translate_detailed(sources, steps=False)
+            doubts = [Review.DOUBTFUL in result.review for result in alone]
+            row = {
+                "system": name,
+                "test": test,
+                "doubtful": round(100 * statistics.fmean(doubts), 1),
+            }
+            row["bleu"] = metrics([result.text for result in alone], chrf=False)["bleu"]
+            if translator.generator.verifier is not None:
+                row["verified_bleu"] = metrics(translator.translate(sources), chrf=False)["bleu"]
+            rows.append(row)
+        with own_file(self.risk_path) as stream:
+            json.dump(rows, stream, indent=1)
 
     def test(self, row: str, translate: Translate, timed: bool = True) -> None:
         sources, references, *drafts = self.texts

@@ -31,6 +31,7 @@ class Corpus(Struct):
     encoding: str = ""
     target_text: Path | None = None
     max_pairs: Count = 0
+    extra_sources: list[Path] = []
 
     @property
     def has_given_subwords(self) -> bool:
@@ -117,6 +118,7 @@ class Tuning(Struct):
 class Report(Struct):
     tokenized_bleu: bool = False
     split_compounds: bool = False
+    tests: list[Path] = []
     published: dict[str, float] = {}
 
 
@@ -188,6 +190,10 @@ class Recipe(Struct):
             raise NatlevError(
                 "set corpus.vocabulary_from, corpus.sentencepiece_size or corpus.bpe_merges"
             )
+        if corpus.extra_sources and (
+            not self.distills or teacher.translations or self.edits or corpus.memory_drafts
+        ):
+            raise NatlevError("corpus.extra_sources needs a teacher that translates, and no drafts")
         if "ctc" in names and not self.sections["ctc"].spare_slots:
             raise NatlevError("ctc.spare_slots must be above 0")
         for number, name in enumerate(names):

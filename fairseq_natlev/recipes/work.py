@@ -9,7 +9,7 @@ from ..formats.destinations import inside, new_folder, remove, visible_names, wr
 from ..formats.manifests import DESCRIPTIONS, WorkManifest, kind_of, read_manifest
 from ..formats.model_folder import parts_of_model
 
-_RESULTS = ("data", "distilled", "checkpoints", "models", "untuned", "drafted", "earlier")
+_RESULTS = ("data", "mixed", "distilled", "checkpoints", "models", "untuned", "drafted", "earlier")
 _PARTS = (*_RESULTS, "done", "started", "logs", "output")
 
 
@@ -17,6 +17,8 @@ class Work:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.data, self.distilled = path / "data", path / "distilled"
+        self.mixed = path / "mixed"
+        """The sources that the teacher translates, if there are more than the corpus's."""
         self.models, self.drafted, self.output = path / "models", path / "drafted", path / "output"
 
     def checkpoints(self, name: str) -> Path:
@@ -71,7 +73,9 @@ class Work:
         for part in _PARTS:
             inside(self.path, part)
             for entry in (
-                [*(self.path / part).glob("*")] if part not in ("data", "distilled") else ()
+                [*(self.path / part).glob("*")]
+                if part not in ("data", "mixed", "distilled")
+                else ()
             ):
                 inside(self.path, entry.relative_to(self.path))
 

@@ -121,6 +121,12 @@ def test_only_the_filled_entry_of_a_po_file_changes(fill, ending, declared, code
     assert (filled.for_review, written.count(b"\n")) == (1, written.count(ending.encode()))
 
 
+@pytest.mark.parametrize("space", ["", "\t", "\xa0"])
+def test_entries_part_whatever_follows_their_keyword(fill, space):
+    entries = "".join(f'msgid{space}"The {noun}."\nmsgstr ""\n' for noun in ("dog", "cat"))
+    assert fill("a.po", f"{HEADER}\n{entries}")[1].for_review == 2
+
+
 def test_what_the_charset_cannot_hold_is_left_and_named(fill):
     content = (HEADER.replace("UTF-8", "latin-1") + EMPTY).encode()
     written, filled = fill("a.po", content, lambda _: "Der Hund œ.")

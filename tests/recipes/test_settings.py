@@ -17,6 +17,7 @@ from commands import (
 )
 
 from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models.checkpoints import load_state
 from fairseq_natlev.options import DecodingOptions
 from fairseq_natlev.recipes.jobs import Jobs
@@ -159,3 +160,31 @@ class Longer(LevenshteinModel):
     command = ("export", data, "--path", tmp_path / "checkpoint_last.pt", "--no-tune", *plugin)
     assert "longer has its own gap_logits" in natlev(*command, "--destdir", tmp_path / "m").err
     assert_refused(natlev("translate", tmp_path / "m", check=False), "--user-dir")
+
+
+def test_extra_sources_are_mixed_in_and_further_tests_are_reported(data, teacher, text, tmp_path):
+    extra = write(tmp_path / "more text.en", ["the king sees the king ."] * 200)
+    recipe = f"""extends = "toy"
+[corpus]
+bpe_codes = "{data / "codes"}"
+dictionary = "{data / "dict.en.txt"}"
+max_pairs = 60
+[teacher]
+path = "{teacher}"
+beam = 1
+[students]
+init = "none"
+[fertility]
+updates = 2
+finetune_updates = 0
+[levenshtein]
+updates = 0
+[tuning]
+npd_samples = []"""
+    changes = (f"corpus.extra_sources={extra}", f"report.tests={text / 'valid'}")
+    folders = ("--corpus", text, "--workdir", tmp_path / "work")
+    natlev("run", write(tmp_path / "own.toml", [recipe]), *folders, "--set", *changes)
+    sources = list(DataFolder(tmp_path / "work/distilled").texts("train", "en"))
+    assert (len(sources), 30 <= sources.count("the king sees the king .") <= 42) == (60, True)
+    risk = json.loads((tmp_path / "work/results.json").read_text())["risk"]
+    assert [(row["test"], row["doubtful"] > 0) for row in risk] == [("test", True), ("valid", True)]
