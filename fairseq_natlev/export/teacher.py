@@ -1,6 +1,7 @@
 """The teacher that an export carries. What the student has too is stored once."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,17 @@ def teacher_of(checkpoint: str | Path) -> Path | None:
         if (earlier := export_of(checkpoint)) is not None:
             return earlier.path if earlier.manifest.teacher else None
         settings = load_state(checkpoint)["cfg"]
-        task = settings.task if hasattr(settings.task, "get") else vars(settings.task)
-        if task.get("teacher") and is_hub_model(task["teacher"]):
-            return Path(task["teacher"])
-        finetuned = (settings.get("checkpoint") or {}).get("finetune_from_model")
-        checkpoint = task.get("start_from") or finetuned or ""
+        groups = (
+            settings[name] for name in ("task", "checkpoint") if name in settings and settings[name]
+        )
+        flags = {
+            n: v
+            for own in groups
+            for n, v in (own if isinstance(own, Mapping) else vars(own)).items()
+        }
+        if flags.get("teacher") and is_hub_model(flags["teacher"]):
+            return Path(flags["teacher"])
+        checkpoint = flags.get("start_from") or flags.get("finetune_from_model") or ""
         if not Path(checkpoint).is_file():
             break
     return None

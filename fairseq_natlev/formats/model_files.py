@@ -14,6 +14,7 @@ from .destinations import inside
 from .manifests import DAMAGE_ADVICE
 
 Buffer = mmap.mmap | bytes
+_LARGE = 1 << 23
 _OPTIONAL = (".pt", ".float32.onnx", "/float32.weights")
 
 
@@ -52,8 +53,8 @@ class ModelFiles:
             if name.endswith(_OPTIONAL) and not (folder / name).exists():
                 continue
             self._mapped[name] = map_file(folder / name)
-            # Many lines need no teacher, so its files are checked when they are first read.
-            if not name.startswith("teacher/"):
+            # Many lines need no teacher, so its large files are checked when they are first read.
+            if not (name.startswith("teacher/") and len(self._mapped[name]) > _LARGE):
                 self._check(name)
 
     def _check(self, name: str) -> None:

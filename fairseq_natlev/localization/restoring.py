@@ -16,6 +16,8 @@ from .output import Output
 
 # Nobody writes 2048 or A4-0123 in words, as they may 12 or 300.
 _NEVER_SPELLED = re.compile("[1-9](?!0{2})[0-9]{2}")
+# A piece of a number with less attention on it than this translates a word, such as "two".
+_READS_IT = 0.1
 _SEPARATORS = re.compile("[., ]")
 _CURRENCY_BEFORE = re.compile(f"{CURRENCY}$")
 
@@ -61,7 +63,13 @@ class Restorer:
         written = _digits(" ".join(part.text for part in rest))
         lost = [s for s in missing if s.kind == "format" or not _digits(s.text) <= written]
         lost += [s for s in missing if s not in lost and (_is_a_code(s) or not _digits(s.text))]
-        guessed = self._replace_attempts(lost, [p[:2] for p in rest if self._is_a_miscopy(p)])
+        known = {span.stand_in for span in self.source.spans if span.number}
+        surplus = [part[:2] for part in rest if part.text in known]
+        attempts = [part[:2] for part in rest if self._is_a_miscopy(part)]
+        guessed = self._replace_attempts(lost, attempts + surplus)
+        for part in rest:
+            if output.is_free(part[:2]) and self._is_a_stutter(part):
+                output.remove(part[:2])
         is_reworded = any(part.kind == "literal" and output.is_free(part[:2]) for part in rest)
         for span in sorted(lost, key=lambda span: span.place):
             if span not in guessed and self._must_come_out(span, is_reworded):
@@ -90,6 +98,19 @@ class Restorer:
         return not (
             is_reworded or process.extractOne(span.text, words, scorer=ratio, score_cutoff=75)
         )
+
+    def _is_a_stutter(self, part: Part) -> bool:
+        """A model that writes all at once may repeat a number, as in "8 8", or a piece of one."""
+        output = self.output
+        is_beside_one = re.search(r"\d $", output.text[: part.start]) or re.match(
+            r" \d", output.text[part.end :]
+        )
+        for span in (span for _, span in self.placed if span.number and part.text in span.stand_in):
+            if part.text == span.stand_in:
+                return bool(is_beside_one)
+            if output.attention(span.place)[output.atoms_in(part[:2])].max(initial=0) > _READS_IT:
+                return True
+        return False
 
     def _is_a_miscopy(self, part: Part) -> bool:
         known = _digits(" ".join(span.text for span in self.source.spans))

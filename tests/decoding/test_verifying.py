@@ -24,6 +24,7 @@ from hypothesis import strategies as st
 from fairseq_natlev import NatlevError, Review, Translator
 from fairseq_natlev.backends.base import Verdicts
 from fairseq_natlev.export import tuning
+from fairseq_natlev.formats import model_files
 from fairseq_natlev.generators.hypotheses import Hypothesis
 from fairseq_natlev.generators.verifying import verify
 from fairseq_natlev.symbols import EOS
@@ -229,11 +230,15 @@ for own in (model, model.with_options(fertility_decoding="npd")):
     assert spawn("python", "-c", code).lines == ["True", "False"]
 
 
-def test_a_damaged_teacher_is_refused_when_it_is_needed(carrying, tmp_path):
+def test_a_damaged_teacher_is_refused_when_it_is_needed(carrying, sources, tmp_path, monkeypatch):
+    monkeypatch.setattr(model_files, "_LARGE", 0)
     model = shutil.copytree(carrying("fertility"), tmp_path / "m")
     with (model / "teacher/onnx/float32.weights").open("r+b") as stream:
         stream.write(b"damage")
-    assert_refused(natlev("translate", model, stdin=NEW, check=False), "damaged")
+    translator = Translator.load(model, doubt_below=-99)
+    assert translator.translate(sources[:1]) != [""]
+    with pytest.raises(NatlevError, match="damaged"):
+        translator.translate([NEW])
 
 
 @pytest.mark.parametrize(("most", "is_stored"), [(100, True), (-100, False)])

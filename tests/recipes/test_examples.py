@@ -63,7 +63,7 @@ def test_the_demo_trains_both_students_beside_matches_and_takes_an_exports_dicti
     given += ["corpus.toy=false", "corpus.bpe_merges=0", f"{SHAPE} --post-norm"]
     brief = ["fertility.updates=1", "fertility.finetune_updates=0", "levenshtein.updates=1"]
     run("demo", text, *given, *brief, "run.stages=prepare distill align fertility levenshtein")
-    models = text.with_name("some work") / "models"
+    models = text.with_name("some work") / "untuned"
     assert ModelFolder(models / "fertility").manifest.kind == "fertility"
     assert ModelFolder(models / "levenshtein").manifest.network.info.reads_change_marks
 
@@ -143,7 +143,7 @@ def test_the_t5_recipe_needs_no_training_references(text, t5_small):
 def test_for_marian_the_name_is_enough(text, hub_model):
     settings = (f"teacher.path={hub_model('Marian')}", "corpus.target=de", "teacher.distill=false")
     run("marian", text, *settings, "run.stages=prepare align fertility")
-    model = text.with_name("some work") / "models/fertility"
+    model = text.with_name("some work") / "untuned/fertility"
     config = Translator.load(model, backend="torch").generator.models[0].cfg
     assert (config.decoder_embed_dim, config.activation_fn, config.output_bias) == (
         16,

@@ -110,6 +110,8 @@ def test_the_check_finds_a_retyped_a_moved_and_a_swapped_part():
         ("_Open the door", "Die Tür offen", "Die Tür _offen", None),
         ("garden", ".", "garden", Review.UNTRANSLATED),
         ("See 12 dogs.", "Sieh zwölf Hunde.", "Sieh zwölf Hunde.", Review.NUMBER),
+        ("See 12 dogs.", "Sieh 12 12 Hunde.", "Sieh 12 Hunde.", None),
+        ("From 12 to 15.", "Von 12 bis 12.", "Von 12 bis 15.", Review.GUESSED),
         ("See 12 dogs.", "Sieh 12 Hunde 7.", "Sieh 12 Hunde 7.", Review.NUMBER),
         ("On 12/03/2026.", "Am 3.12.2026.", "Am 3.12.2026.", Review.NUMBER),
         ("Open <file> now.", "Öffne <Datei>.", "Öffne <Datei>.", Review.PARTS_DIFFER),
