@@ -219,7 +219,7 @@ class DecodingOptions:
         (0, 1e4),
         acts_with=Need(lambda use: use.options.verify != "never", "--verify doubtful or always"),
     )
-    doubt_below: float = _option(-1.4, "a line with a lower score is doubtful", (-1e4, 0))
+    doubt_below: float = _option(-1.6, "a line with a lower score is doubtful", (-1e4, 0))
     edit_subwords: bool = _option(
         False,
         "let edits cut the words of a draft model's drafts",

@@ -73,6 +73,14 @@ def test_a_student_of_t5_translates_as_it_did():
     assert sum(map(str.__eq__, found, lines_of(sample / "t5.expected.de"))) >= 8  # of 12
 
 
+@pytest.mark.parametrize("flags", ["--backend=onnx", "--backend=torch", "--int8"])
+def test_a_carried_teacher_verifies_as_it_did(flags):
+    sample = FROZEN / "v4"
+    found = natlev("translate", sample / "model", "--input", sample / "input.en", flags)
+    assert found.lines == lines_of(sample / "expected.de")
+    assert "the teacher verified 50%" in found.err
+
+
 @pytest.fixture(params=["v2", "v3"])
 def finished_run(request, tmp_path):
     """A recipe, its corpus and its finished work folder, as a release left them."""

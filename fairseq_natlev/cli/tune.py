@@ -44,7 +44,7 @@ def run(args: Arguments) -> None:
         "options": given(args, DecodingOptions),
     }
     with sole_writer(args.model):
-        if ModelFolder(args.model).manifest.needs_upgrade:
+        if ModelFolder(args.model).manifest.version == 1:  # it has no checksums to store
             from ..export.model import upgrade
 
             upgrade(args.model)

@@ -30,7 +30,7 @@ _BLOCK = 2000
 _ALIGNED_TOKENS = 5_000_000
 # A shortlist holds the most frequent tokens, and the likeliest translations of each source token.
 _FREQUENT, _LEAST_TRANSLATIONS, _CLASSES_FOR_A_TRANSLATION = 100, 16, 500
-_LEAST_TOKEN_COUNT, _LEAST_WORD_COUNT = 3, 1
+_LEAST_TOKEN_COUNT, _LEAST_WORD_COUNT = 3, 3
 _SPAN_TOKENS, _LEAST_SPAN_COUNT, _MOST_SPANS = 500_000, 30, 50
 
 
