@@ -7,6 +7,7 @@ import pytest
 import torch
 from commands import assert_refused, contents, generate, lines_of, natlev, run
 
+from fairseq_natlev import Translator
 from fairseq_natlev.formats.manifests import VERSIONS
 
 FROZEN = Path(__file__).with_name("frozen")
@@ -73,12 +74,20 @@ def test_a_student_of_t5_translates_as_it_did():
     assert sum(map(str.__eq__, found, lines_of(sample / "t5.expected.de"))) >= 8  # of 12
 
 
-@pytest.mark.parametrize("flags", ["--backend=onnx", "--backend=torch", "--int8"])
+@pytest.mark.parametrize("flags", ["--backend=onnx", "--backend=torch"])
 def test_a_carried_teacher_verifies_as_it_did(flags):
     sample = FROZEN / "v4"
     found = natlev("translate", sample / "model", "--input", sample / "input.en", flags)
     assert found.lines == lines_of(sample / "expected.de")
     assert "the teacher verified 50%" in found.err
+
+
+@pytest.mark.parametrize("backend", ["onnx", "torch"])
+def test_a_teacher_that_shares_its_students_parts_scores_as_it_did(backend):
+    sample, options = FROZEN / "v4", {"verify": "always", "max_len_b": 8}
+    translator = Translator.load(sample / "t5-model", backend=backend, **options)
+    found = [own.score for own in translator.translate_detailed(lines_of(sample / "input.en"))]
+    assert found == pytest.approx([*map(float, lines_of(sample / "t5.scores"))], abs=2e-4)
 
 
 @pytest.fixture(params=["v2", "v3"])

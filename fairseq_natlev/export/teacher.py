@@ -33,9 +33,7 @@ def teacher_of(checkpoint: str | Path) -> Path | None:
         if (earlier := export_of(checkpoint)) is not None:
             return earlier.path if earlier.manifest.teacher else None
         settings = load_state(checkpoint)["cfg"]
-        groups = (
-            settings[name] for name in ("task", "checkpoint") if name in settings and settings[name]
-        )
+        groups = (settings[name] for name in ("task", "checkpoint") if settings.get(name))
         flags = {
             n: v
             for own in groups

@@ -120,7 +120,9 @@ class Codec:
         symbols = (
             vocabulary.symbols[token] for token in (teacher.unknown_tokens if teacher else ())
         )
-        return sorted((own for own in symbols if len(own) == 1), key=lambda own: -counts[own])
+        added = sorted((own for own in symbols if len(own) == 1), key=lambda own: -counts[own])
+        latin = (chr(code) for code in range(0xC0, 0x180))
+        return added + [own for own in latin if own.isalpha() and own not in vocabulary.ids]
 
     def steps(self, item: EncodedText, found: Hypothesis) -> tuple[Step, ...]:
         sources = self.source_vocabulary.symbols

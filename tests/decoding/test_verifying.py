@@ -8,7 +8,6 @@ import pytest
 import torch
 from commands import (
     OPTIMISER,
-    assert_refused,
     generate,
     lines_of,
     natlev,
