@@ -18,7 +18,7 @@ from ..formats.folder import Folder
 from ..formats.model_files import checksum_of, map_file
 from ..formats.tables import FOLDER, Tables
 from ..generators import WordBoundaries
-from ..generators.doubt import word_keys
+from ..generators.doubt import pair_keys, word_keys
 from ..symbols import FIRST_WORD
 from ..text.reader import clean, read_lines
 from ..text.spans import find_spans
@@ -30,7 +30,9 @@ _BLOCK = 2000
 _ALIGNED_TOKENS = 5_000_000
 # A shortlist holds the most frequent tokens, and the likeliest translations of each source token.
 _FREQUENT, _LEAST_TRANSLATIONS, _CLASSES_FOR_A_TRANSLATION = 100, 16, 500
-_LEAST_TOKEN_COUNT, _LEAST_WORD_COUNT = 3, 3
+_LEAST_TOKEN_COUNT = 3
+# Chosen on valid, inside the corpus and outside it.
+_KNOWN_TOKENS, _LEAST_WORD_COUNT, _SHORT_SHARE = 2_000_000, 2, 0.15
 _SPAN_TOKENS, _LEAST_SPAN_COUNT, _MOST_SPANS = 500_000, 30, 50
 
 
@@ -145,16 +147,23 @@ def shortlist_tables(data: DataFolder) -> Tables:
 
 
 def doubt_tables(data: DataFolder, model: Folder, earlier: Tables) -> Tables:
-    """The source words that training showed often enough, with those of an `earlier` model."""
+    """What the training sources are like, together with those of an `earlier` model."""
     if not data.has("train", data.source_lang):
         return Tables()
-    boundaries, counts = WordBoundaries.of(model.joiners[0], model.symbols[0]), Counter[int]()
-    for block in _sample(data.read("train", data.source_lang)[0], _ALIGNED_TOKENS):
-        for source in block.sentences():
-            counts.update(word_keys(source, boundaries))
-    keys = [0, *(key for key, count in counts.items() if count >= _LEAST_WORD_COUNT)]
-    known = np.unique(np.array([*keys, *earlier.get("known_words", ())], np.uint32))
-    return Tables(known_words=known, source_joints=boundaries.flags)
+    boundaries = WordBoundaries.of(model.joiners[0], model.symbols[0])
+    blocks = _sample(data.read("train", data.source_lang)[0], _KNOWN_TOKENS)
+    counts, keys = Counter[int](), set(earlier.get("known_words", ()))
+    for source in (source for block in blocks for source in block.sentences()):
+        words = list(word_keys(source, boundaries))
+        counts.update(words)
+        keys.update(pair_keys(words))
+    keys.update(key for key, count in counts.items() if count >= _LEAST_WORD_COUNT)
+    short = np.quantile(np.concatenate([block.lengths for block in blocks]), _SHORT_SHARE)
+    return Tables(
+        known_words=np.array(sorted(keys), np.uint32),
+        source_joints=boundaries.flags,
+        shortest=np.array([min([short, *earlier.get("shortest", ())])], np.uint32),
+    )
 
 
 def familiar_spans(data: DataFolder, model: Folder) -> list[tuple[str, str]]:

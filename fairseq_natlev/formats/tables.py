@@ -24,7 +24,7 @@ _GROUPS = (
     ("ngrams", "words", *SPELLING),
     ("frequent", "shortlist"),
     ("rare",),
-    ("known_words", "source_joints"),
+    ("known_words", "source_joints", "shortest"),
 )
 NAMES = [name for group in _GROUPS for name in group]
 
@@ -68,7 +68,7 @@ class Tables(dict[str, NDArray[Any]]):
             return bool(fits and (table[:-1] <= table[1:]).all() and table[-1] == len(letters))
         shapes = {"joints": ("u1", target_size), "frequent": ("?", classes)}
         shapes |= {"source_joints": ("u1", source_size), "rare": ("?", source_size)}
-        shapes["known_words"] = ("<u4", max(len(table), 1))
+        shapes |= {"known_words": ("<u4", max(len(table), 1)), "shortest": ("<u4", 1)}
         kind, length = shapes.get(name, ("<u4", len(table)))
         return bool(table.dtype == kind and len(table) == length)
 

@@ -22,7 +22,7 @@ from ..options import DecodingOptions
 from ..symbols import FIRST_WORD, UNK
 from ..utils.batching import by_length
 from .boundaries import WordBoundaries
-from .doubt import KnownWords
+from .doubt import KnownText
 from .hypotheses import Hypothesis, Request
 from .ngram_search import OPTION_MARGIN, PIECES_PER_POSITION, NgramSearch
 from .verifying import verify
@@ -73,7 +73,7 @@ class Generator:
             teacher,
         )
         self.ngram_search = NgramSearch(tables, options) if options.search else None
-        self._known_words = KnownWords(tables) if "known_words" in tables else None
+        self._known_text = KnownText(tables) if "known_words" in tables else None
         self._count = (
             min(PIECES_PER_POSITION, backend.info.target_size - FIRST_WORD) if options.search else 1
         )
@@ -121,7 +121,7 @@ class Generator:
         self, requests: Sequence[Request], trace: bool
     ) -> list[list[Hypothesis]]:
         options, teacher = self.options, self.verifier
-        is_new = list(map(self._has_a_new_word, requests))
+        is_new = list(map(self._is_unfamiliar, requests))
         is_sure = [
             self._can_verify(request) and (new or options.verify == "always")
             for request, new in zip(requests, is_new, strict=True)
@@ -174,15 +174,15 @@ class Generator:
         teacher = self.verifier
         return teacher is not None and not is_given and len(request.source) <= teacher.limits[0]
 
-    def _has_a_new_word(self, request: Request) -> bool:
+    def _is_unfamiliar(self, request: Request) -> bool:
         is_edited = request.draft and not request.is_own_draft
         return not (
-            is_edited or self._known_words is None or self._known_words.cover(request.source)
+            is_edited or self._known_text is None or self._known_text.is_like(request.source)
         )
 
     def _has_a_low_score(self, request: Request, found: Hypothesis) -> bool:
         is_comparable = not (request.draft or request.terms or self.teacher)
-        return bool(is_comparable and self._known_words and found.score < self.options.doubt_below)
+        return bool(is_comparable and self._known_text and found.score < self.options.doubt_below)
 
     def _length_limit(self, request: Request) -> int:
         return self.options.length_limit(len(request.source), self.target_limit)

@@ -175,21 +175,32 @@ def carrying(built, data, checkpoint, teacher):
     return make
 
 
-NEW = "the dog sees the catking ."
+NEW = "the old dog can see the small catking today ."
 
 
-def test_only_doubtful_lines_are_verified_and_only_they_load_the_teacher(carrying, kind, sources):
+@pytest.fixture
+def usual(sources):
+    return [line for line in sources if line.count(" ") >= 6]
+
+
+def test_a_new_word_new_pairs_or_a_short_line_is_doubtful(exported, usual):
+    lines = [usual[0], NEW, " ".join(usual[0].split()[::-1]), "the dog ."]
+    found = Translator.load(exported("fertility"), doubt_below=-99).translate_detailed(lines)
+    assert [Review.DOUBTFUL in own.review for own in found] == [False, True, True, True]
+
+
+def test_only_doubtful_lines_are_verified_and_only_they_load_the_teacher(carrying, kind, usual):
     translator = Translator.load(carrying(kind), doubt_below=-99)
-    assert not any(own.verified for own in translator.translate_detailed(sources))
+    assert not any(own.verified for own in translator.translate_detailed(usual))
     assert translator.generator.carried._loaded == []
     assert translator.translate_detailed([NEW])[0].verified
-    assert translator.with_options(doubt_below=0).translate_detailed(sources[:1])[0].verified
+    assert translator.with_options(doubt_below=0).translate_detailed(usual[:1])[0].verified
     (found,) = translator.with_options(verify="never").translate_detailed([NEW])
     assert (found.verified, Review.DOUBTFUL in found.review) == (False, True)
 
 
-def test_a_model_with_no_teacher_marks_those_lines(exported, kind, sources):
-    found = Translator.load(exported(kind), doubt_below=-99).translate_detailed([NEW, sources[0]])
+def test_a_model_with_no_teacher_marks_those_lines(exported, kind, usual):
+    found = Translator.load(exported(kind), doubt_below=-99).translate_detailed([NEW, usual[0]])
     assert [Review.DOUBTFUL in own.review for own in found] == [True, False]
     with pytest.raises(NatlevError, match="carries its teacher"):
         Translator.load(exported(kind), verify="always")
@@ -229,13 +240,13 @@ for own in (model, model.with_options(fertility_decoding="npd")):
     assert spawn("python", "-c", code).lines == ["True", "False"]
 
 
-def test_a_damaged_teacher_is_refused_when_it_is_needed(carrying, sources, tmp_path, monkeypatch):
+def test_a_damaged_teacher_is_refused_when_it_is_needed(carrying, usual, tmp_path, monkeypatch):
     monkeypatch.setattr(model_files, "_LARGE", 0)
     model = shutil.copytree(carrying("fertility"), tmp_path / "m")
     with (model / "teacher/onnx/float32.weights").open("r+b") as stream:
         stream.write(b"damage")
     translator = Translator.load(model, doubt_below=-99)
-    assert translator.translate(sources[:1]) != [""]
+    assert translator.translate(usual[:1]) != [""]
     with pytest.raises(NatlevError, match="damaged"):
         translator.translate([NEW])
 
