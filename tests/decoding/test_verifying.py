@@ -180,7 +180,7 @@ NEW = "the old dog can see the small catking today ."
 
 @pytest.fixture
 def usual(sources):
-    return [line for line in sources if line.count(" ") >= 6]
+    return sorted(sources, key=lambda line: -line.count(" "))[:10]
 
 
 def test_a_new_word_new_pairs_or_a_short_line_is_doubtful(exported, usual):

@@ -127,6 +127,16 @@ def test_the_graphs_match_torch_and_int8_stays_close(kind, settings, tmp_path):
     assert 1e-4 < error(TorchBackend(model, int8=True)) < most
 
 
+def test_in_int8_an_outlier_spoils_no_other_line(tmp_path):
+    model = network("fertility", **T5)
+    model.encoder.embed.table.data[9, 0] = 1e4
+    backend = in_onnx(model, tmp_path, int8=True)
+    alone, beside = (backend.encode(own).states[:3] for own in ([[5, 6]], [[5, 6], [9, 9]]))
+    exact = model.encode([[5, 6]]).states.detach().numpy()[:3]
+    assert np.allclose(alone, beside, atol=1e-5)
+    assert np.linalg.norm(alone - exact) < 0.1 * np.linalg.norm(exact)
+
+
 def test_torch_export_of_the_encoder_and_each_head():
     class Passes(torch.nn.Module):
         def __init__(self):
@@ -263,6 +273,11 @@ def test_the_light_wheel_translates_with_the_lowest_versions_and_no_torch(raw_mo
     assert light("translate", model, "--memory", memory, "--input", "input", "--int8").lines == [
         "Servus."
     ]
+    v4 = V2.with_name("v4")
+    verified = ("translate", v4 / "model", "--input", v4 / "input.en")
+    assert light(*verified).lines == lines_of(v4 / "expected.de")
+    rounded = zip(light(*verified, "--int8").lines, natlev(*verified, "--int8").lines, strict=True)
+    assert sum(theirs == ours for theirs, ours in rounded) >= 4  # of 6
     assert "light install" in light("doctor").out
     write(tmp_path / "text", ["a"])
     for command in (
