@@ -18,7 +18,8 @@ from .scoring import BatchScorer
 
 # Attention reads the whole cache, so it grows by little at a time.
 _GROWTH = 16
-# The logits that are computed exactly. The best is among them for all but one token in 2,000.
+# The logits that are computed exactly. On valid, the best was among the first 128
+# for all but one token in 800.
 _SCREENED = 160
 
 

@@ -60,7 +60,9 @@ class NumberStyle:
         symbols = [unit for unit in wanted if unit in _CODES]
         for unit, (start, end) in written.items():
             is_wrong = symbols and unit in _CODES and unit not in wanted
-            is_its_own = not re.search(r"\d", output.text[place[1] : start])
+            # In "$25 le livre" the last word is no currency, but after "millions" it is one.
+            between = re.findall(r"\w+", output.text[place[1] : start].casefold())
+            is_its_own = not between or _scale_words(self._languages[1]).intersection(between[:2])
             if is_wrong and is_its_own and output.is_free((start, end)):
                 connector = _CONNECTOR.search(output.text, place[1], start)
                 start = connector.start() if connector else start
@@ -80,6 +82,15 @@ def _units(text: str, number: Range, language: str) -> dict[str, Range]:
     matches = _BEFORE.search(text, max(start - 4, 0), start), after.match(text, number[1])
     found = ((match[match.lastindex or 0], match) for match in matches if match)
     return {names.get(name.casefold(), name): m.span(m.lastindex or 0) for name, m in found}
+
+
+@functools.cache
+def _scale_words(language: str) -> set[str]:
+    from babel.numbers import format_compact_decimal
+
+    amounts, locale = (n * 1000**k for n in (1, 2, 5) for k in (2, 3)), locale_of(language) or "en"
+    texts = (format_compact_decimal(own, format_type="long", locale=locale) for own in amounts)
+    return set(re.findall(r"[^\W\d]+", " ".join(texts).casefold()))
 
 
 @functools.cache
@@ -105,7 +116,7 @@ def _unit_names(language: str) -> tuple[dict[str, str], re.Pattern[str]]:
     amounts = [name for name in ordered if names[name] in (*_CODES, "percent")]
     near, far = ("|".join(map(re.escape, own)) for own in (ordered, amounts))
     # A currency may come after a word of scale, or after the end of a range.
-    between = r"(?:\w+ \d\S* )?(?:\w+[\s'\u2019]){1,2}?"
+    between = r"(?:\w+ \d\S* )?(?:\w+[\s'\u2019]){1,3}?"
     pattern = rf"[-\s]?(?:({near})|{between}({far}))(?!{WORD_CHARACTER})"
     return names, re.compile(pattern, re.IGNORECASE)
 

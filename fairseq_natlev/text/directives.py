@@ -85,6 +85,8 @@ class FormatString:
 
     def written(self, text: str) -> str:
         """The directives come back, and a mark that is only text is doubled."""
+        if self._is_prose:  # a model that reads "17 of the votes" may add the sign itself
+            text = text.replace("{#1} %", "{#1}")
         arguments = [*filter(takes_the_next_argument, self.directives)]
         kept = [*self.directives, *numbered(arguments), *self._escapes]
         forms = {mark: 2 * mark for mark in self._doubled} | {own: own for own in kept}

@@ -42,6 +42,7 @@ def finished(language, source, text):
         ("zh", "A lamp costs $35.", "灯要35美元。", True),
         ("tr", "We got it for $35.", "Onu 35 dolara verdi.", False),
         ("fr", "A book costs $35.", "Un livre coûte 35 balles.", False),
+        ("fr", "It is $35 a copy.", "C'est $35 le livre.", False),
         ("fr", "From €5 to €7 million.", "De 5 à 7 millions d'euros.", True),
         ("fr", "Take 200 mcg.", "Prenez 200 microgrammes.", True),
         ("fr", "We open at 4 pm.", "Nous ouvrons à 16 h.", True),
