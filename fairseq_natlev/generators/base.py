@@ -20,17 +20,15 @@ from ..backends.base import (
 from ..formats.tables import Tables
 from ..options import DecodingOptions
 from ..symbols import FIRST_WORD, UNK
-from ..utils.batching import by_length
 from .boundaries import WordBoundaries
 from .doubt import KnownText
 from .hypotheses import Hypothesis, Request
 from .ngram_search import OPTION_MARGIN, PIECES_PER_POSITION, NgramSearch
-from .verifying import verify
+from .routing import decode
 
 # Target tokens in one pass over candidates. It bounds memory for any number of them.
 TOKENS_PER_PASS = 4096
-# A teacher's pass reads one token of each line, so it needs more lines than a student's.
-_TEACHERS_BATCHES, _POOLED_BATCHES = 3, 8
+_POOLED_BATCHES = 8
 
 
 def known(tokens: Sequence[int], unknown: int = UNK) -> list[int]:
@@ -73,7 +71,7 @@ class Generator:
             teacher,
         )
         self.ngram_search = NgramSearch(tables, options) if options.search else None
-        self._known_text = KnownText(tables) if "known_words" in tables else None
+        self.known_text = KnownText(tables) if "known_words" in tables else None
         self._count = (
             min(PIECES_PER_POSITION, backend.info.target_size - FIRST_WORD) if options.search else 1
         )
@@ -95,7 +93,7 @@ class Generator:
         """Ranked hypotheses for each request; an empty one if it is empty or does not fit."""
         usable = [bool(request.source) and self.fits(request) for request in requests]
         chosen = [request for request, wanted in zip(requests, usable, strict=True) if wanted]
-        results = iter(self._search_and_verify(chosen, trace) if chosen else [])
+        results = iter(decode(self, chosen, trace) if chosen else [])
         return [next(results) if wanted else [Hypothesis([], [0.0], 0)] for wanted in usable]
 
     def attention(self, request: Request, found: Hypothesis) -> Floats:
@@ -112,50 +110,11 @@ class Generator:
         """Averaged over the layers, and with every token that the encoder reads."""
         raise NotImplementedError
 
-    def _search(
+    def search(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[list[Hypothesis]]:
+        """The model's own ranked hypotheses for each request."""
         raise NotImplementedError
-
-    def _search_and_verify(
-        self, requests: Sequence[Request], trace: bool
-    ) -> list[list[Hypothesis]]:
-        options, teacher = self.options, self.verifier
-        is_new = list(map(self._is_unfamiliar, requests))
-        is_sure = [
-            self._can_verify(request) and (new or options.verify == "always")
-            for request, new in zip(requests, is_new, strict=True)
-        ]
-        # A draft is of no use where the teacher writes its own text, one token in each pass.
-        is_useful = (
-            trace or options.verify_margin or (teacher and teacher.lookahead(len(requests)) > 1)
-        )
-        drafted = [row for row, sure in enumerate(is_sure) if is_useful or not sure]
-        ranked, states = [[Hypothesis([], [0.0], 0)] for _ in requests], dict[int, States]()
-        for rows in _batches(requests, drafted, self.backend.tokens_at_once if teacher else None):
-            batch = [requests[row] for row in rows]
-            encoding = self.backend.encode([request.source for request in batch])
-            for number, found in enumerate(self._search(batch, encoding, trace)):
-                row = rows[number]
-                found[0].is_doubtful = is_new[row] or self._has_a_low_score(batch[number], found[0])
-                ranked[row], states[row] = (
-                    found,
-                    teacher and self.backend.encoder_states(encoding, number),
-                )
-        doubted = [
-            row
-            for row, request in enumerate(requests)
-            if is_sure[row] or (ranked[row][0].is_doubtful and self._can_verify(request))
-        ]
-        for rows in _batches(requests, doubted, _TEACHERS_BATCHES * self.backend.tokens_at_once):
-            assert teacher is not None
-            sources = [requests[row].source for row in rows]
-            limits = [min(self._length_limit(requests[row]), teacher.limits[1]) for row in rows]
-            drafts, given = [ranked[row][0] for row in rows], [states.get(row) for row in rows]
-            found = verify(teacher, sources, given, drafts, limits, options.verify_margin, trace)
-            for row, own in zip(rows, found, strict=True):
-                ranked[row] = [own]
-        return ranked
 
     @property
     def tokens_at_once(self) -> int:
@@ -167,22 +126,6 @@ class Generator:
         """The carried teacher, if it may verify. One that ranks candidates has had its say."""
         is_off = self.options.verify == "never" or self.options.ranks_candidates
         return self.carried if self.carried and self.carried.can_verify and not is_off else None
-
-    def _can_verify(self, request: Request) -> bool:
-        """The teacher knows nothing of a user's draft or terms, and would write over them."""
-        is_given = request.terms or request.prefix or (request.draft and not request.is_own_draft)
-        teacher = self.verifier
-        return teacher is not None and not is_given and len(request.source) <= teacher.limits[0]
-
-    def _is_unfamiliar(self, request: Request) -> bool:
-        is_edited = request.draft and not request.is_own_draft
-        return not (
-            is_edited or self._known_text is None or self._known_text.is_like(request.source)
-        )
-
-    def _has_a_low_score(self, request: Request, found: Hypothesis) -> bool:
-        is_comparable = not (request.draft or request.terms or self.teacher)
-        return bool(is_comparable and self._known_text and found.score < self.options.doubt_below)
 
     def _length_limit(self, request: Request) -> int:
         return self.options.length_limit(len(request.source), self.target_limit)
@@ -200,13 +143,6 @@ class Generator:
                 )
             parts.append(backend.top_k(backend.word_logits(states, block), self._count, limits))
         return as_tokens(Choices.joined(parts))
-
-
-def _batches(requests: Sequence[Request], rows: list[int], tokens: int | None) -> list[list[int]]:
-    if tokens is None or not rows:
-        return [rows] if rows else []
-    lengths = [max(len(requests[row].source), len(requests[row].draft)) + 1 for row in rows]
-    return [[rows[n] for n in batch] for batch in by_length(lengths, tokens, len(rows))]
 
 
 def as_tokens(choices: Choices) -> Choices:

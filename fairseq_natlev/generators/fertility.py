@@ -74,7 +74,7 @@ class FertilityGenerator(Generator):
             self._shortlist = Shortlist(tables["frequent"], tables["shortlist"])
             self._is_rare = tables.get("rare")
 
-    def _search(
+    def search(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[list[Hypothesis]]:
         if any(request.draft or request.terms or request.prefix for request in requests):

@@ -45,7 +45,7 @@ class LevenshteinGenerator(Generator):
                 own = replace(own, unkpen=0)
             self.first_pass = FertilityGenerator(backend, own, boundaries, None, tables)
 
-    def _search(
+    def search(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[list[Hypothesis]]:
         options, sources = self.options, [request.source for request in requests]

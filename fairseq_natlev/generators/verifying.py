@@ -4,7 +4,7 @@ A pass feeds the teacher the next few tokens of the draft. It keeps each that is
 its own best, and writes its best in place of the first that is not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +23,8 @@ class _Line:
     source: Sequence[int]
     draft: list[int]
     limit: int
+    unknown: frozenset[int]
+    """The letters that are <unk> to the teacher."""
     tokens: list[int] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
     place: int = 0
@@ -34,7 +36,21 @@ class _Line:
     def guesses(self, count: int) -> list[int]:
         return [*self.draft[self.place : self.place + count], *[EOS] * count][:count]
 
-    def write(self, token: int, score: float, was_guessed: bool) -> None:
+    def take(self, verdicts: Iterable[tuple[int, int, float, float]], margin: float) -> None:
+        """One pass's guesses, each with the teacher's best token and the scores of both."""
+        self.passes += 1
+        for guess, best, best_score, guess_score in verdicts:
+            best = UNK if best in self.unknown else best
+            # A student that stops early must not end the line, so </s> gets no margin.
+            is_close = guess != EOS and margin > 0 and best_score - guess_score < margin
+            if guess != best and not is_close:
+                self._write(best, best_score, was_guessed=False)
+                return
+            self._write(guess, guess_score, was_guessed=True)
+            if self.is_done:
+                return
+
+    def _write(self, token: int, score: float, was_guessed: bool) -> None:
         self.scores.append(score)
         if token == EOS:
             self.is_done = True
@@ -81,12 +97,9 @@ def verify(
     trace: bool,
 ) -> list[Hypothesis]:
     """A draft may be empty. At margin 0 it only saves passes: the text is the teacher's own."""
-
-    def as_read(token: int) -> int:
-        return UNK if token in teacher.unknown_tokens else token
-
+    unknown = teacher.unknown_tokens
     lines = [
-        _Line(source, list(map(as_read, draft.tokens)), max(1, limit))
+        _Line(source, [UNK if own in unknown else own for own in draft.tokens], limit, unknown)
         for source, draft, limit in zip(sources, drafts, limits, strict=True)
     ]
     cache, active = teacher.begin(sources, states), lines
@@ -98,19 +111,7 @@ def verify(
         inputs = np.column_stack([last, guesses[:, :-1]])
         found = cache.step(inputs, np.array([len(line.tokens) for line in active]), guesses)
         for line, *columns in zip(active, guesses.tolist(), *found, strict=True):
-            line.passes += 1
-            for guess, best, best_score, guess_score in zip(*columns, strict=True):
-                # A student that stops early must not end the line, so </s> gets no margin.
-                is_kept = guess == as_read(best) or (
-                    guess != EOS and best_score - guess_score < margin
-                )
-                line.write(
-                    guess if is_kept else as_read(best),
-                    guess_score if is_kept else best_score,
-                    is_kept,
-                )
-                if line.is_done or not is_kept:
-                    break
+            line.take(zip(*columns, strict=True), margin)
         rows = list(range(len(active)))
         for row in reversed([row for row, line in enumerate(active) if line.is_done]):
             rows[row] = rows[-1]  # so the fewest rows of the cache move
@@ -118,19 +119,15 @@ def verify(
         if len(rows) < len(active):
             active = [active[row] for row in rows]
             cache.keep(rows)
-    return [
-        Hypothesis(
-            line.tokens,
-            line.scores,
-            draft.iterations + line.passes,
-            hit_length_limit=line.is_cut,
-            steps=draft.steps + _steps(draft.iterations + 1, draft.tokens, line.tokens)
-            if trace
-            else [],
-            verified=True,
-        )
-        for line, draft in zip(lines, drafts, strict=True)
-    ]
+    return [_result(line, draft, trace) for line, draft in zip(lines, drafts, strict=True)]
+
+
+def _result(line: _Line, draft: Hypothesis, trace: bool) -> Hypothesis:
+    found = Hypothesis(line.tokens, line.scores, draft.iterations + line.passes, verified=True)
+    found.hit_length_limit = line.is_cut
+    if trace:
+        found.steps = draft.steps + _steps(draft.iterations + 1, draft.tokens, line.tokens)
+    return found
 
 
 def _steps(iteration: int, draft: Sequence[int], tokens: Sequence[int]) -> list[TokenStep]:
