@@ -24,7 +24,7 @@ class Entry(NamedTuple):
     plural: tuple[str, ...] = ()
     """Of a PO message with a plural: the plural source, and then every form of the target."""
     serves: tuple[int, ...] = ()
-    """Which of those forms goes with each of some sample numbers."""
+    """Of any gettext message: which form its catalogue uses for each of some sample numbers."""
     place: str = ""
     """Where it was used, such as an XLIFF unit's id. Unlike a context, it only breaks ties."""
     origin: str = ""

@@ -135,7 +135,7 @@ def _entries(
         if unit.isfuzzy() or unit.isobsolete():
             reading.skipped += 1
         elif len(sources) == 1:
-            yield Entry(sources[0], forms[0], context)
+            yield Entry(sources[0], forms[0], context, serves=plurals.serves)
         else:
             one, many = ("".join(forms[form : form + 1]) for form in (plurals.one, plurals.many))
             for source, target in zip(sources, (one, many), strict=False):

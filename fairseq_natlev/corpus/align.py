@@ -14,7 +14,7 @@ from ..errors import NatlevError
 from ..formats import fertilities
 from ..formats.binarized import Block
 from ..formats.data_folder import DataFolder
-from ..formats.destinations import inside, new_file, new_folder, write_manifest
+from ..formats.destinations import check_apart, inside, new_file, new_folder, write_manifest
 from ..formats.manifests import MANIFEST, FertilitiesManifest
 from ..text.reader import count_to_last_text, read_whole_lines
 from ..utils.optional import compiled
@@ -40,6 +40,16 @@ def align(
     """`links` and `write_links` are for the training set. Other splits always use our model."""
     earlier = fertilities.current_manifest(data, "train")
     splits = [split for split in data.splits() if data.has(split, data.target_lang)]
+    if write_links is not None:
+        check_apart(
+            write_links,
+            [
+                *filter(None, [links]),
+                *data.path.glob("*.*-*.*"),
+                *data.path.glob("dict.*"),
+                data.path / MANIFEST,
+            ],
+        )
     with ExitStack() as stack:
         links_out = stack.enter_context(new_file(write_links, overwrite)) if write_links else None
         path = inside(data.path, fertilities.FOLDER)

@@ -91,7 +91,7 @@ class Restorer:
     def _must_come_out(self, span: Span, is_reworded: bool) -> bool:
         """A name may be there in another spelling, or reworded, as <file> is to <fichier>."""
         if span.kind in ("number", "code"):
-            return span.stand_in not in span.text or bool(_NEVER_SPELLED.search(span.text))
+            return span.stand_in != span.text or bool(_NEVER_SPELLED.search(span.text))
         if any(part.kind != "literal" for part in span.parts):
             return True
         words = self.output.text.split()

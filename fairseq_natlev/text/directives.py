@@ -20,7 +20,7 @@ class Dialect(NamedTuple):
 
 
 _PRINTF = (
-    r"%(?:\([^()]*\)|\[\d+\]|<\w+>(?!$)|[-+ #'_,.*:$^(=!\d])*"
+    r"%(?:\([^()]*\)|\[\d+\]|<(?!PRI)\w+>|[-+ #'_,.*:$^(=!\d])*"
     r"(?:<PRI\w+>|\{\w+\}|(?:hh|ll|I64|[hlLzZjtTqIvV][+#]?)?[A-Za-z@]|<s)"
 )
 _BRACES = r"\{(?:[^{}]|\{[^{}]*\})*\}"
@@ -42,6 +42,8 @@ _FAMILIES = {
     "sh": Dialect(r"\$\w+|\$\{\w+\}", forbidden="$"),
 }
 FLAGS = {f"{name}-format": own for names, own in _FAMILIES.items() for name in names.split()}
+# A translator may pad or cut an argument in another way.
+_WIDTHS = re.compile(r"(?<=[%$])(?<!^\$)[-+ #']*\d*(?:\.\d+)?(?=[A-Za-z<])")
 _PER_CENT = re.compile(r"(?<!\S)(?<!\d )%(?: |(?=[a-z]{3,}\b(?!%)))")
 # These name their argument, or take none, so they may stand anywhere.
 _MOVABLE = re.compile(
@@ -96,7 +98,10 @@ class FormatString:
 
     def allows(self, text: str) -> bool:
         """Whether a program can use the text in place of the source."""
-        sides = self._directives(text), self.directives
+        sides = [
+            [_WIDTHS.sub("", own) for own in self._directives(side)]
+            for side in (text, self._source)
+        ]
         fixed = [[own for own in side if not _MOVABLE.fullmatch(own)] for side in sides]
         is_in_order = fixed[0] == fixed[1] and sorted(sides[0]) == sorted(sides[1])
         is_numbered = self.can_number and not fixed[0] and same_arguments(*sides)

@@ -100,7 +100,8 @@ def _finish(message: Message, string: FormatString, memory: Memory | None, fille
         forms = po.paired_forms(entry, ours.serves, len(message.sources)) if is_the_same else [""]
     else:
         forms = [memory.verbatim(entry, ours.source) or ""]
-    if not all(forms) or not (ours.plural or string.allows(forms[0])):
+    # Only a translator of a gettext catalogue knew that it is a format string.
+    if not all(forms) or not (entry.serves or string.allows(forms[0])):
         return False
     try:
         message.fill(forms, None)

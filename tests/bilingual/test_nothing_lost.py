@@ -253,6 +253,16 @@ def test_a_flag_decides_what_is_text(fill, tmp_path, flag, source, result):
     assert targets(fill("a.po", content, writes, glossary=glossary)[0]) == [result]
 
 
+@pytest.mark.parametrize(
+    ("target", "is_finished"),
+    [("%<PRIu64> zu %.9s", True), ("%2$s zu %1$<PRIu64>", True), ("%s zu %<PRIu64>", False)],
+)
+def test_a_match_is_finished_if_it_reads_the_same_arguments(fill, tmp_path, target, is_finished):
+    entry = '\n#, c-format\nmsgid "%<PRIu64> to %.20s"\nmsgstr ""\n'
+    memory = write(tmp_path / "past.tsv", [f"%<PRIu64> to %.20s\t{target}"])
+    assert fill("a.po", HEADER + entry, memory=memory)[1].exact == is_finished
+
+
 def test_segmented_xliff_is_filled_by_segment_but_not_where_it_is_locked(fill, tmp_path):
     marks = " ".join(f"<mrk mtype='seg' mid='{n}'>{{}}</mrk>" for n in (1, 2, 3))
     source = marks.format("The cat.", "The dog.", "The king.")
