@@ -11,6 +11,7 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_natlev import Translator
 from fairseq_natlev.text.reader import read_texts
+from fairseq_natlev.utils.progress import note
 
 from . import systems
 from .decoding import Rows, spread, timed_rows
@@ -52,20 +53,27 @@ def measure(data: Path, model: Path, others: Sequence[Path], name: str, repeats:
     ours |= {str(other): Translator.load(other, threads=1) for other in others}
     found = {"The teacher in CTranslate2": teacher(name, torch.device("cpu"), "int8", real_text)}
     found |= {label: systems.ours(own) for label, own in ours.items()}
-    rows: Rows = []
-    for test, pattern in _TESTS.items():
-        sources, references = read_texts([data / pattern.format(side) for side in ("en", "fr")])
-        for row in timed_rows(found, sources, repeats, _TIMED):
-            if translator := ours.get(row["system"]):
-                results = translator.translate_detailed(sources, batch_size=128, steps=False)
-                lines = [result.text for result in results]
-                row["verified"] = round(fmean(result.verified for result in results), 3)
-                row["passes"] = passes(translator, sources)
-            else:
-                lines = found[row["system"]](sources, 128)
-            for label, metric in (("bleu", BLEU()), ("chrf", CHRF())):
-                row[label] = round(metric.corpus_score(lines, [references]).score, 2)
-            rows.append({"test": test, **row})
+    texts = {
+        test: read_texts([data / pattern.format(side) for side in ("en", "fr")])
+        for test, pattern in _TESTS.items()
+    }
+    rows = [
+        {"test": test, **row}
+        for test, (sources, _) in texts.items()
+        for row in timed_rows(found, sources, repeats, _TIMED)
+    ]
+    note("the timings are done, and the scores need no idle machine")
+    for row in rows:
+        sources, references = texts[row["test"]]
+        if translator := ours.get(row["system"]):
+            results = translator.translate_detailed(sources, batch_size=128, steps=False)
+            lines = [result.text for result in results]
+            row["verified"] = round(fmean(result.verified for result in results), 3)
+            row["passes"] = passes(translator, sources)
+        else:
+            lines = found[row["system"]](sources, 128)
+        for label, metric in (("bleu", BLEU()), ("chrf", CHRF())):
+            row[label] = round(metric.corpus_score(lines, [references]).score, 2)
     return rows
 
 
