@@ -21,7 +21,8 @@ from ..text.parts import HIDDEN, Part
 from ..text.spans import find_spans, outside_spans, replaced
 from .segments import Segment
 
-_TEACHERS_LOW_SCORE = -0.6
+# About one in fifty of t5-small's lines of valid is lower, on Europarl and on health text.
+_TEACHERS_LOW_SCORE = -0.45
 _WORDS_IN_A_PART = re.compile(
     r"\{[^,]*, ?(?:plural|select|choice)|^<.*\s(?:alt|title|placeholder|aria-label)=.\w"
 )
