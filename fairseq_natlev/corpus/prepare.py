@@ -167,7 +167,7 @@ def _prepare(settings: PrepareSettings, inputs: dict[str, _Files]) -> None:
             with BinarizedWriter(
                 folder.prefix("train", TARGET_TEXT), len(vocabularies[1])
             ) as writer:
-                for line in _lines(settings.target_text, settings.encodings[1]):
+                for line in lines_with_text(settings.target_text, settings.encodings[1]):
                     writer.add(folder.as_ids(line))
         if words:
             (path / WORD_LIST).write_text("".join(f"{word}\n" for word in words), "utf-8")
@@ -214,8 +214,7 @@ def _as_lines(settings: PrepareSettings, name: str, scratch: Path) -> list[Path]
     return paths
 
 
-def _lines(path: Path, encoding: str | None) -> Iterator[str]:
-    """The lines of a file that have text."""
+def lines_with_text(path: Path, encoding: str | None) -> Iterator[str]:
     return filter(None, (clean(line or "") for line in read_lines(path, encoding)))
 
 
@@ -225,7 +224,7 @@ def _given(settings: PrepareSettings, inputs: dict[str, _Files]) -> Borrowed:
         targets = [(own.paths[1], own.encodings[1]) for own in inputs.values() if own.paths[1:]]
         if settings.target_text is not None:
             targets = [(settings.target_text, settings.encodings[1])]
-        lines = (line for target in targets[:1] for line in _lines(*target))
+        lines = (line for target in targets[:1] for line in lines_with_text(*target))
         borrowed = borrow(settings.vocabulary_from, lines)
         lowercase = settings.lowercase or borrowed.text.lowercase
         return borrowed._replace(text=replace(borrowed.text, lowercase=lowercase))

@@ -177,10 +177,10 @@ class _Graph(GraphBuilder):
 
     def screen(self, factors: tuple[Tensor, Tensor]) -> None:
         """Estimates of a teacher's logits through a narrow layer, and the first few exactly."""
-        states, table = self.input("states", 2), self.network.output_table
+        states = self.input("states", 2)
         narrow = self.op("MatMul", states, self.constant(as_array(factors[0])))
         self.output("rough", self.onto_table(narrow, factors[1], slice(0, None)))
-        first = self.op("MatMul", states, self.constant(as_array(table[: FIRST_WORD + 1].T)))
+        first = self._first_logits(states)
         bias = self.network.word_output.bias
         self.output("first", self.biased(first, None if bias is None else bias[: FIRST_WORD + 1]))
 
@@ -216,14 +216,17 @@ class _Graph(GraphBuilder):
     def shared_words(self, table: Tensor) -> None:
         """A teacher's, with the student's `table`, which lacks the control symbols and <unk>."""
         states, network = self.input("states", 2), self.network
-        first = self.op(
-            "MatMul", states, self.constant(as_array(network.output_table[: FIRST_WORD + 1].T))
-        )
+        first = self._first_logits(states)
         theirs = self.onto_table(states, table, slice(FIRST_WORD, network.target_size))
         rest = self.op("Slice", theirs, *(self.constant([n]) for n in (1, 1 << 31, 1)))
         self.output(
             "logits", self.biased(self.op("Concat", first, rest, axis=1), network.word_output.bias)
         )
+
+    def _first_logits(self, states: str) -> str:
+        """Of the control symbols and <unk>, in float32 and without the bias."""
+        rows = self.network.output_table[: FIRST_WORD + 1]
+        return self.op("MatMul", states, self.constant(as_array(rows.T)))
 
     def edits(self) -> None:
         states = self.input("states", 2)

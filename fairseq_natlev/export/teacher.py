@@ -51,9 +51,10 @@ def write_teacher(
     origin: Path, student: Any, data: Folder, folder: Path, files: WeightFiles
 ) -> Graphs:
     """`origin` is a fairseq checkpoint, a T5 or Marian model, or an export that carries one."""
-    teacher = _load(origin, student, data)
+    model = ModelFolder(origin) if kind_of(origin) == "model" else None
+    teacher = _load(origin, model, student, data)
     shares = _shared_parts(teacher, student) if files else []
-    moments = _moments(teacher, origin, data)
+    moments = _moments(teacher, model, data)
     screen = None if moments is None else _screen(teacher.output_table, moments)
     graphs = write_graphs(teacher, folder / TEACHER / GRAPHS, student, files, shares, screen)[0]
     if moments is not None:
@@ -65,9 +66,8 @@ def write_teacher(
     return graphs
 
 
-def _load(origin: Path, student: Any, data: Folder) -> Any:
-    if kind_of(origin) == "model":
-        model = ModelFolder(origin)
+def _load(origin: Path, model: ModelFolder | None, student: Any, data: Folder) -> Any:
+    if model is not None:
         if model.manifest.teacher is None or model.symbols != data.symbols:
             raise NatlevError(f"{origin}: carries no teacher for this dictionary")
         network = load_network(model, f"{TEACHER}/{MODEL_FILE}")
@@ -80,20 +80,14 @@ def _load(origin: Path, student: Any, data: Folder) -> Any:
 
 
 @torch.no_grad()
-def _moments(teacher: Any, origin: Path, data: Folder) -> Tensor | None:
+def _moments(teacher: Any, model: ModelFolder | None, data: Folder) -> Tensor | None:
     """The second moments of its output states on real pairs. None if it needs or gets no screen."""
     if teacher.target_size < _LEAST_SCREENED or teacher.output_table.shape[1] < 2 * _SCREEN_WIDTH:
         return None
     if not (isinstance(data, DataFolder) and data.has("train", data.target_lang)):
-        files, name = (
-            kind_of(origin) == "model" and ModelFolder(origin).files,
-            f"{TEACHER}/{MOMENTS}",
-        )
-        return (
-            torch.load(io.BytesIO(files[name]), weights_only=True)
-            if files and name in files
-            else None
-        )
+        if model is None or (name := f"{TEACHER}/{MOMENTS}") not in model.files:
+            return None
+        return torch.load(io.BytesIO(model.files[name]), weights_only=True)
     sources, targets = (
         [ids[:_LONGEST] for ids in side.block(0, _PAIRS).sentences()] for side in data.read("train")
     )

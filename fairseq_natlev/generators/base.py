@@ -146,4 +146,4 @@ class Generator:
 
 
 def as_tokens(choices: Choices) -> Choices:
-    return Choices(choices.classes + np.int32(FIRST_WORD), choices.scores.copy())
+    return Choices(choices.classes + np.int32(FIRST_WORD), choices.scores)

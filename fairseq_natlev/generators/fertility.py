@@ -192,6 +192,7 @@ class FertilityGenerator(Generator):
         if len(slots):
             logits = self.backend.word_logits(states, slots)
             best = as_tokens(self.backend.top_k(logits, self._count, self._restrictions))
+            choices = choices._replace(scores=choices.scores.copy())  # a back end may cache them
             choices.classes[slots], choices.scores[slots] = best
         return choices
 

@@ -2,8 +2,6 @@
 
 import csv
 import functools
-import itertools
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,7 +14,7 @@ from ..bilingual.entries import Reading
 from ..bilingual.reading import read_entries
 from ..corpus.align import align
 from ..corpus.distill import DistillSettings, distill, open_teacher
-from ..corpus.mixing import mixed
+from ..corpus.mixing import prepare_mixed
 from ..corpus.prepare import PrepareSettings, find_texts, prepare
 from ..errors import NatlevError
 from ..export.model import ExportSettings, export
@@ -31,7 +29,6 @@ from ..options import parse_decoding_flags
 from ..teachers.base import Source, TeacherOptions
 from ..teachers.targets import translate
 from ..text.reader import clean, read_parallel
-from ..text.settings import CODES, PIECES
 from ..utils.processes import start_python
 from .flags import as_arguments, split_flags
 from .jobs import Jobs, finetuned_name
@@ -141,36 +138,15 @@ class Pipeline:
         settings = DistillSettings(path, self.work.distilled, self._teacher_options())
         return replace(settings, overwrite=True, min_bleu=self.recipe.teacher.min_bleu)
 
-    def _mix(self) -> Path:
-        """A data folder like the corpus's, with the extra sources among its own and no targets."""
-        corpus, settings, data = self.recipe.corpus, self._prepare_settings(), self.work.data
-        sources, *targets = self.files["train"]
-        settings.destdir, settings.target_text = (
-            self.work.mixed,
-            corpus.target_text or next(iter(targets), None),
-        )
-        if not corpus.has_given_subwords:
-            settings.bpe_codes = data / CODES if settings.bpe_merges else None
-            settings.sentencepiece_model = data / PIECES if settings.sentencepiece_size else None
-            settings.bpe_merges = settings.sentencepiece_size = None
-        if not corpus.vocabulary_from:
-            settings.srcdict = DataFolder(data).dictionary_path(corpus.source)
-        with tempfile.TemporaryDirectory() as scratch:
-            settings.trainpref, encoding = f"{scratch}/train", settings.encodings[0]
-            lines = itertools.islice(
-                mixed([sources, *corpus.extra_sources], encoding), corpus.max_pairs or None
-            )
-            with open(
-                f"{settings.trainpref}.{corpus.source}", "w", encoding=encoding or "utf-8"
-            ) as stream:
-                stream.writelines(f"{line}\n" for line in lines)
-            prepare(settings)
-        return self.work.mixed
-
     def _distill(self) -> None:
         """Each GPU gets a process, which gives its memory back before training starts."""
         settings, gpus = self._distill_settings(), torch.cuda.device_count()
-        data = self._mix() if self.recipe.corpus.extra_sources else self.work.data
+        corpus, data = self.recipe.corpus, self.work.data
+        if corpus.extra_sources:
+            (sources, *targets), data = self.files["train"], self.work.mixed
+            target_text = corpus.target_text or next(iter(targets), None)
+            texts = [sources, *corpus.extra_sources]
+            prepare_mixed(self._prepare_settings(), texts, target_text, data)
         if not gpus or settings.translations:
             distill(DataFolder(data), settings)
             return
