@@ -28,6 +28,7 @@ def add_arguments(parser: Parser) -> None:
     add("--precision", choices=precisions, help="default: float32 on a CPU, half on a GPU")
     add("--max-tokens", type=count(), help="source tokens in a batch")
     add("--min-bleu", type=float, help="refuse a teacher under this on valid (default: 0.1)")
+    add("--restyle", action="store_true", help="give some pairs contractions, or no final stop")
     add("--num-shards", type=count(), help="processes that share the work")
     add("--shard-id", type=int, help="this one's number, from 0")
     add("--chunk-size", type=count(), help="pairs saved at a time (default: 2000)")

@@ -10,20 +10,31 @@ from ..modules.config import NetworkSettings
 from ..modules.heads import CopyingNetwork, FertilityNetwork, LevenshteinNetwork, ScoringNetwork
 from ..modules.network import Network
 from ..symbols import BLANK, EOS
+from ..utils.batching import Sentences
+from .pruning import pruned_weights
 from .stock import SIDES, Weights, with_placeholder_row
 
 _LAYER = re.compile(r"^(encoder|decoder)\.layers\.(\d+)")
 
 
 @torch.no_grad()
-def initialise(student: CopyingNetwork, origin: Network, with_decoder: bool, name: str) -> None:
-    """Copies the weights of `origin`, which `name` describes, into a student of no more layers.
+def initialise(
+    student: CopyingNetwork,
+    origin: Network,
+    with_decoder: bool,
+    name: str,
+    sample: tuple[Sentences, Sentences] = ((), ()),
+) -> None:
+    """Copies the weights of `origin`, which `name` describes, into a student that is no larger.
 
+    Narrower feed-forward blocks keep the units that matter on the `sample` of sources and targets.
     What `origin` lacks, such as a head, stays as it was made. Raises NatlevError if sizes differ.
     """
     for side in SIDES[: 1 + with_decoder]:
         _require_same_stack(origin.cfg, student.cfg, side, name)
-    weights = _matching_weights(student, origin)
+    widths = {side: student.cfg.shape(side).ffn_width for side in SIDES}
+    theirs = origin.state_dict() | pruned_weights(origin, widths, *sample)
+    weights = _matching_weights(student, origin, theirs)
     if not with_decoder:
         _copy_into(student, {k: w for k, w in weights.items() if k.startswith("encoder.")}, name)
         return
@@ -55,8 +66,8 @@ def _adapt(student: CopyingNetwork, teacher: ScoringNetwork) -> None:
             student.word_output.bias[BLANK] = student.word_output.bias[EOS]
 
 
-def _matching_weights(student: Network, origin: Network) -> Weights:
-    theirs, weights = origin.state_dict(), {}
+def _matching_weights(student: Network, origin: Network, theirs: Weights) -> Weights:
+    weights = {}
     layers = {
         "encoder": _spread(student.cfg.encoder_layers, origin.cfg.encoder_layers),
         "decoder": _decoder_layers(student, origin.cfg),
@@ -106,9 +117,10 @@ def _require_same_stack(
 ) -> None:
     sizes = ("embed_dim", "ffn_embed_dim", "layers", "attention_heads", "learned_pos")
     shared = ("activation_fn", "t5_layers", "attention_head_dim")
+    may_shrink = (f"{side}_layers", f"{side}_ffn_embed_dim")
     for option in (*(f"{side}_{size}" for size in sizes), *shared):
         theirs, ours = getattr(origin, option), getattr(student, option)
-        if theirs != ours and not (option == f"{side}_layers" and ours < theirs):
+        if theirs != ours and not (option in may_shrink and ours < theirs):
             raise NatlevError(f"{flag(option)} is {ours}, but {theirs} in {name}")
     if origin.shape(side).pre_norm != student.shape(side).pre_norm:
         mend = f"--{side}-normalize-before" if origin.shape(side).pre_norm else "--post-norm"

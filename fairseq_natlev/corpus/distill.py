@@ -7,6 +7,7 @@ Whichever process sees the last chunk arrive assembles the result.
 
 import itertools
 import json
+import random
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -42,6 +43,7 @@ from ..teachers.targets import check_language, targets, translate
 from ..text.hub import is_hub_model
 from ..text.metrics import bleu_metric
 from ..utils.progress import note, progress
+from .altering import restyled
 
 _SAMPLE = 32
 
@@ -59,6 +61,7 @@ class DistillSettings:
     translations: Path | None = None
     encoding: str | None = None
     min_bleu: float = 0.1
+    restyle: bool = False
 
     @property
     def teacher(self) -> Path:
@@ -80,6 +83,8 @@ def distill(data: DataFolder, settings: DistillSettings) -> None:
         raise NatlevError(f"--shard-id must be from 0 to {settings.num_shards - 1}")
     if settings.destdir.resolve() == data.path.resolve():
         raise NatlevError("--destdir must not be the data folder: that would lose the references")
+    if settings.restyle and (data.manifest.draft_lang or not data.pipelines[0].reads_raw_text):
+        raise NatlevError("--restyle needs a data folder of raw text, with no drafts")
     check_destination(settings.destdir, settings.overwrite, "data")
     work = workplace(settings.destdir, "chunks")
     chunks = _chunks(data, work, settings.chunk_size)
@@ -197,7 +202,7 @@ def _assemble(
         splits, copied = dict(data.manifest.splits), [*files_of(data.prefix("train", TARGET_TEXT))]
         for split in data.splits():
             if own_chunks := [chunk for chunk in chunks if chunk.split == split]:
-                splits[split] = _write_split(data, own_chunks, folder)
+                splits[split] = _write_split(data, own_chunks, folder, settings.restyle)
             else:
                 stem = data.prefix(split, data.source_lang).stem
                 copied += [file for file in data.path.iterdir() if file.name.startswith(f"{stem}.")]
@@ -213,7 +218,7 @@ def _assemble(
     note(f"wrote {settings.destdir}")
 
 
-def _write_split(data: DataFolder, chunks: list[_Chunk], folder: Path) -> SplitFacts:
+def _write_split(data: DataFolder, chunks: list[_Chunk], folder: Path, restyle: bool) -> SplitFacts:
     split, dropped = chunks[0].split, Counter({Dropped.EMPTY.value: 0, Dropped.LOOPING.value: 0})
     languages = filter(None, [data.source_lang, data.manifest.draft_lang])
     carried = {language: language for language in languages}
@@ -227,7 +232,7 @@ def _write_split(data: DataFolder, chunks: list[_Chunk], folder: Path) -> SplitF
             stack.enter_context(BinarizedWriter(folder / f"{split}.{data.pair}.{language}", size))
             for language in (data.target_lang, *carried)
         ]
-        unknown = 0
+        unknown, chance = 0, random.Random(1)
         for chunk in chunks:
             sides = [reader.block(chunk.start, chunk.size).sentences() for reader in readers]
             for row in zip(json.loads(chunk.file.read_bytes()), *sides, strict=True):
@@ -235,6 +240,8 @@ def _write_split(data: DataFolder, chunks: list[_Chunk], folder: Path) -> SplitF
                     dropped[row[0]] += 1
                     continue
                 unknown += row[0].count(UNK)
+                if restyle and UNK not in row[0] + row[1]:
+                    row = (*_restyled(data, *row[:2], chance), *row[2:])
                 for writer, sentence in zip(writers, row, strict=True):
                     writer.add(sentence)
     drops = ", ".join(f"{count} {reason}" for reason, count in dropped.items())
@@ -242,3 +249,11 @@ def _write_split(data: DataFolder, chunks: list[_Chunk], folder: Path) -> SplitF
         raise NatlevError(f"the teacher gave no usable translation ({drops}); is it trained?")
     note(f"{split}: kept {writers[0].size} pairs with {unknown} unknown tokens; dropped {drops}")
     return SplitFacts(writers[0].size, dict(dropped))
+
+
+def _restyled(
+    data: DataFolder, target: list[int], source: list[int], chance: random.Random
+) -> tuple[list[int], list[int]]:
+    pair = data.as_text(source, 0), data.as_text(target)
+    new = restyled(*pair, chance)
+    return (target, source) if new == pair else (data.as_ids(new[1]), data.as_ids(new[0], 0))

@@ -12,7 +12,7 @@ import xxhash
 
 from ..errors import NatlevError
 from ..formats.binarized import BinarizedReader, Block
-from ..formats.data_folder import WORD_LIST, DataFolder
+from ..formats.data_folder import TARGET_TEXT, WORD_LIST, DataFolder
 from ..formats.destinations import inside, remove
 from ..formats.folder import Folder
 from ..formats.model_files import checksum_of, map_file
@@ -57,9 +57,13 @@ def search_tables(
         blocks = [_encoded(target_text, model, MOST_TOKENS)]
         lines = (clean(line or "") for line in read_lines(target_text))
     elif isinstance(data, DataFolder) and data.real_targets:
-        (side,) = data.read("train", data.real_targets)
-        blocks = _sample(side, MOST_TOKENS)
-        lines = (model.as_text(ids) for block in side.blocks(_BLOCK) for ids in block.sentences())
+        languages = [data.real_targets]
+        # The teacher's translations are then the only text about the sources' own subjects.
+        if data.real_targets == TARGET_TEXT and data.manifest.distilled:
+            languages.append(data.target_lang)
+        sides = (data.read("train", language)[0] for language in languages)
+        blocks = [block for side in sides for block in _sample(side, MOST_TOKENS // len(languages))]
+        lines = (line for language in languages for line in data.texts("train", language))
     else:
         return Tables()
     if (data.path / WORD_LIST).is_file():

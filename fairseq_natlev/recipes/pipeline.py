@@ -68,7 +68,8 @@ class Pipeline:
         corpus = {
             n: v
             for n, v in corpus.items()
-            if not n.startswith(("url", "extra_sources")) and (v or n not in _LATER_CORPUS_KEYS)
+            if not n.startswith(("url", "extra_sources", "new_words", "restyle"))
+            and (v or n not in _LATER_CORPUS_KEYS)
         }
         key: Any = [corpus, self.files["train"], self.files["valid"]]
         if Path(recipe.corpus.vocabulary_from, MANIFEST).is_file():
@@ -80,6 +81,7 @@ class Pipeline:
         if recipe.distills:
             search = self._distill_settings().options.identity()
             key = [search, self._teacher, recipe.teacher.translations, *recipe.corpus.extra_sources]
+            key += filter(None, [recipe.new_words, self._distill_settings().restyle])
             yield Stage(
                 "distill",
                 self._distill,
@@ -128,10 +130,12 @@ class Pipeline:
         return TeacherOptions(own.engine, own.beam, precision=own.precision, **texts)
 
     def _distill_settings(self) -> DistillSettings:
+        corpus, settings = self.recipe.corpus, self._teacher_settings()
         if given := self.recipe.teacher.translations:
-            settings = DistillSettings(None, self.work.distilled, TeacherOptions(), overwrite=True)
-            return replace(settings, translations=given)
-        return self._teacher_settings()
+            settings = replace(settings, path=None, options=TeacherOptions(), translations=given)
+        is_raw = (not corpus.bpe_merges and not corpus.bpe_codes) or bool(corpus.tokenizer)
+        has_drafts = corpus.draft or corpus.memory_drafts
+        return replace(settings, restyle=corpus.restyle and is_raw and not has_drafts)
 
     def _teacher_settings(self) -> DistillSettings:
         path = Path(self.jobs.teacher_path)
@@ -142,11 +146,11 @@ class Pipeline:
         """Each GPU gets a process, which gives its memory back before training starts."""
         settings, gpus = self._distill_settings(), torch.cuda.device_count()
         corpus, data = self.recipe.corpus, self.work.data
-        if corpus.extra_sources:
+        if corpus.extra_sources or self.recipe.new_words:
             (sources, *targets), data = self.files["train"], self.work.mixed
             target_text = corpus.target_text or next(iter(targets), None)
             texts = [sources, *corpus.extra_sources]
-            prepare_mixed(self._prepare_settings(), texts, target_text, data)
+            prepare_mixed(self._prepare_settings(), texts, target_text, self.recipe.new_words, data)
         if not gpus or settings.translations:
             distill(DataFolder(data), settings)
             return
@@ -379,6 +383,7 @@ def shard_command(data: Path, settings: DistillSettings, shards: int) -> list[st
         "destdir": settings.destdir,
         "num_shards": shards,
         "min_bleu": settings.min_bleu,
+        "restyle": settings.restyle,
     }
     options = {name: value for name, value in asdict(settings.options).items() if value != "auto"}
     return ["distill", str(data), "--overwrite", *as_arguments(flags | options)]

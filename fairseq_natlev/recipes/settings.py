@@ -32,6 +32,8 @@ class Corpus(Struct):
     target_text: Path | None = None
     max_pairs: Count = 0
     extra_sources: list[Path] = []
+    new_words: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    restyle: bool = False
 
     @property
     def has_given_subwords(self) -> bool:
@@ -160,6 +162,12 @@ class Recipe(Struct):
         return teacher.distill and bool(
             self.trains_a_teacher or teacher.path or teacher.translations
         )
+
+    @property
+    def new_words(self) -> float:
+        """Given translations and drafts fit the sources only as those are."""
+        is_fixed = self.teacher.translations or self.corpus.draft or self.corpus.memory_drafts
+        return 0.0 if is_fixed else self.corpus.new_words
 
     @property
     def best_fertility_model(self) -> str:

@@ -33,6 +33,7 @@ from ..symbols import BLANK, EOS, UNK
 from ..teachers.scorer import TransformerScorer, is_teacher
 from ..text.hub import is_hub_model
 from ..utils.allocator import keep_freed_memory
+from ..utils.batching import Sentences
 from . import bleu, flags
 from .adapter import FairseqGenerator
 from .config import TASK_OPTIONS, TaskConfig
@@ -41,6 +42,8 @@ from .decoding import build_generator
 from .dictionary import TextDictionary
 
 logger = logging.getLogger(__name__)
+
+_SAMPLE_PAIRS = 300
 
 
 class NatlevTask(TranslationTask):
@@ -236,7 +239,15 @@ class NatlevTask(TranslationTask):
             origin = self.teacher.network
         else:
             return
-        initialise(model, origin, part != "encoder", name)
+        initialise(model, origin, part != "encoder", name, self._first_pairs())
+
+    def _first_pairs(self) -> tuple[Sentences, Sentences]:
+        data = self.data()
+        if not data.has(self.cfg.train_subset, data.target_lang):
+            return (), ()
+        sides = (s.block(0, _SAMPLE_PAIRS).sentences() for s in data.read(self.cfg.train_subset))
+        pairs = [p for p in zip(*sides, strict=True) if all(0 < len(s) < 100 for s in p)]
+        return [source for source, _ in pairs], [target for _, target in pairs]
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
         """The generator is made anew: the model has changed, and may have moved to a GPU."""
