@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from fairseq_natlev.models.checkpoints import load_state
 from fairseq_natlev.modules.config import SIZES
-from fairseq_natlev.recipes.flags import as_arguments
+from fairseq_natlev.recipes.settings import as_arguments
+from fairseq_natlev.tasks.checkpoints import load_state
 
 _FLAGS = """--user-dir fairseq_natlev --arch transformer --share-all-embeddings
     --criterion label_smoothed_cross_entropy --label-smoothing 0.1 --optimizer adam

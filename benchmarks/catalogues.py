@@ -9,8 +9,8 @@ from collections import Counter
 from pathlib import Path
 
 from fairseq_natlev import Translator
-from fairseq_natlev.bilingual.entries import Reading
-from fairseq_natlev.bilingual.reading import read_entries
+from fairseq_natlev.localization.files.entries import Reading
+from fairseq_natlev.localization.files.reading import read_entries
 from fairseq_natlev.localization.memory import Memory
 
 from .systems import with_resources

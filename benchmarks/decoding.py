@@ -13,7 +13,7 @@ from sacrebleu import corpus_bleu
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.model_folder import ModelFolder
 from fairseq_natlev.formats.tables import Tables
-from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.tasks.scorer import TransformerScorer
 from fairseq_natlev.text.metrics import Metrics, word_set
 from fairseq_natlev.text.reader import read_texts
 

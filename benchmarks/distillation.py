@@ -2,9 +2,9 @@
 
 import functools
 
+from fairseq_natlev.distillation.checkpoint import CheckpointTeacher
+from fairseq_natlev.distillation.teachers import Source, TeacherOptions
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.teachers.base import Source, TeacherOptions
-from fairseq_natlev.teachers.checkpoint import CheckpointTeacher
 
 from .decoding import CPU, Corpus, Rows
 from .timing import Job, interleaved

@@ -28,9 +28,9 @@ from fairseq_natlev.corpus.prepare import PrepareSettings, prepare
 from fairseq_natlev.corpus.toy import write_toy_corpus
 from fairseq_natlev.edits import oracle_actions
 from fairseq_natlev.edits.oracle import cuda_fault
-from fairseq_natlev.errors import NatlevError
 from fairseq_natlev.export.model import ExportSettings, export
 from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.messages import NatlevError
 from fairseq_natlev.recipes.training import parse_event
 from fairseq_natlev.symbols import BOS, EOS, PAD
 from fairseq_natlev.text.reader import read_texts

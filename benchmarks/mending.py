@@ -53,7 +53,7 @@ def matches(data: Path, plain: Translator, options: dict[str, Any]) -> dict[str,
     outputs["without the memory"] = plain.translate(sources)
     with_memory = _with(systems.with_resources(plain, memory=memory), **options)
     outputs["with it"] = with_memory.translate(sources)
-    if with_memory.generator.options.also_afresh:
+    if with_memory.options.also_afresh:
         outputs["only editing"] = _with(with_memory, also_afresh=False).translate(sources)
     rows: dict[str, Any] = {name: {} for name in ("lines", *outputs)}
     for band, (low, high) in _BANDS.items():

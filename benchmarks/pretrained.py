@@ -11,10 +11,10 @@ import torch
 
 from fairseq_natlev import Translator
 from fairseq_natlev.backends.onnx import OnnxBackend
+from fairseq_natlev.distillation.ctranslate2 import converted_hub_model
+from fairseq_natlev.distillation.teachers import TeacherOptions
+from fairseq_natlev.distillation.tokens import HubTokens
 from fairseq_natlev.formats.model_folder import ModelFolder
-from fairseq_natlev.teachers.base import TeacherOptions
-from fairseq_natlev.teachers.ctranslate2 import converted_hub_model
-from fairseq_natlev.teachers.tokens import HubTokens
 from fairseq_natlev.text.metrics import Metrics, word_set
 from fairseq_natlev.text.rare_letters import UNKNOWN, Speller
 from fairseq_natlev.text.reader import read_texts

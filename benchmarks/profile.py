@@ -11,9 +11,9 @@ from typing import Any
 from unittest import mock
 
 from fairseq_natlev import Translator
+from fairseq_natlev.backends import native
 from fairseq_natlev.backends.onnx_sessions import Session, onnxruntime
 from fairseq_natlev.text.reader import read_texts
-from fairseq_natlev.utils import native
 
 from .decoding import SENTENCES, spread, times
 from .systems import ours

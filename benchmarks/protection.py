@@ -12,8 +12,8 @@ import numpy as np
 from sacrebleu import corpus_bleu, sentence_chrf
 
 from fairseq_natlev import Translator
+from fairseq_natlev.localization.spans import find_spans
 from fairseq_natlev.text.reader import read_texts
-from fairseq_natlev.text.spans import find_spans
 
 from . import systems
 from .decoding import times

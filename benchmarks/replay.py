@@ -15,19 +15,18 @@ import torch
 
 from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.backends.base import Backend
-from fairseq_natlev.backends.cuda_graphs import torch_backend
 from fairseq_natlev.backends.onnx import OnnxBackend
-from fairseq_natlev.backends.weights import load_network
+from fairseq_natlev.backends.torch_loading import load_network, torch_backend
 from fairseq_natlev.export.graphs import write_graphs
 from fairseq_natlev.formats.folder import Folder
 from fairseq_natlev.formats.manifests import TextManifest
 from fairseq_natlev.formats.model_files import ModelFiles, file_checksum
 from fairseq_natlev.formats.model_folder import GRAPHS, MODEL_FILE, ModelFolder
 from fairseq_natlev.formats.vocabulary import Vocabulary
+from fairseq_natlev.messages import note
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.modules.network import Vocabularies
-from fairseq_natlev.teachers.scorer import TransformerScorer
-from fairseq_natlev.utils.progress import note
+from fairseq_natlev.tasks.scorer import TransformerScorer
 
 from . import systems
 from .decoding import CPU, SENTENCES, Rows, spread, timed_rows

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fairseq_natlev import Translator
 from fairseq_natlev.localization.glossary import Glossary
-from fairseq_natlev.text.spans import find_spans
+from fairseq_natlev.localization.spans import find_spans
 
 from . import systems
 from .decoding import MODELS, Corpus, Rows, spread, times

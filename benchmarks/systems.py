@@ -15,16 +15,16 @@ from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_natlev import Translator
 from fairseq_natlev.backends.onnx import OnnxBackend
+from fairseq_natlev.batches import Sentences, by_length
+from fairseq_natlev.distillation.ctranslate2 import converted_checkpoint
 from fairseq_natlev.formats.folder import Folder
 from fairseq_natlev.formats.tables import Tables
-from fairseq_natlev.models.checkpoints import load_state
+from fairseq_natlev.localization.resources import Resources
+from fairseq_natlev.messages import needed_for
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.symbols import BOS, EOS, FIRST_WORD, PAD
-from fairseq_natlev.teachers.ctranslate2 import converted_checkpoint
-from fairseq_natlev.teachers.scorer import TransformerScorer
-from fairseq_natlev.translator.resources import Resources
-from fairseq_natlev.utils.batching import Sentences, by_length
-from fairseq_natlev.utils.optional import needed_for
+from fairseq_natlev.tasks.checkpoints import load_state
+from fairseq_natlev.tasks.scorer import TransformerScorer
 
 System = Callable[[Sequence[str], int], list[str]]
 """Takes the lines and the batch size."""

@@ -17,8 +17,8 @@ import transformers
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_natlev.batches import by_length
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.utils.batching import by_length
 
 _PAD, _EOS = 0, 1
 _WARMUP_SHARE = 0.03

@@ -15,7 +15,6 @@ from fairseq_natlev.criterions import LevenshteinCriterion
 from fairseq_natlev.criterions.config import LevenshteinCriterionConfig
 from fairseq_natlev.edits import oracle_actions
 from fairseq_natlev.edits.randomness import SentenceRandom
-from fairseq_natlev.edits.rollin import drop_random_share
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models import LevenshteinModel
 from fairseq_natlev.models.config import LevenshteinConfig

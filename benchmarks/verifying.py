@@ -10,8 +10,8 @@ import torch
 from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_natlev import Translator
+from fairseq_natlev.messages import note
 from fairseq_natlev.text.reader import read_texts
-from fairseq_natlev.utils.progress import note
 
 from . import systems
 from .decoding import Rows, spread, timed_rows

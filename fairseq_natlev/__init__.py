@@ -5,11 +5,12 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any
 
-from .errors import NatlevError
+from .messages import NatlevError
+from .registration import register
 
 if TYPE_CHECKING:
+    from .localization.translator import Translator
     from .results import Match, Review, Step, Translation
-    from .translator.translator import Translator
 
 __version__ = "0.4.0"
 __all__ = ["Match", "NatlevError", "Review", "Step", "Translation", "Translator", "register"]
@@ -19,40 +20,8 @@ _LAZY = {
     "Review": ".results",
     "Step": ".results",
     "Translation": ".results",
-    "Translator": ".translator.translator",
+    "Translator": ".localization.translator",
 }
-_REGISTERED = [
-    ".criterions.relative_adam",
-    *(
-        f".{package}.{kind}"
-        for package in ("models", "criterions", "tasks")
-        for kind in ("fertility", "levenshtein")
-    ),
-]
-_has_begun = False
-
-
-def register() -> None:
-    """Repair fairseq and add our tasks, models and criterions.
-
-    It runs as soon as both this package and fairseq are imported. Each subpackage that needs
-    fairseq calls it first, so that fairseq never finds one of our modules half loaded.
-    """
-    global _has_begun
-    if _has_begun:
-        return
-    _has_begun = True
-    try:
-        from .patches.guards import guard_fairseq
-        from .patches.repairs import repair_fairseq
-
-        repair_fairseq()
-        guard_fairseq()
-        for module in _REGISTERED:
-            importlib.import_module(module, __name__)
-    except BaseException:
-        _has_begun = False
-        raise
 
 
 def __getattr__(name: str) -> Any:

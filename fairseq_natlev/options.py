@@ -8,20 +8,18 @@ import math
 import numbers
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
 
-from .errors import NatlevError, flag
-
-if TYPE_CHECKING:
-    from .formats.manifests import ModelInfo
+from .formats.manifests import ModelInfo
+from .messages import NatlevError, flag
 
 
 class Use(NamedTuple):
     """A model, and what it is given to work with."""
 
-    model: "ModelInfo"
-    options: "DecodingOptions"
+    model: ModelInfo
+    options: "GeneratorOptions"
     has_ngrams: bool = False
     has_drafts: bool = False
     has_drafter: bool = False
@@ -59,7 +57,7 @@ _UNKNOWNS = Need(
     lambda use: use.model.kind == "levenshtein" or not use.model.spare_slots,
     "a model that can write <unk>, which one with --spare-slots cannot",
 )
-_USUAL_LIMIT = 200
+_USUAL_LIMIT, _TUNING_ROUNDS = 200, 2
 _BLANK_PENALTIES = (0, 1, 2, 3, 4, 5, 6)
 
 
@@ -77,8 +75,6 @@ class Declaration(NamedTuple):
     """Checked for stored options too."""
     fairseq: str | None = None
     """Its field in fairseq's generation configuration, if it has one."""
-    needs_text: bool = False
-    """fairseq's commands pass us tokens, so they lack such an option."""
     acts_with: Need = _NOTHING
     """Checked only where a caller gives the option, since a model may store it for other uses."""
     tuning: Sequence[Any] | Callable[[Use], Sequence[Any]] = ()
@@ -91,8 +87,8 @@ def _option(default: Any, help: str, *arguments: Any, **keywords: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class DecodingOptions:
-    """docs/flags.md describes each. A value outside its range raises NatlevError."""
+class GeneratorOptions:
+    """Those that act on tokens, so that fairseq's commands have them too."""
 
     max_iter: int = _option(
         10, "refinements after the first pass", (0, math.inf), fairseq="iter_decode_max_iter"
@@ -220,42 +216,11 @@ class DecodingOptions:
         acts_with=Need(lambda use: use.options.verify != "never", "--verify doubtful or always"),
     )
     doubt_below: float = _option(-1.6, "a line with a lower score is doubtful", (-1e4, 0))
-    edit_subwords: bool = _option(
-        False,
-        "let edits cut the words of a draft model's drafts",
-        needs=(_LEVT,),
-        needs_text=True,
-        tuning=(False, True),
-        acts_with=Need(lambda use: use.has_drafter, "a draft model"),
-    )
-    protect: bool = _option(
-        False, "keep numbers, addresses, tags, format strings and emoji as typed", needs_text=True
-    )
-    protect_pattern: tuple[str, ...] = _option(
-        (), "also keep what these regular expressions match", needs_text=True
-    )
-    split_sentences: bool = _option(False, "translate a line's sentences apart", needs_text=True)
-    memory_threshold: float = _option(
-        0.5,
-        "the least score of a match that is used",
-        (0, 1),
-        needs_text=True,
-        tuning=(0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1),
-        acts_with=_MEMORY,
-    )
-    also_afresh: bool = _option(
-        False,
-        "translate a near match's line afresh too, and keep the better score",
-        needs=(_LEVT,),
-        needs_text=True,
-        tuning=(False, True),
-        acts_with=_MEMORY,
-    )
 
     def __post_init__(self) -> None:
-        for name, option in OPTIONS.items():
-            value = getattr(self, name)
-            kind = type_of(name)
+        """A value outside its range raises NatlevError."""
+        for name, value in vars(self).items():
+            option, kind = OPTIONS[name], type_of(name)
             if kind is str:
                 if value not in option.allowed:
                     raise NatlevError(f"{flag(name)} must be one of {', '.join(option.allowed)}")
@@ -272,7 +237,7 @@ class DecodingOptions:
                     span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
                     raise NatlevError(f"{spelling(name)} must be {span}, not {value}")
 
-    def check_for(self, model: "ModelInfo", has_ngrams: bool) -> None:
+    def check_for(self, model: ModelInfo, has_ngrams: bool) -> None:
         """Raises NatlevError for an option that would have no effect on this model."""
         for name in self.changed():
             for need in OPTIONS[name].needs:
@@ -307,6 +272,38 @@ class DecodingOptions:
         return self.candidates > 1 or self.fertility_decoding == "npd"
 
 
+@dataclass(frozen=True)
+class DecodingOptions(GeneratorOptions):
+    """With localisation's, which act on text. docs/flags.md describes each."""
+
+    edit_subwords: bool = _option(
+        False,
+        "let edits cut the words of a draft model's drafts",
+        needs=(_LEVT,),
+        tuning=(False, True),
+        acts_with=Need(lambda use: use.has_drafter, "a draft model"),
+    )
+    protect: bool = _option(
+        False, "keep numbers, addresses, tags, format strings and emoji as typed"
+    )
+    protect_pattern: tuple[str, ...] = _option((), "also keep what these regular expressions match")
+    split_sentences: bool = _option(False, "translate a line's sentences apart")
+    memory_threshold: float = _option(
+        0.5,
+        "the least score of a match that is used",
+        (0, 1),
+        tuning=(0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1),
+        acts_with=_MEMORY,
+    )
+    also_afresh: bool = _option(
+        False,
+        "translate a near match's line afresh too, and keep the better score",
+        needs=(_LEVT,),
+        tuning=(False, True),
+        acts_with=_MEMORY,
+    )
+
+
 def type_of(name: str) -> type:
     """An option that may be left unset is a whole number."""
     default = getattr(DecodingOptions, name)
@@ -326,7 +323,38 @@ def _patterns(name: str, given: Any) -> tuple[str, ...]:
 
 
 OPTIONS: dict[str, Declaration] = {f.name: f.metadata[""] for f in fields(DecodingOptions)}
+GENERATOR_OPTIONS = [option.name for option in fields(GeneratorOptions)]
 FOR_A_DRAFTER = {name for name, option in OPTIONS.items() if _FERTILITY in option.needs}
+
+
+def best_options(
+    start: DecodingOptions,
+    values: Callable[[str, DecodingOptions], Sequence[Any]],
+    merit: Callable[[DecodingOptions], Any],
+    is_quick: bool,
+) -> list[DecodingOptions]:
+    """Tuning: tries the `values` of one option at a time. Returns what it tried, best first.
+
+    A quick run walks from each option's value to its neighbours, for as long as that gains.
+    """
+    tried, best = {start: merit(start)}, start
+    # Whether to search comes first, since the other options depend on it.
+    for name in sorted(OPTIONS, key=lambda name: name != "search") * _TUNING_ROUNDS:
+        origin, current, choices = best, getattr(best, name), values(name, best)
+        for walk in (
+            [v for v in choices if v > current],
+            [v for v in choices[::-1] if v < current],
+        ):
+            for value in walk:
+                options = replace(origin, **{name: value})
+                if options not in tried:
+                    tried[options] = merit(options)
+                best = max(tried, key=tried.__getitem__)
+                if is_quick and getattr(best, name) != value:
+                    break
+            if is_quick and best != origin:
+                break
+    return sorted(tried, key=tried.__getitem__, reverse=True)
 
 
 def check_given(names: Iterable[str], use: Use) -> None:

@@ -81,3 +81,7 @@ class Translation:
     """The reasons to look at it, from `Review`. Empty if there is none."""
     verified: bool = False
     """Whether the teacher read it, or one of its sentences."""
+
+
+def too_long(source: str) -> Translation:
+    return Translation(source, "", 0.0, 0, True, too_long=True, review=(Review.TOO_LONG,))

@@ -12,7 +12,7 @@ from sacrebleu import corpus_bleu
 from benchmarks import decoding, editing, mending, profile, protection, replay, report, training
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.models.checkpoints import load_state
+from fairseq_natlev.tasks.checkpoints import load_state
 
 
 @pytest.fixture

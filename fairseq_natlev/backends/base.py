@@ -1,5 +1,6 @@
-"""What a search asks of a model."""
+"""What a generator asks of a model."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,11 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ..batches import Floats, Sentences, log_softmax
 from ..formats.manifests import ModelInfo
-from ..utils import native
-from ..utils.batching import Sentences
+from ..symbols import EOS
+from . import native
 
-Floats = NDArray[np.float32]
 Encoding = Any
 """A batch of sources, in the back end's own form."""
 States = Any
@@ -138,9 +139,27 @@ class Backend:
         return Choices.joined(parts)
 
 
-class ScoredSources(Protocol):
+class ScoredSources:
+    """A batch of sources that a teacher has encoded, ready to score outputs for any of them."""
+
+    rows_at_once = 96
+
+    def states(self, rows: Sequence[int], outputs: Sentences) -> States:
+        """The decoder's, after its start token and after each token of the outputs."""
+        raise NotImplementedError
+
+    def log_probabilities(self, states: States, labels: list[int]) -> list[float]:
+        raise NotImplementedError
+
     def token_scores(self, rows: Sequence[int], outputs: Sentences) -> list[list[float]]:
         """The log-probability of each output's tokens and of its </s>."""
+        states, size = self.states(rows, outputs), self.rows_at_once
+        labels = [token for output in outputs for token in (*output, EOS)]
+        blocks = (slice(start, start + size) for start in range(0, len(labels), size))
+        scores = (
+            s for block in blocks for s in self.log_probabilities(states[block], labels[block])
+        )
+        return [list(itertools.islice(scores, len(output) + 1)) for output in outputs]
 
 
 class Scorer(Protocol):
@@ -186,11 +205,6 @@ class Teacher(Scorer, Protocol):
 
     def attention(self, source: Sequence[int], tokens: Sequence[int]) -> Floats:
         """[tokens, all that the encoder reads]."""
-
-
-def log_softmax(logits: Floats) -> Floats:
-    shifted = logits - logits.max(-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
 def mixture(logits: Sequence[Floats]) -> Floats:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..utils.batching import Sentences
-from .base import Backend, Choices, Encoding, Floats, Restrictions, Shortlist, States
+from ..batches import Floats, Sentences
+from .base import Backend, Choices, Encoding, Restrictions, Shortlist, States
 
 
 class _Logits(NamedTuple):
@@ -58,7 +58,7 @@ class CachingBackend(Backend):
         self, encoding: Encoding, rows: Sequence[int], sequences: Sentences, head: str
     ) -> tuple[Floats, Floats]:
         deletion, gaps = self._call(self.backend.edit_pass, encoding, rows, sequences, head)
-        return deletion, gaps.copy()  # the search adds its penalties in place
+        return deletion.copy(), gaps.copy()  # a generator adds its penalties in place
 
     def attention(self, encoding: Encoding, sequence: Sequence[int], are_copies: bool) -> Floats:
         return self._call(self.backend.attention, encoding, sequence, are_copies)

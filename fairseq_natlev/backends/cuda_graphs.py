@@ -14,10 +14,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..batches import AttentionMask, Sentences, locate_copies
+from ..models.fertility import Slots
 from ..modules import Layout, SourceCache
-from ..modules.heads import Slots
 from ..modules.network import Encoded
-from ..utils.batching import AttentionMask, Sentences, locate_copies
 from .torch import TorchBackend
 
 _WIDTHS = (32, 64, 128, 256)
@@ -123,9 +123,9 @@ class GraphedBackend(TorchBackend):
         tokens, states, copyable, projected = self._replay("encoder", self._encode, numbers)
         length = len(framed[0])
         layout, shape = Layout([length], states.device), self.model.decoder.shape
-        memory = SourceCache(projected[:length], layout, shape.layers, shape.heads)
+        source_cache = SourceCache(projected[:length], layout, shape.layers, shape.heads)
         return _Padded(
-            sources, tokens[:length], layout, states[:length], memory, copyable, projected
+            sources, tokens[:length], layout, states[:length], source_cache, copyable, projected
         )
 
     @torch.inference_mode()
@@ -170,12 +170,14 @@ class GraphedBackend(TorchBackend):
         anchors, tokens, ranks = located
         inputs = self.model.slot_inputs(copyable, tokens, ranks)
         slots = Slots(inputs, _sequence(numbers)[1], anchors)
-        return (self.model.decode(slots, self._memory(numbers, projected)),)
+        return (self.model.decode(slots, self._source_cache(numbers, projected)),)
 
     def _read_tokens(self, layers: range, numbers: Tensor, projected: Tensor) -> tuple[Tensor]:
-        return (self.model.read(*_sequence(numbers), self._memory(numbers, projected), layers),)
+        return (
+            self.model.read(*_sequence(numbers), self._source_cache(numbers, projected), layers),
+        )
 
-    def _memory(self, numbers: Tensor, projected: Tensor) -> SourceCache:
+    def _source_cache(self, numbers: Tensor, projected: Tensor) -> SourceCache:
         shape = self.model.decoder.shape
         return SourceCache(
             projected, _Bucket(numbers[0], len(projected)), shape.layers, shape.heads
@@ -184,12 +186,3 @@ class GraphedBackend(TorchBackend):
 
 def _sequence(numbers: Tensor) -> tuple[Tensor, Layout]:
     return numbers[2:], _Bucket(numbers[1], len(numbers) - 2)
-
-
-def torch_backend(model: Any, int8: bool = False) -> TorchBackend:
-    """A user's subclass may do anything in a pass, so only our own networks are captured."""
-    is_ours = type(model).__module__.startswith(f"{__name__.partition('.')[0]}.")
-    has_graphs = model.device.type == "cuda" and torch.backends.cuda.is_built()
-    return (
-        GraphedBackend(model) if is_ours and has_graphs and not int8 else TorchBackend(model, int8)
-    )

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ..errors import NatlevError, flag
-from ..utils.batching import Sentences
-from .base import Backend, Choices, Encoding, Floats, Restrictions, States, mixture
+from ..batches import Floats, Sentences
+from ..messages import NatlevError, flag
+from .base import Backend, Choices, Encoding, Restrictions, States, mixture
 
 
 def together(members: Sequence[Backend]) -> Backend:

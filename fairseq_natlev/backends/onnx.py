@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import NatlevError
+from ..batches import AttentionMask, Floats, Packing, Sentences, flatten, locate_copies
 from ..formats.manifests import DAMAGE_ADVICE, MANIFEST, Graphs
 from ..formats.model_files import ModelFiles
+from ..messages import NatlevError
 from ..symbols import COPY_RANKS, FIRST_WORD
-from ..utils import native
-from ..utils.batching import AttentionMask, Packing, Sentences, flatten, locate_copies
-from .base import Backend, Choices, Floats, Restrictions, Shortlist
+from . import native
+from .base import Backend, Choices, Restrictions, Shortlist
 from .onnx_sessions import Session, graph_file, weight_file
 
 Feeds = dict[str, NDArray[Any]]
@@ -74,7 +74,7 @@ class OnnxEncoding(NamedTuple):
     copyable: Floats
     """[S, D]: what a fertility pass copies."""
     plan_logits: Floats | None
-    memory: Feeds
+    source_cache: Feeds
     """Each layer's keys and values, and the source's bias. A row for each sentence."""
 
 
@@ -193,12 +193,14 @@ class OnnxBackend(Backend):
     def decode(
         self, name: str, encoding: OnnxEncoding, rows: Sequence[int], feeds: Feeds
     ) -> list[Any]:
-        graph, memory = self.graph(name), encoding.memory
+        graph, source_cache = self.graph(name), encoding.source_cache
         if list(rows) != list(range(len(encoding.starts))):
-            memory = {key: memory[key].take(rows, 0) for key in graph.inputs if key in memory}
+            source_cache = {
+                key: source_cache[key].take(rows, 0) for key in graph.inputs if key in source_cache
+            }
         if "places" in graph.inputs and "places" not in feeds:
             feeds = feeds | {"places": np.arange(len(feeds["inputs"]))}
-        return graph(feeds | memory)
+        return graph(feeds | source_cache)
 
     def positioned(self, vectors: Floats, sequences: Sentences) -> Feeds:
         packing, feeds = layout_of(sequences, self.mask_kind)
@@ -218,7 +220,7 @@ class OnnxBackend(Backend):
         if "ranks" in self.tables:
             inputs += self.tables["ranks"].rows(located.ranks.clip(max=COPY_RANKS - 1))
         feeds = self.positioned(inputs, copies)
-        keys = np.arange(encoding.memory["source_bias"].shape[-1])
+        keys = np.arange(encoding.source_cache["source_bias"].shape[-1])
         return feeds | {"source_distances": keys - located.anchors.take(feeds["owners"])[..., None]}
 
     def copy_pass(self, encoding: OnnxEncoding, rows: Sequence[int], copies: Sentences) -> Floats:

@@ -7,10 +7,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ..errors import NatlevError
 from ..formats.manifests import DAMAGE_ADVICE
 from ..formats.model_files import ModelFiles
 from ..formats.model_folder import GRAPHS
+from ..messages import NatlevError
 
 # ONNX Runtime stores a device id and reports to its makers, unless this is set before it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..batches import Floats, Sentences, by_length
 from ..formats.manifests import Graphs
 from ..symbols import FIRST_WORD, UNK
-from ..utils import native
-from ..utils.batching import Prefixes, Sentences, by_length
-from .base import Floats, Restrictions, Verdicts
+from . import native
+from .base import Restrictions, ScoredSources, Verdicts
 from .onnx import Feeds, OnnxBackend, OnnxEncoding, Table, decoder_name, layout_of
-from .scoring import BatchScorer
 
 # Attention reads the whole cache, so it grows by little at a time.
 _GROWTH = 16
@@ -60,15 +59,15 @@ class OnnxTeacher(OnnxBackend):
             known |= {rest[n]: self.encoder_states(encoding, row) for row, n in enumerate(batch)}
         packing, feeds = layout_of(self.info.framed(sources), "all")
         packed, graph = np.concatenate([known[n] for n in sorted(known)]), self.graph("memory")
-        memory = dict(zip(graph.outputs, graph({"states": packed, **feeds}), strict=True))
-        memory["source_bias"] = feeds["key_bias"]
-        return OnnxEncoding(packing.starts, packed, packed, None, memory)
+        source_cache = dict(zip(graph.outputs, graph({"states": packed, **feeds}), strict=True))
+        source_cache["source_bias"] = feeds["key_bias"]
+        return OnnxEncoding(packing.starts, packed, packed, None, source_cache)
 
-    def read(self, sources: Sentences) -> BatchScorer:
+    def read(self, sources: Sentences) -> ScoredSources:
         return _Scorer(self, self.encode(sources))
 
     def begin(self, sources: Sentences, states: Sequence[Floats | None]) -> "_Cache":
-        return _Cache(self, self.encode(sources, states).memory)
+        return _Cache(self, self.encode(sources, states).source_cache)
 
     def source_attention(self, source: Sequence[int], inputs: Sequence[int]) -> Floats:
         return self.attention(self.encode([source]), inputs, are_copies=False)
@@ -101,13 +100,15 @@ class OnnxTeacher(OnnxBackend):
 
 
 class _Cache:
-    def __init__(self, teacher: OnnxTeacher, memory: Feeds) -> None:
-        self._teacher, self._layers = teacher, range(len(memory) // 2)
-        self._source = {"source_bias": memory["source_bias"].copy()}
+    def __init__(self, teacher: OnnxTeacher, source_cache: Feeds) -> None:
+        self._teacher, self._layers = teacher, range(len(source_cache) // 2)
+        self._source = {"source_bias": source_cache["source_bias"].copy()}
         for layer in self._layers:
-            self._source[f"source_keys{layer}"] = memory[f"memory{2 * layer}"].swapaxes(2, 3).copy()
-            self._source[f"source_values{layer}"] = memory[f"memory{2 * layer + 1}"]
-        rows, heads, _, size = memory["memory0"].shape
+            self._source[f"source_keys{layer}"] = (
+                source_cache[f"memory{2 * layer}"].swapaxes(2, 3).copy()
+            )
+            self._source[f"source_values{layer}"] = source_cache[f"memory{2 * layer + 1}"]
+        rows, heads, _, size = source_cache["memory0"].shape
         self._keys = np.zeros((len(self._layers), rows, heads, size, _GROWTH), np.float32)
         self._values = np.zeros((len(self._layers), rows, heads, _GROWTH, size), np.float32)
 
@@ -155,19 +156,17 @@ class _Cache:
         self._source = {name: array[: len(rows)] for name, array in self._source.items()}
 
 
-class _Scorer(BatchScorer):
+class _Scorer(ScoredSources):
     def __init__(self, teacher: OnnxTeacher, encoding: OnnxEncoding) -> None:
-        self.backend, self.encoding, self.start_token = teacher, encoding, teacher.info.start_token
+        self.teacher, self.encoding = teacher, encoding
 
-    def states(self, rows: Sequence[int], inputs: Sentences, shared: Prefixes) -> Floats:
-        feeds = self.backend.token_feeds(inputs)
-        feeds["inputs"], feeds["slots"] = feeds["inputs"][shared.kept], feeds["slots"][shared.kept]
-        feeds["owners"] = np.asarray(shared.owners)[feeds["owners"]]
-        name = decoder_name(self.backend.info.layers["token"])
-        return self.backend.decode(name, self.encoding, rows, feeds)[0]
+    def states(self, rows: Sequence[int], outputs: Sentences) -> Floats:
+        teacher, info = self.teacher, self.teacher.info
+        feeds = teacher.token_feeds([[info.start_token, *output] for output in outputs])
+        return teacher.decode(decoder_name(info.layers["token"]), self.encoding, rows, feeds)[0]
 
-    def log_probabilities(self, states: Floats, rows: list[int], labels: list[int]) -> list[float]:
-        logits = self.backend.word_logits(states, slice(None))
-        best = self.backend.top_k(logits, 1, Restrictions())
+    def log_probabilities(self, states: Floats, labels: list[int]) -> list[float]:
+        logits = self.teacher.word_logits(states, slice(None))
+        best = self.teacher.top_k(logits, 1, Restrictions())
         normalisers = np.take_along_axis(logits, best.classes, 1) - best.scores
-        return (logits[rows, labels] - normalisers[rows, 0]).tolist()
+        return (logits[range(len(labels)), labels] - normalisers[:, 0]).tolist()

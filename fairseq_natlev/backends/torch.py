@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..errors import NatlevError
+from ..batches import Floats, Sentences
+from ..messages import NatlevError
 from ..modules import to_device
 from ..modules.network import Encoded, pack
 from ..modules.scoring import mixture, rows_at_once
 from ..symbols import FIRST_WORD
-from ..utils.batching import Sentences
-from .base import Backend, Choices, Floats, Restrictions
+from .base import Backend, Choices, Restrictions
 from .int8 import with_int8
 
 # OpenMP's threads do not survive a fork, and a child that waited for them would hang.
@@ -51,7 +51,7 @@ class TorchBackend(Backend):
     @torch.inference_mode()
     def copy_pass(self, encoding: Encoded, rows: Sequence[int], copies: Sentences) -> Tensor:
         slots = self.model.slots(encoding, rows, copies)
-        return self.model.decode(slots, encoding.memory.select(rows))
+        return self.model.decode(slots, encoding.source_cache.select(rows))
 
     def _read(
         self,
@@ -64,8 +64,8 @@ class TorchBackend(Backend):
     ) -> Tensor:
         tokens, layout = pack(sequences, self.model.device)
         layers = range(*self.info.layers[head])
-        memory = encoding.memory.select(rows)
-        return self.model.read(tokens, layout, memory, layers, places, attention)
+        source_cache = encoding.source_cache.select(rows)
+        return self.model.read(tokens, layout, source_cache, layers, places, attention)
 
     @torch.inference_mode()
     def fill_pass(
@@ -89,7 +89,7 @@ class TorchBackend(Backend):
         layers: list[Tensor] = []
         if are_copies:
             slots = self.model.slots(encoding, [0], [sequence])
-            self.model.decode(slots, encoding.memory.select([0]), layers)
+            self.model.decode(slots, encoding.source_cache.select([0]), layers)
         else:
             self._read(encoding, [0], [sequence], "token", None, layers)
         return _on_host(torch.cat(layers))

@@ -1,39 +1,68 @@
-"""The teacher that an exported model carries, on torch."""
+"""A teacher on torch, which scores candidates and verifies drafts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..batches import Floats, Sentences
 from ..modules import Layout, to_device
-from ..modules.network import Network, pack
-from ..modules.source_cache import SourceCache
-from ..symbols import UNK
-from ..utils.batching import Sentences
-from .base import Floats, Verdicts
-from .torch_scoring import TorchScorer
+from ..modules.layout import SourceCache
+from ..modules.network import Network, ScoringNetwork, pack
+from ..modules.scoring import rows_at_once
+from ..symbols import FIRST_WORD, UNK
+from .base import ScoredSources, Verdicts
 
 _GROWTH = 32
 
+Decode = Callable[[Sequence[int], Sentences], Tensor]
+"""See `ScoredSources.states`."""
 
-class TorchTeacher(TorchScorer):
-    def __init__(self, network: Network, shares_encoder: bool) -> None:
-        super().__init__(network)
-        self._shares_encoder = shares_encoder
+
+class TorchScoredSources(ScoredSources):
+    def __init__(self, decode: Decode, project: Callable[[Tensor], Tensor], table: Tensor) -> None:
+        self._decode, self._project = decode, project
+        self.rows_at_once = rows_at_once(len(table), table.device)
+
+    @torch.no_grad()
+    def states(self, rows: Sequence[int], outputs: Sentences) -> Tensor:
+        return self._decode(rows, outputs)
+
+    @torch.no_grad()
+    def log_probabilities(self, states: Tensor, labels: list[int]) -> list[float]:
+        scores = self._project(states).log_softmax(-1, dtype=torch.float32)
+        return scores.gather(1, to_device(labels, states.device)[:, None])[:, 0].tolist()
+
+    @torch.no_grad()
+    def word_log_probabilities(self, rows: Sequence[int], outputs: Sentences) -> Tensor:
+        """[T, words], at each output token and given only the tokens before it."""
+        logits = self._project(self.states(rows, [output[:-1] for output in outputs]))
+        return logits.log_softmax(-1, dtype=torch.float32)[:, FIRST_WORD:]
+
+
+class TorchTeacher:
+    def __init__(self, network: ScoringNetwork, shares_encoder: bool = False) -> None:
+        self.network, self._shares_encoder = network, shares_encoder
+
+    @torch.no_grad()
+    def read(self, sources: Sentences) -> TorchScoredSources:
+        network, source_cache = self.network, self.network.encode(sources).source_cache
+
+        def decode(rows: Sequence[int], outputs: Sentences) -> Tensor:
+            return network.read_targets(outputs, source_cache.select(rows))
+
+        return TorchScoredSources(decode, network.word_logits, network.output_table)
 
     @torch.inference_mode()
     def begin(self, sources: Sentences, states: Sequence[Tensor | None]) -> "_Cache":
         network = self.network
         # The student's row for <unk> has become its blank.
-        known = [
-            own
-            for own, ids in zip(states, sources, strict=True)
-            if own is not None and UNK not in ids
-        ]
+        pairs = zip(states, sources, strict=True)
+        known = [encoded for encoded, ids in pairs if encoded is not None and UNK not in ids]
         if not self._shares_encoder or len(known) < len(sources):
-            return _Cache(network, network.encode(sources).memory)
+            return _Cache(network, network.encode(sources).source_cache)
         layout = Layout(list(map(len, known)), network.device)
         return _Cache(network, network.decoder.project_source(torch.cat(known), layout))
 
@@ -41,18 +70,18 @@ class TorchTeacher(TorchScorer):
     def source_attention(self, source: Sequence[int], inputs: Sequence[int]) -> Floats:
         decoder, layers = self.network.decoder, list[Tensor]()
         tokens, layout = pack([inputs], self.network.device)
-        memory = self.network.encode([source]).memory
-        decoder(decoder.embed(tokens, layout), layout, memory, attention=layers)
+        source_cache = self.network.encode([source]).source_cache
+        decoder(decoder.embed(tokens, layout), layout, source_cache, attention=layers)
         return torch.cat(layers).float().cpu().numpy()
 
 
 class _Cache:
-    def __init__(self, network: Network, memory: SourceCache) -> None:
-        self._network, self._whole, self._memory = network, memory, memory
-        self._rows = list(range(memory.layout.rows))
+    def __init__(self, network: Network, source_cache: SourceCache) -> None:
+        self._network, self._whole, self._source_cache = network, source_cache, source_cache
+        self._rows = list(range(source_cache.layout.rows))
         shape = network.decoder.shape
         sizes = len(self._rows), _GROWTH, 2, shape.heads, shape.attention_width // shape.heads
-        self._past = memory.projected.new_zeros(shape.layers, *sizes)
+        self._past = source_cache.projected.new_zeros(shape.layers, *sizes)
         """Each layer's keys and values, for the tokens so far."""
 
     @torch.inference_mode()
@@ -76,7 +105,9 @@ class _Cache:
             past[owners, positions] = fused[:, :, 1:]
             keys, values = past[:, :size].permute(2, 0, 3, 1, 4)
             mixed = block.attend(fused[:, :, 0].transpose(1, 2), keys, values, bias, layout)
-            states = layer.source_attention(block.leave(states, mixed), layout, self._memory, index)
+            states = layer.source_attention(
+                block.leave(states, mixed), layout, self._source_cache, index
+            )
             states = layer.feed_forward(states)
         logits = self._network.word_logits(decoder.norm(states))
         scores = logits.log_softmax(1, dtype=torch.float32)
@@ -90,4 +121,4 @@ class _Cache:
     @torch.inference_mode()
     def keep(self, rows: Sequence[int]) -> None:
         self._rows = [self._rows[row] for row in rows]
-        self._past, self._memory = self._past[:, list(rows)], self._whole.select(self._rows)
+        self._past, self._source_cache = self._past[:, list(rows)], self._whole.select(self._rows)

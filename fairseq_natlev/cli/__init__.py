@@ -9,12 +9,15 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from ..errors import NatlevError
+from ..messages import NatlevError, needed_for
 from ..text.reader import LONE_SURROGATE
-from ..utils.optional import needed_for
-from . import align, distill, doctor, export, prepare, run, toy, translate, tune, upgrade
+from . import doctor, shipping, training, translate
 
-_COMMANDS = (run, prepare, distill, align, export, upgrade, tune, translate, toy, doctor)
+_COMMANDS = (
+    *(training.add_run, training.add_prepare, training.add_distill, training.add_align),
+    *(shipping.add_export, shipping.add_upgrade, shipping.add_tune, translate.add_translate),
+    *(training.add_toy, doctor.add_doctor),
+)
 
 
 class _OneLineParser(argparse.ArgumentParser):
@@ -26,11 +29,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _OneLineParser(prog="natlev", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    for module in _COMMANDS:
-        name, summary = module.__name__.rpartition(".")[2], module.__doc__
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+    for add in _COMMANDS:
+        name, summary = add.__name__.removeprefix("add_"), add.__doc__
+        add(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return parser
 
 

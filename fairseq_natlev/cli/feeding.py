@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ..errors import NatlevError
 from ..formats.destinations import writing
+from ..messages import NatlevError
 from ..text import reader
 from ..text.reader import STDIN, Line
 

@@ -1,4 +1,4 @@
-"""translate or post-edit plain text, or fill in a PO or XLIFF file"""
+"""`natlev translate`: translate or post-edit plain text, or fill in a PO or XLIFF file."""
 
 from pathlib import Path
 
@@ -9,7 +9,9 @@ _LOADING = """device fp16 teacher draft_model backend threads glossary memory co
     user_dir"""
 
 
-def add_arguments(parser: Parser) -> None:
+def add_translate(parser: Parser) -> None:
+    """translate or post-edit plain text, or fill in a PO or XLIFF file"""
+    parser.set_defaults(run=_translate)
     add = parser.add_argument
     add("model", metavar="MODEL", help="from natlev export; A:B is an ensemble")
     add("--input", metavar="FILE", help="lines, or PO, POT or XLIFF (default: standard input)")
@@ -46,8 +48,8 @@ def add_arguments(parser: Parser) -> None:
     add_decoding_flags(parser, "these override what the model stores")
 
 
-def run(args: Arguments) -> None:
-    from ..translator.translator import Translator
+def _translate(args: Arguments) -> None:
+    from ..localization.translator import Translator
     from .stream import StreamSettings, translate_stream
 
     loading = {name: getattr(args, name) for name in _LOADING.split()}

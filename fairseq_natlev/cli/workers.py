@@ -9,8 +9,8 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
-from ..errors import NatlevError
-from ..utils.processes import end_with_parent
+from ..messages import NatlevError
+from ..processes import end_with_parent
 
 _job: Any = None
 

@@ -12,11 +12,10 @@ from typing import Any
 
 from fairseq import checkpoint_utils
 
-from ..errors import NatlevError, flag
 from ..formats.manifests import is_our_checkpoint
+from ..messages import NatlevError, flag
 from ..modules.config import FERTILITY_PASS, TRAINING_ONLY, NetworkSettings
-from ..text.hub import is_hub_model
-from .pretrained import Pretrained
+from .pretrained import Pretrained, is_hub_model
 from .stock import levenshtein_settings
 
 logger = logging.getLogger(__name__)

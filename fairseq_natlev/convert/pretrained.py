@@ -1,6 +1,8 @@
-"""A T5 or a Marian model from Hugging Face: its vocabulary, settings and weights, as ours."""
+"""Hugging Face models, whose own code is never run, and a T5 or a Marian model in our layers."""
 
 import json
+import logging
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,16 +10,55 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import NatlevError
 from ..formats.folder import Folder
+from ..messages import NatlevError, needed_for
 from ..modules.config import NetworkSettings
-from ..modules.heads import ScoringNetwork
-from ..modules.network import Vocabularies
+from ..modules.network import ScoringNetwork, Vocabularies
 from ..symbols import BOS, CONTROL_SYMBOLS, PAD
-from ..text.hub import load_pretrained, model_file
 from ..text.pieces import PieceTokenizer, read_model
 from ..text.settings import TextSettings
 from . import marian, t5
+
+
+def _transformers(name: str | Path) -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    with needed_for(f"{name}, as a Hugging Face model,"):
+        import transformers
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    for client in ("httpx", "httpx2"):  # they log each request
+        logging.getLogger(client).setLevel(logging.WARNING)
+    return transformers
+
+
+def load_pretrained(loader: str, name: str | Path) -> Any:
+    """With one of transformers' Auto classes, such as "AutoConfig"."""
+    transformers = _transformers(name)
+    try:
+        return getattr(transformers, loader).from_pretrained(str(name), trust_remote_code=False)
+    except Exception as error:  # the hub, the files and the model each have errors of their own
+        cause = " ".join(str(error).split())
+        if not Path(name).exists():
+            cause = f"no such file or folder, and the Hugging Face hub says: {cause}"
+        raise NatlevError(
+            f"{name}: cannot be loaded (its own code is never run): {cause[:300]}"
+        ) from None
+
+
+def model_file(name: str | Path, file: str) -> Path:
+    """A file of a model's folder, or its cached copy from the hub."""
+    cached_file = _transformers(name).utils.cached_file
+    try:
+        return Path(str(cached_file(str(name), file)))
+    except (OSError, ValueError):
+        raise NatlevError(f"{name}: has no {file}") from None
+
+
+def is_hub_model(name: str | Path) -> bool:
+    """Whether a teacher's path means such a model, and not a checkpoint or a CTranslate2 folder."""
+    path = Path(name)
+    return not (path.is_file() or path.suffix == ".pt" or (path / "model.bin").exists())
+
 
 _FAMILIES: dict[str, Any] = {"t5": t5, "mt5": t5, "marian": marian}
 _NEVER = -1e4

@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import NatlevError, flag
-from ..formats.folder import Folder
+from ..formats.folder import Folder, split_paths
+from ..messages import NatlevError, flag
 from ..modules.config import LevenshteinSettings, NetworkSettings
 from ..modules.network import Network
 from ..symbols import PAD, UNK
-from ..utils.paths import split_paths
 
 Weights = dict[str, Tensor]
 SIDES = ("encoder", "decoder")

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from ..modules.distances import POSITION_REACH
 
 PIECES = ("spiece.model",)

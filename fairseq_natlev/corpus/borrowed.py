@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ..formats.manifests import kind_of
 from ..formats.model_folder import ModelFolder
 from ..formats.vocabulary import Vocabulary
+from ..messages import needed_for
 from ..text.pieces import PieceTokenizer
 from ..text.settings import TextSettings
-from ..utils.optional import needed_for
 from .ngrams import listed_words
 
 # A letter that the pieces lack joins the dictionary if it is in so many of the first lines.

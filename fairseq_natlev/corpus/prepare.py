@@ -9,24 +9,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..bilingual.entries import Reading, ending_of
-from ..bilingual.reading import READERS, read_entries
-from ..errors import NatlevError, flag
 from ..formats.binarized import BinarizedWriter
-from ..formats.data_folder import MEMORY_LANG, REFERENCES, TARGET_TEXT, WORD_LIST, DataFolder
+from ..formats.data_folder import (
+    MEMORY_LANG,
+    REFERENCES,
+    TARGET_TEXT,
+    WORD_LIST,
+    DataFolder,
+    new_data_folder,
+)
 from ..formats.destinations import write_manifest
 from ..formats.manifests import DataManifest
-from ..formats.splits import new_data_folder
 from ..formats.vocabulary import Vocabulary
-from ..localization.inline import untagged
+from ..localization.files.entries import Reading, ending_of
+from ..localization.files.reading import READERS, read_entries
+from ..localization.tags import untagged
+from ..messages import NatlevError, flag, note
 from ..text import pieces
 from ..text.bpe import learn_merges
 from ..text.reader import clean, read_lines
 from ..text.settings import TextSettings
-from ..utils.progress import note
 from .borrowed import Borrowed, borrow
-from .memory_drafts import MemoryDrafts
-from .split import Split
+from .split import MemoryDrafts, Split
 
 DEFAULT_MERGES = 10_000
 DEFAULT_MAX_LENGTH = 1023  # with </s>, the models' default of 1,024 positions

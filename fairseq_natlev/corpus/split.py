@@ -2,22 +2,44 @@
 
 import itertools
 import json
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import NatlevError
 from ..formats.binarized import BinarizedWriter
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import own_file
 from ..formats.manifests import SplitFacts
+from ..messages import NatlevError, note, progress
 from ..symbols import CHANGE_MARK, CONTROL_SYMBOLS, UNK
 from ..text.reader import clean, overlong_error, read_parallel
 from ..text.tokenizer import Tokenizer
-from ..utils.progress import note, progress
-from .memory_drafts import MemoryDrafts
+
+# A weaker match teaches only to delete everything.
+_LEAST_SCORE = 0.3
+# A small memory repairs nothing, so one training draft in so many is the match as it is.
+_UNREPAIRED = 5
+
+
+class MemoryDrafts:
+    def __init__(self, train: Sequence[Path], encodings: Sequence[str | None]) -> None:
+        from ..localization.memory import Memory
+
+        pairs = ([clean(line or "") for line in row] for row in read_parallel(train, encodings))
+        self._memory = Memory(filter(all, pairs))
+
+    def draft(self, source: str, is_training: bool) -> tuple[str, str]:
+        """What `--memory` would start from, and its match's target. No pair matches itself."""
+        match = self._memory.nearest(source, _LEAST_SCORE, other=is_training)
+        if match is None:
+            return "", ""
+        if is_training and zlib.crc32(source.encode()) % _UNREPAIRED == 0:
+            return match.target, match.target
+        return self._memory.repaired(match, source).text, match.target
+
 
 _MARK = CONTROL_SYMBOLS[CHANGE_MARK]  # no tokenizer gives this token
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from ..errors import NatlevError
 from ..formats.binarized import BinarizedReader, Block
 from ..formats.data_folder import TARGET_TEXT, WORD_LIST, DataFolder
 from ..formats.destinations import inside, remove
@@ -18,10 +17,11 @@ from ..formats.folder import Folder
 from ..formats.model_files import checksum_of, map_file
 from ..formats.tables import FOLDER, Tables
 from ..generators import WordBoundaries
-from ..generators.doubt import pair_keys, word_keys
+from ..generators.extensions.doubt import pair_keys, word_keys
+from ..localization.spans import find_spans
+from ..messages import NatlevError
 from ..symbols import FIRST_WORD
 from ..text.reader import clean, read_lines
-from ..text.spans import find_spans
 from .align import train_aligner
 from .ngrams import MOST_NGRAMS, MOST_TOKENS, ngram_table, spelling_table, word_table
 

@@ -8,7 +8,7 @@ import random
 from pathlib import Path
 
 from ..formats.destinations import new_folder
-from ..utils.progress import note
+from ..messages import note
 
 # English singular and plural, German singular and plural, gender.
 _NOUNS = [

@@ -1,16 +1,18 @@
 """The losses. Importing this package registers them with fairseq."""
 
-from .. import register
+from ..registration import register
 
 register()
 
 from .base import NatlevCriterion
 from .fertility import FertilityCriterion, FertilityFinetuneCriterion
 from .levenshtein import LevenshteinCriterion
+from .relative_adam import RelativeAdam
 
 __all__ = [
     "FertilityCriterion",
     "FertilityFinetuneCriterion",
     "LevenshteinCriterion",
     "NatlevCriterion",
+    "RelativeAdam",
 ]

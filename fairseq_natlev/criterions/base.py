@@ -9,9 +9,8 @@ from fairseq import metrics
 from fairseq.criterions import FairseqCriterion
 from torch import Tensor
 
-from ..models.base import Prediction, SoftPrediction
 from ..modules.config import require_range
-from ..modules.scoring import best_classes, smoothed_cross_entropy
+from ..modules.scoring import Prediction, SoftPrediction, best_classes, smoothed_cross_entropy
 from .config import CriterionConfig
 
 Log = dict[str, Any]
@@ -20,8 +19,8 @@ Log = dict[str, Any]
 class NatlevCriterion(FairseqCriterion):
     kind: ClassVar[str]
     heads: ClassVar[tuple[str, ...]]
-    optional_heads: ClassVar[tuple[str, ...]] = ()
-    """Those of `heads` that a model may lack."""
+    extra_heads: ClassVar[tuple[str, ...]] = ("fertility", "copy")
+    """Those that a model's output may list beyond `heads`."""
     counters: ClassVar[tuple[str, ...]]
     """Logged as sums."""
     sentence_means: ClassVar[tuple[str, ...]] = ()
@@ -32,11 +31,11 @@ class NatlevCriterion(FairseqCriterion):
         require_range(cfg, 0, 1, "label_smoothing")
 
     def model_inputs(self, sample: dict[str, Any]) -> dict[str, Any]:
-        """Arguments for the model beyond source, target and randomness."""
-        raise NotImplementedError
+        """Hook: arguments for the model beyond source, target and randomness."""
+        return {side: sample[side] for side in ("draft", "fertilities") if side in sample}
 
     def loss(self, output: Any, log: Log) -> Tensor:
-        """The hook for a loss of one's own: the batch's summed loss. It also fills `log`."""
+        """Hook: the batch's summed loss. It also fills `log`."""
         raise NotImplementedError
 
     def forward(
@@ -54,6 +53,9 @@ class NatlevCriterion(FairseqCriterion):
             output = model(sample["net_input"]["src_tokens"], target, random, **inputs)
         log = self.empty_log(target.device)
         loss = self.loss(output, log)
+        for name, prediction, is_smoothed in getattr(output, "extra_heads", ()):
+            smoothing = self.cfg.label_smoothing if is_smoothed else 0.0
+            loss = loss + self.head_loss(name, prediction, log, smoothing)
         size = len(target) if self.cfg.sentence_avg else sample["ntokens"]
         log.update(
             loss=loss.detach().clone(),
@@ -66,9 +68,10 @@ class NatlevCriterion(FairseqCriterion):
     @classmethod
     def empty_log(cls, device: torch.device | None = None) -> Log:
         """Every worker must log the same keys, of the same types, in the same order."""
-        per_head = [f"{head}_{part}" for head in cls.heads for part in ("loss", "correct")]
+        heads = (*cls.heads, *cls.extra_heads)
+        per_head = [f"{head}_{part}" for head in heads for part in ("loss", "correct")]
         tensors = ["loss", *per_head, *cls.sentence_means]
-        counts = ["sample_size", "ntokens", "nsentences", *(f"{h}_count" for h in cls.heads)]
+        counts = ["sample_size", "ntokens", "nsentences", *(f"{h}_count" for h in heads)]
         zero = torch.zeros((), device=device)
         return dict.fromkeys(tensors, zero) | dict.fromkeys([*counts, *cls.counters], 0)
 
@@ -96,8 +99,8 @@ class NatlevCriterion(FairseqCriterion):
             metrics.log_scalar(name, value / max(count, 1), count, round=digits)
 
         log_mean("loss", total["loss"] / math.log(2), total["sample_size"])
-        for head in cls.heads:
-            if head in cls.optional_heads and not total[f"{head}_count"]:
+        for head in dict.fromkeys([*cls.heads, *cls.extra_heads]):
+            if head not in cls.heads and not total[f"{head}_count"]:
                 continue
             log_mean(f"{head}_loss", total[f"{head}_loss"] / math.log(2), total[f"{head}_count"])
             log_mean(f"{head}_accuracy", 100 * total[f"{head}_correct"], total[f"{head}_count"], 1)

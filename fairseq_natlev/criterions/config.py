@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 
-from ..models.config import setting
+from ..modules.config import setting
 
 
 @dataclass

@@ -1,11 +1,11 @@
-"""The fertility NAT's training and fine-tuning losses."""
+"""The fertility NAT's losses (Gu, Bradbury, Xiong, Li and Socher 2018, section 4)."""
 
 from typing import Any
 
 from fairseq.criterions import register_criterion
 from torch import Tensor
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from ..models.fertility import FertilityOutput
 from ..modules.config import require_range
 from ..modules.network import unpad
@@ -20,11 +20,9 @@ class FertilityCriterion(NatlevCriterion):
     counters = ("capped_fertilities",)
     cfg: FertilityCriterionConfig
 
-    def model_inputs(self, sample: dict[str, Any]) -> dict[str, Any]:
-        return {"fertilities": sample.get("fertilities")}
-
     def loss(self, output: FertilityOutput, log: Log) -> Tensor:
-        log["capped_fertilities"] = output.capped_fertilities
+        """Equation 9: the fertility loss and the translation loss."""
+        log["capped_fertilities"] = output.labels.capped
         fertility = self.head_loss("fertility", output.fertility, log)
         token = self.head_loss("token", output.token, log, self.cfg.label_smoothing)
         return self.cfg.fertility_weight * fertility + token
@@ -47,6 +45,7 @@ class FertilityFinetuneCriterion(FertilityCriterion):
         return super().model_inputs(sample) | {"teacher": scored.word_log_probabilities}
 
     def loss(self, output: FertilityOutput, log: Log) -> Tensor:
+        """Equation 11: REINFORCE for the fertilities, backpropagation, and equation 9."""
         cfg, rewards = self.cfg, output.rewards
         assert rewards is not None
         advantage = rewards.sampled - rewards.expected

@@ -13,7 +13,7 @@ from fairseq.optim import FairseqOptimizer, register_optimizer
 from fairseq.optim.adam import FairseqAdamConfig
 from torch import nn
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 
 # So that a tensor that starts at zero can move.
 _LEAST_SCALE = 0.01

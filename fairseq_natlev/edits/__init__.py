@@ -1,4 +1,4 @@
-"""The edit oracle, edit operations and roll-in. Needs torch but not fairseq."""
+"""The edit oracle, and edits on batches. Needs torch but not fairseq."""
 
 from .oracle import MAX_LENGTH, Actions, oracle_actions
 

@@ -14,6 +14,11 @@ def words(tokens: Tensor) -> Tensor:
     return tokens > EOS
 
 
+def gaps(tokens: Tensor) -> Tensor:
+    """bool [B, N - 1]: the places between two tokens."""
+    return tokens[:, 1:] != PAD
+
+
 def empty_sequences(like: Tensor) -> Tensor:
     """[B, 2]: `<s> </s>` for each row of `like`."""
     return F.pad(like.new_full((len(like), 1), EOS), (1, 0), value=BOS)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..utils.optional import compiled
+from ..messages import compiled
 
 logger = logging.getLogger(__name__)
 _natlev_cpu = compiled("_natlev_cpu")

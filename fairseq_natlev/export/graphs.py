@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ..backends.onnx import decoder_name
 from ..backends.onnx_sessions import PRECISIONS, graph_file, weight_file
-from ..errors import NatlevError
 from ..formats.manifests import Graphs
+from ..messages import NatlevError
 from ..modules.layout import sinusoids
 from ..symbols import FIRST_WORD
 from .graph_builder import GraphBuilder, WeightFile, as_array
@@ -54,7 +54,9 @@ def write_graphs(
         "words": _Graph.words,
         "attention": _Graph.attention,
     }
-    graphs |= {"memory": _Graph.memory} if "encoder" in shares else {"encoder": _Graph.encoder}
+    graphs |= (
+        {"memory": _Graph.source_cache} if "encoder" in shares else {"encoder": _Graph.encoder}
+    )
     for layers in info.layers.values():
         graphs[decoder_name(layers)] = functools.partial(_Graph.decoder, indices=range(*layers))
     if "output" in shares:
@@ -64,12 +66,9 @@ def write_graphs(
     if info.kind == "levenshtein":
         graphs["edits"] = _Graph.edits
     for precision, weights in files.items():
-        own = (
-            {"screen": functools.partial(_Graph.screen, factors=screen)}
-            if screen and precision == "int8"
-            else {}
-        )
-        for name, build in (graphs | own).items():
+        if screen and precision == "int8":  # the last of the two
+            graphs["screen"] = functools.partial(_Graph.screen, factors=screen)
+        for name, build in graphs.items():
             graph = _Graph(network, weights, precision == "int8")
             build(graph)
             graph.save(graph_file(name, precision))
@@ -102,7 +101,7 @@ class _Graph(GraphBuilder):
             states = self._feed_forward(states, layer.feed_forward)
         states = self.norm(states, network.encoder.norm)
         self.output("states", states)
-        self.memory(states)
+        self.source_cache(states)
         if network.info.has_fertility_pass:
             if network.adapter is not None:
                 normed = self.rms_norm(states, torch.ones(network.encoder.shape.width))
@@ -113,7 +112,7 @@ class _Graph(GraphBuilder):
                 logits = self.op("MatMul", self.op("Softmax", bias), logits)
             self.output("plan_logits", logits)
 
-    def memory(self, states: str = "") -> None:
+    def source_cache(self, states: str = "") -> None:
         """Each decoder layer's keys and values for the source."""
         decoder, shape = self.network.decoder, self.network.decoder.shape
         projected = self._padded(
@@ -129,11 +128,8 @@ class _Graph(GraphBuilder):
 
         Keys are [B, H, D / H, T], since a product with a transposed matrix is slow for one query.
         """
-        decoder, states, bias = (
-            self.network.decoder,
-            self.input("inputs", 2),
-            self.input("self_bias", 4),
-        )
+        decoder, states = self.network.decoder, self.input("inputs", 2)
+        bias = self.input("self_bias", 4)
         if decoder.relative_positions is not None:
             distances = self.input("distances", 3, integers=True)
             bias = self.op("Add", bias, self._by_distance(decoder.relative_positions, distances))
@@ -143,9 +139,7 @@ class _Graph(GraphBuilder):
             queries, keys, values = self._rows_by_head(self._enter(states, block), 3, shape)
             keys = self.op("Transpose", keys, perm=[0, 1, 3, 2])
             # The cache is read where it lies: joining it to the new keys would copy it each pass.
-            scores = (
-                self.op("MatMul", queries, own) for own in (self.input(f"keys{index}", 4), keys)
-            )
+            scores = [self.op("MatMul", queries, k) for k in (self.input(f"keys{index}", 4), keys)]
             weights = self._softmax(self.op("Concat", *scores, axis=3), bias, shape)
             old, new = self.ops("Split", 2, weights, self.input("parts", 1, integers=True), axis=3)
             old = self.op("MatMul", old, self.input(f"values{index}", 4))
@@ -154,8 +148,8 @@ class _Graph(GraphBuilder):
 
             block = layer.source_attention
             (queries,) = self._rows_by_head(self._enter(states, block), 1, shape)
-            own = self.op("MatMul", queries, self.input(f"source_keys{index}", 4))
-            weights = self._softmax(own, self.input("source_bias", 4), shape)
+            products = self.op("MatMul", queries, self.input(f"source_keys{index}", 4))
+            weights = self._softmax(products, self.input("source_bias", 4), shape)
             mixed = self.op("MatMul", weights, self.input(f"source_values{index}", 4))
             states = self._leave(states, self._packed(mixed, shape), block)
             states = self._feed_forward(states, layer.feed_forward)
@@ -203,15 +197,9 @@ class _Graph(GraphBuilder):
                 states = self._feed_forward(states, self.network.decoder.layers[index].feed_forward)
 
     def words(self) -> None:
-        states, layer, table = (
-            self.input("states", 2),
-            self.network.word_output,
-            self.network.output_table,
-        )
-        self.output(
-            "logits",
-            self.biased(self.onto_table(states, table, layer.rows), layer.weights(table)[1]),
-        )
+        layer, table = self.network.word_output, self.network.output_table
+        logits = self.onto_table(self.input("states", 2), table, layer.rows)
+        self.output("logits", self.biased(logits, layer.weights(table)[1]))
 
     def shared_words(self, table: Tensor) -> None:
         """A teacher's, with the student's `table`, which lacks the control symbols and <unk>."""

@@ -5,31 +5,35 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
+
+from ..backends.torch_loading import save_network
 from ..corpus import tables as training_text
 from ..corpus.ngrams import MOST_NGRAMS
-from ..errors import NatlevError
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import inside, new_folder, sole_writer, write_manifest
 from ..formats.folder import Folder
-from ..formats.manifests import MANIFEST, ModelManifest
+from ..formats.manifests import MANIFEST, Graphs, ModelManifest
 from ..formats.model_files import file_checksum
 from ..formats.model_folder import (
     DRAFTER,
+    GRAPHS,
     MODEL_FILE,
     ModelFolder,
-    check_same_pair,
     export_of,
     parts_of_model,
 )
 from ..formats.tables import FOLDER as TABLES
 from ..formats.tables import Tables
-from ..models.checkpoints import load_model
-from ..modules.network import Network
-from ..options import FOR_A_DRAFTER, OPTIONS, Use, overriding
+from ..localization.translator import Translator
+from ..messages import NatlevError, note
+from ..models.extensions import NETWORKS
+from ..models.registered import NatlevModel
+from ..modules.network import Network, Vocabularies
+from ..options import OPTIONS, Use, overriding
+from ..tasks.checkpoints import load_model
 from ..text.settings import TextSettings, segmented_elsewhere
-from ..translator.translator import Translator
-from ..utils.progress import note
-from .networks import write_network
+from .graphs import WeightFiles, write_graphs
 from .teacher import teacher_of, write_teacher
 from .tuning import check_int8, tune_on_sample, valid_sample
 
@@ -39,10 +43,9 @@ class ExportSettings:
     """The flags of `natlev export`."""
 
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Decoding options to store. A drafter gets those that are only for fertility models."""
+    """Decoding options to store."""
     tune: bool = True
     overwrite: bool = False
-    draft_model: Path | None = None
     teacher: Path | Literal[False] | None = None
     """None carries the one that the student started from, if there is one."""
     like: Path | None = None
@@ -77,14 +80,9 @@ def export(
         stored = text_options(text) | {"search": is_tuned and "ngrams" in tables}
         if earlier is not None:
             stored = _carry_over(earlier, manifest, settings) | _new_text_options(earlier, text)
-        options = dict(settings.options)
-        drafter = settings.draft_model
-        if drafter is None and earlier is not None and earlier.manifest.drafter:
-            drafter = inside(earlier.path, DRAFTER)
-        if drafter is not None:
-            _carry_drafter(
-                drafter, folder, {n: options.pop(n) for n in FOR_A_DRAFTER & set(options)}
-            )
+        options = settings.options
+        if earlier is not None and earlier.manifest.drafter:
+            upgrade(inside(earlier.path, DRAFTER), path / DRAFTER)
             manifest.drafter = True
         decoding = overriding(stored, options)
         decoding.check_for(model.info, "ngrams" in tables)
@@ -148,7 +146,7 @@ def _carry_over(
     earlier: ModelFolder, manifest: ModelManifest, settings: ExportSettings
 ) -> dict[str, Any]:
     """Takes an earlier export's scores. Returns its decoding options."""
-    if not (settings.options or settings.target_text or settings.draft_model):
+    if not (settings.options or settings.target_text):
         manifest.tuned = earlier.manifest.tuned
     return dict(earlier.manifest.decoding)
 
@@ -173,12 +171,9 @@ def _write_tables(
 
 
 def _text_settings(data: Folder, settings: ExportSettings) -> TextSettings:
-    own, files = (
-        data.text_settings,
-        (settings.bpe_codes, settings.target_bpe_codes, settings.sentencepiece_model),
-    )
-    text = own.with_files(*files)
-    if own.has_subwords and text != own:
+    files = settings.bpe_codes, settings.target_bpe_codes, settings.sentencepiece_model
+    text = data.text_settings.with_files(*files)
+    if data.text_settings.has_subwords and text != data.text_settings:
         given = next(filter(None, files))
         raise NatlevError(f"{given}: are not the codes or pieces that {data.path} was made with")
     if settings.target_bpe_codes and not text.merges:
@@ -192,16 +187,47 @@ def _text_settings(data: Folder, settings: ExportSettings) -> TextSettings:
     return replace(text, tokenizer=tokenizer, lowercase=settings.lowercase or text.lowercase)
 
 
-def _carry_drafter(source: Path, editor: Folder, options: Mapping[str, Any]) -> None:
-    check_same_pair(editor, ModelFolder(source))
-    upgrade(source, editor.path / DRAFTER)
-    manifest = ModelFolder(editor.path / DRAFTER).manifest
-    manifest.decoding = overriding(manifest.decoding, options).changed()
-    write_manifest(editor.path / DRAFTER, manifest)
-
-
 def _checksums(folder: Path) -> dict[str, str]:
     """A drafter has a manifest of its own."""
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     listed = (name for name in names if name != MANIFEST and not name.startswith(f"{DRAFTER}/"))
     return {name: file_checksum(folder / name) for name in listed}
+
+
+# A subclass that overrides one of these decodes differently. The others only train.
+_USED_IN_DECODING = {*dir(Network)} - {*dir(torch.nn.Module), "num_updates", "as_in_decoding"}
+_USED_IN_DECODING |= {"plan_logits", "copyable", "slot_inputs", "slots", "decode"}
+_USED_IN_DECODING |= {"read", "deletion_logits", "gap_logits", "generate"}
+_OUR_CODE = ("fairseq_natlev.", "fairseq.", "torch.", "builtins")
+
+
+def write_network(
+    model: NatlevModel, data: Folder, folder: Path
+) -> tuple[Graphs | None, WeightFiles]:
+    """A user's own network gets no graphs."""
+    if changed := _changes_to_decoding(model, data):
+        save_network(model, model.name, data, folder / MODEL_FILE)
+        note(f"{model.name} has its own {changed}, so it runs on torch alone, with --user-dir")
+        return None, {}
+    if model.name != f"natlev_{model.kind}":
+        note(f"{model.name} changes only training, so it is written as a plain {model.kind} model")
+    save_network(model, f"natlev_{model.kind}", data, folder / MODEL_FILE, plain=True)
+    return write_graphs(model, folder / GRAPHS)
+
+
+def _changes_to_decoding(model: NatlevModel, data: Folder) -> str:
+    """What a user's subclass has that the plain network's decoding would lack."""
+    network_class, settings_class = NETWORKS[model.kind]
+    classes = (base for base in type(model).__mro__ if not base.__module__.startswith(_OUR_CODE))
+    if overridden := _USED_IN_DECODING.intersection(n for base in classes for n in vars(base)):
+        return ", ".join(sorted(overridden))
+    if type(model).__module__.startswith(_OUR_CODE):
+        return ""
+    with torch.random.fork_rng([]):
+        plain = network_class(settings_class.rebuild(model.cfg), Vocabularies.of(*data.symbols))
+
+    def parts(network: torch.nn.Module) -> list[Any]:
+        modules = [(name, type(m), m.extra_repr()) for name, m in network.named_modules()]
+        return modules[1:] + [(name, w.shape) for name, w in network.state_dict().items()]
+
+    return "" if parts(plain) == parts(model) else "modules"

@@ -8,18 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends.weights import load_network, save_network
-from ..convert.pretrained import Pretrained
-from ..errors import NatlevError
+from ..backends.torch_loading import load_network, save_network
+from ..convert.pretrained import Pretrained, is_hub_model
 from ..formats.data_folder import DataFolder
 from ..formats.folder import Folder
 from ..formats.manifests import Graphs, kind_of
 from ..formats.model_folder import GRAPHS, MODEL_FILE, MOMENTS, TEACHER, ModelFolder, export_of
-from ..models.checkpoints import load_state
-from ..modules.network import pack
+from ..messages import NatlevError
 from ..symbols import FIRST_WORD, UNK
-from ..teachers.scorer import TransformerScorer
-from ..text.hub import is_hub_model
+from ..tasks.checkpoints import load_state
+from ..tasks.scorer import TransformerScorer
 from .graphs import WeightFiles, tables_of, write_graphs
 
 _MOST_STARTS = 8
@@ -91,14 +89,10 @@ def _moments(teacher: Any, model: ModelFolder | None, data: Folder) -> Tensor | 
     sources, targets = (
         [ids[:_LONGEST] for ids in side.block(0, _PAIRS).sentences()] for side in data.read("train")
     )
-    tokens, layout = pack([[teacher.start_token, *ids] for ids in targets], teacher.device)
-    states = teacher.decoder(
-        teacher.decoder.embed(tokens, layout), layout, teacher.encode(sources).memory
-    )
+    states = teacher.read_targets(targets, teacher.encode(sources).source_cache)
     # The ridge keeps the directions that only other text uses.
-    return states.T @ states / len(states) + _RIDGE * states.var(0).mean() * torch.eye(
-        states.shape[1]
-    )
+    ridge = _RIDGE * states.var(0).mean() * torch.eye(states.shape[1])
+    return states.T @ states / len(states) + ridge
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """The decoding settings that do best on a valid set, stored in the model."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,15 +8,14 @@ from typing import Any
 from sacrebleu.metrics import CHRF
 
 from ..backends.caching import CachingBackend
-from ..errors import NatlevError
 from ..formats.data_folder import MEMORY_LANG, DataFolder
 from ..formats.destinations import sole_writer, write_manifest
 from ..formats.folder import Folder
-from ..options import OPTIONS, DecodingOptions, tuning_values
+from ..localization.translator import Translator
+from ..messages import NatlevError, note
+from ..options import DecodingOptions, best_options, tuning_values
 from ..text.metrics import Metrics
 from ..text.reader import read_texts
-from ..translator.translator import Translator
-from ..utils.progress import note
 
 Grid = dict[str, Sequence[Any]]
 Scores = dict[str, Any]
@@ -26,7 +25,6 @@ Trials = dict[DecodingOptions, Scores]
 # BLEU hides garbled words, and rewards little for the right length.
 _BLEU_PER_GARBLED_PER_CENT = 0.02
 _FAIR_LENGTH, _BLEU_PER_LENGTH = 0.03, 50
-_ROUNDS = 2
 # A score is low if so small a share of the valid lines has a lower one.
 _LOW_SHARE = 0.05
 _SAMPLE_LINES = 300
@@ -60,40 +58,11 @@ def objective(scores: Scores) -> float:
     return float(scores["bleu"] - garbled - _BLEU_PER_LENGTH * unfair_length)
 
 
-def coordinate_search(
-    start: DecodingOptions,
-    values: Callable[[str, DecodingOptions], Sequence[Any]],
-    score: Callable[[DecodingOptions], Scores],
-    is_quick: bool = False,
-) -> Trials:
-    """Tries the `values` of one option at a time. The best never has less BLEU than the start.
-
-    A quick search walks from each option's value to its neighbours, for as long as that gains.
-    """
-    tried = {start: score(start)}
-
-    def rank(options: DecodingOptions) -> tuple[bool, float]:
-        return tried[options]["bleu"] >= tried[start]["bleu"], objective(tried[options])
-
-    def attempt(origin: DecodingOptions, name: str, value: Any) -> DecodingOptions:
-        options = replace(origin, **{name: value})
-        if options not in tried:
-            tried[options] = score(options)
-        return max(tried, key=rank)
-
-    best = start
-    # Whether to search comes first, since the other options depend on it.
-    for name in sorted(OPTIONS, key=lambda name: name != "search") * _ROUNDS:
-        origin, own, choices = best, getattr(best, name), values(name, best)
-        above, below = [v for v in choices if v > own], [v for v in choices[::-1] if v < own]
-        for walk in (above, below):
-            for value in walk:
-                best = attempt(origin, name, value)
-                if is_quick and getattr(best, name) != value:
-                    break
-            if is_quick and best != origin:
-                break
-    return {options: tried[options] for options in sorted(tried, key=rank, reverse=True)}
+def metrics_for(
+    folder: Folder, sources: list[str], references: list[str], is_known: Any = None
+) -> Metrics:
+    raw, lowercase = folder.pipelines[1].reads_raw_text, folder.text_settings.lowercase
+    return Metrics(sources, references, folder.target_lang, raw, is_known, lowercase)
 
 
 def summary(options: DecodingOptions, scores: Scores) -> str:
@@ -119,7 +88,7 @@ def tune(settings: TuneSettings) -> Trials:
         grid: Grid = {
             name: sorted(v) for name, v in settings.grid.items() if name not in settings.options
         }
-        start = translator.generator.options
+        start = translator.options
         # A given grid is all that may be chosen from.
         start = replace(start, **{n: v[0] for n, v in grid.items() if getattr(start, n) not in v})
         grid |= dict.fromkeys(settings.options, ())
@@ -132,7 +101,7 @@ def tune_on_sample(translator: Translator, data: Folder, fixed: Collection[str])
         note(f"{data.path} has no valid set, so the model is not tuned; run `natlev tune`")
         return
     grid: Grid = dict.fromkeys(["search", *fixed], ())
-    _tune_and_store(translator, translator.generator.options, sample, grid, is_quick=True)
+    _tune_and_store(translator, translator.options, sample, grid, is_quick=True)
 
 
 def valid_sample(translator: Translator, data: Folder) -> list[list[str]]:
@@ -145,11 +114,8 @@ def valid_sample(translator: Translator, data: Folder) -> list[list[str]]:
     if model.text_settings != data.text_settings:
         sides = (side.block(0, len(side)).sentences() for side in data.read("valid"))
         texts = [[model.as_text(ids, n) for ids in side] for n, side in enumerate(sides)]
-    if (
-        translator.kind == "levenshtein"
-        and draft_lang not in (None, MEMORY_LANG)
-        and not translator.drafter
-    ):
+    has_drafts = draft_lang not in (None, MEMORY_LANG)
+    if has_drafts and translator.kind == "levenshtein" and not translator.drafter:
         texts.append(list(data.texts("valid", str(draft_lang))))
     step = max(1, len(texts[0]) / _SAMPLE_LINES)
     rows = [int(n * step) for n in range(min(len(texts[0]), _SAMPLE_LINES))]
@@ -186,8 +152,7 @@ def _tune_and_store(
 ) -> Trials:
     (sources, references, *drafts), folder = texts, translator.folder
     is_known = folder.tables.has_word if "words" in folder.tables else None
-    raw, lowercase = folder.pipelines[1].reads_raw_text, folder.text_settings.lowercase
-    metrics = Metrics(sources, references, folder.target_lang, raw, is_known, lowercase)
+    metrics = metrics_for(folder, sources, references, is_known)
     for model in filter(None, [translator, translator.drafter]):
         if len(sources) <= _MOST_CACHED_LINES:
             model.generator.backend = CachingBackend(model.generator.backend)
@@ -196,18 +161,21 @@ def _tune_and_store(
         use = translator.use._replace(options=options, has_drafts=bool(drafts))
         return grid[name] if name in grid else tuning_values(name, use)
 
-    def score(options: DecodingOptions) -> Scores:
+    tried: Trials = {}
+
+    def merit(options: DecodingOptions) -> tuple[bool, float]:
         # The settings are the student's, so the teacher must not hide what they do.
-        own = translator.with_options(options, verify="never")
-        results = own.translate_detailed(sources, drafts[0] if drafts else None, steps=False)
-        scores = metrics([result.text for result in results], chrf=not is_quick)
+        alone = translator.with_options(options, verify="never")
+        results = alone.translate_detailed(sources, drafts[0] if drafts else None, steps=False)
+        scores = tried[options] = metrics([result.text for result in results], chrf=not is_quick)
         ranked = sorted(result.score for result in results if result.match is None) or [0]
         scores["low_score"] = round(ranked[int(_LOW_SHARE * len(ranked))], 3)
         if not is_quick:
             note(summary(options, scores))
-        return scores
+        # What is chosen never has less BLEU than the start.
+        return scores["bleu"] >= tried[start]["bleu"], objective(scores)
 
-    tried = coordinate_search(start, values, score, is_quick)
+    tried = {options: tried[options] for options in best_options(start, values, merit, is_quick)}
     best, scores = next(iter(tried.items()))
     (note if is_quick else print)(f"stored {summary(best, scores)}")
     folder.manifest.decoding, folder.manifest.tuned = best.changed(), scores

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from ..symbols import EOS
 
 _MAGIC = b"MMIDIDX\0\0"

@@ -17,7 +17,7 @@ from typing import Any, TextIO
 
 from xopen import xopen
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from .manifests import DESCRIPTIONS, MANIFEST, Manifest, encode_manifest, kind_of
 
 _HIDDEN = ".natlev."

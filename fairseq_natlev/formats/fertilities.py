@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from .data_folder import DataFolder
 from .manifests import FertilitiesManifest, read_manifest
 

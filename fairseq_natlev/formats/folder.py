@@ -1,5 +1,6 @@
 """What data folders and models share: their languages, dictionaries and text settings."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -81,3 +82,14 @@ class Folder:
             vocabulary.write(destination / self.dictionary_path(language).name)
         languages = {"source_lang": self.source_lang, "target_lang": self.target_lang}
         return languages | (settings or self.text_settings).write(destination)
+
+
+def split_paths(text: str) -> list[str]:
+    """`A:B` is two paths, unless the colon is part of a name that exists."""
+    parts, paths = text.split(os.pathsep), []
+    while parts:
+        counts = range(len(parts), 1, -1)
+        count = next((n for n in counts if os.path.exists(os.pathsep.join(parts[:n]))), 1)
+        paths.append(os.pathsep.join(parts[:count]))
+        parts = parts[count:]
+    return paths

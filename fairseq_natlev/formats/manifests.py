@@ -12,9 +12,9 @@ import msgspec
 import xxhash
 from msgspec import Meta, Struct
 
-from ..errors import NatlevError
+from ..batches import AttentionMask, Sentences
+from ..messages import NatlevError
 from ..symbols import BOS, EOS
-from ..utils.batching import AttentionMask, Sentences
 from .vocabulary import fingerprint, fingerprints
 
 VERSIONS = {"data": 3, "fertilities": 1, "checkpoint": 2, "model": 4, "work": 2}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import xxhash
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from .destinations import inside
 from .manifests import DAMAGE_ADVICE
 

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from ..text import settings
-from ..utils.paths import split_paths
 from .data_folder import DataFolder
 from .destinations import NameTest, was_interrupted
-from .folder import Folder
+from .folder import Folder, split_paths
 from .manifests import MANIFEST, ModelManifest, kind_of, read_manifest
 from .model_files import Buffer, ModelFiles, map_file
 from .tables import FOLDER as TABLES

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from ..symbols import FIRST_WORD
 from .hashing import BUCKET, ENTRY, hash_of, look_up
 from .manifests import DAMAGE_ADVICE

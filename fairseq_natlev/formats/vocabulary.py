@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from ..symbols import CONTROL_SYMBOLS, UNK
 from ..text.reader import read_whole_lines
 

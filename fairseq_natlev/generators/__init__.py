@@ -1,37 +1,51 @@
-"""The two searches. Sequences live on the host as lists, and a back end only runs passes."""
+"""Decoding, written once for all back ends: each paper's, with our extensions mixed in."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from ..backends import torch_side
 from ..backends.base import Backend, Scorer, Teacher
 from ..backends.ensemble import together
-from ..errors import NatlevError
 from ..formats.tables import Tables
-from ..options import DecodingOptions
+from ..messages import NatlevError
+from ..options import GeneratorOptions
 from .base import Generator, Hypothesis, Request
 from .boundaries import WordBoundaries
-from .fertility import FertilityGenerator
-from .levenshtein import LevenshteinGenerator
+from .extensions.ctc import SpareSlotDecoding
+from .extensions.first_guess import FirstGuess
+from .extensions.ngram_search import PlaceholderSearch, SlotSearch
+from .extensions.shortlist import Shortlisting
+from .extensions.terms import Terms
+from .extensions.verifying import Verifying
 
 __all__ = [
     "FertilityGenerator",
     "Generator",
     "Hypothesis",
+    "LevenshteinGenerator",
     "Request",
     "WordBoundaries",
     "make_generator",
 ]
 
 
+class FertilityGenerator(Verifying, SpareSlotDecoding, SlotSearch, Shortlisting):
+    pass
+
+
+class LevenshteinGenerator(Verifying, FirstGuess, PlaceholderSearch, Terms):
+    first_pass_class = FertilityGenerator
+
+
 def make_generator(
     models: Sequence[Any],
-    options: DecodingOptions,
+    options: GeneratorOptions,
     boundaries: WordBoundaries | None = None,
     teacher: Scorer | None = None,
     tables: Tables | None = None,
     carried: Teacher | None = None,
 ) -> Generator:
-    """Returns the search for `models`, which are back ends or torch networks.
+    """Returns the generator for `models`, which are back ends or torch networks.
 
     Several models are an ensemble. Without `boundaries`, each token counts as a word. `teacher`
     ranks the candidates, and `tables` serve the n-gram search and the shortlist. `carried` is the
@@ -42,8 +56,12 @@ def make_generator(
     tables = tables or Tables()
     options.check_for(backend.info, "ngrams" in tables)
     boundaries = boundaries or WordBoundaries(backend.info.target_size, lambda token: 0)
+    kind: type[Generator]
     kind = LevenshteinGenerator if backend.info.max_insertions else FertilityGenerator
+    kind = next((m.generator_class for m in backend.models if m.generator_class), kind)
     teacher = teacher or (carried if options.ranks_candidates else None)
+    if options.fertility_decoding == "npd" and teacher is None:
+        raise NatlevError("--fertility-decoding npd needs a --teacher to choose the winner")
     generator = kind(backend, options, boundaries, teacher, tables)
     generator.carried = carried
     if (options.verify == "always" or options.verify_margin) and generator.verifier is None:
@@ -60,6 +78,4 @@ def make_generator(
 def _as_backend(model: Any, int8: bool) -> Backend:
     if isinstance(model, Backend):
         return model
-    from ..backends.cuda_graphs import torch_backend
-
-    return torch_backend(model, int8)
+    return torch_side("a torch network").torch_backend(model, int8)

@@ -1,7 +1,9 @@
-"""What both generators do."""
+"""What a generator takes and gives, and what both generators do."""
 
-from collections.abc import Sequence
-from typing import Any
+import itertools
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,25 +12,91 @@ from ..backends.base import (
     Backend,
     Choices,
     Encoding,
-    Floats,
     Restrictions,
     ScoredSources,
     Scorer,
     States,
     Teacher,
 )
+from ..batches import Floats
 from ..formats.tables import Tables
-from ..options import DecodingOptions
-from ..symbols import FIRST_WORD, UNK
+from ..messages import NatlevError
+from ..options import GeneratorOptions
+from ..symbols import BOS, EOS, FIRST_WORD, UNK
 from .boundaries import WordBoundaries
-from .doubt import KnownText
-from .hypotheses import Hypothesis, Request
-from .ngram_search import OPTION_MARGIN, PIECES_PER_POSITION, NgramSearch
-from .routing import decode
+
+
+@dataclass
+class Request:
+    """One sentence, as ids without <s> and </s>.
+
+    In the draft and the terms a negative id stands for a token that the dictionary lacks. The model
+    reads it as <unk>, and it comes back unchanged if it is kept.
+    """
+
+    source: Sequence[int]
+    draft: Sequence[int] = ()
+    terms: Sequence[Sequence[int]] = ()
+    prefix: Sequence[int] = ()
+    """May end with </s>, and is then the whole output."""
+    unknown_boundaries: Mapping[int, int] = field(default_factory=dict)
+    """Each negative id's word boundary flags."""
+    unknown_as: int = UNK
+    """What the model reads for a negative id."""
+    whole_words: bool = False
+    """Whether a word of the draft is kept or deleted whole."""
+    locked: Container[int] = ()
+    """The places in the draft whose words are never deleted."""
+    changes: Sequence[int] = ()
+    """The places in the draft where a stretch that differs from its match begins or ends."""
+    draft_scores: Sequence[float] = ()
+    """The log-probabilities of a draft that a first pass wrote."""
+    is_own_draft: bool = False
+    """Whether a first pass or a drafter wrote it, and not the user."""
+
+    @property
+    def has_a_users_draft(self) -> bool:
+        return bool(self.draft) and not self.is_own_draft
+
+    def boundary(self, token: int, boundaries: WordBoundaries) -> int:
+        return boundaries(token) if token >= 0 else self.unknown_boundaries[token]
+
+
+class TokenStep(NamedTuple):
+    """See `results.Step`, which is this with text."""
+
+    iteration: int
+    action: str
+    tokens: Sequence[int]
+    marks: Sequence[int]
+
+
+@dataclass
+class Hypothesis:
+    tokens: list[int]
+    token_scores: list[float]
+    """One more than `tokens`, for </s>. It holds CTC's unused slots, or doubts about a draft."""
+    iterations: int
+    converged: bool = True
+    hit_length_limit: bool = False
+    steps: list[TokenStep] = field(default_factory=list)
+    copies: Sequence[int] = ()
+    """Of a fertility pass: the source position of each slot."""
+    slots: Sequence[int] = ()
+    """Of a fertility pass: the slot of each token."""
+    verified: bool = False
+    """Whether the teacher wrote it. The scores are then the teacher's."""
+    is_doubtful: bool = False
+    """Whether the student is unsure of it, and no teacher has read it."""
+
+    @property
+    def score(self) -> float:
+        return sum(self.token_scores) / len(self.token_scores)
+
 
 # Target tokens in one pass over candidates. It bounds memory for any number of them.
 TOKENS_PER_PASS = 4096
-_POOLED_BATCHES = 8
+_OPTION_MARGIN = 5.0  # as in csrc/search.cpp
 
 
 def known(tokens: Sequence[int], unknown: int = UNK) -> list[int]:
@@ -53,29 +121,25 @@ def best_distinct(hypotheses: Sequence[Hypothesis], count: int) -> list[Hypothes
 
 
 class Generator:
+    """Sequences live on the host as lists, and the back end only runs passes.
+
+    A subclass writes `decode`. `teacher` ranks candidates, and `carried` is the model's own.
+    """
+
     carried: Teacher | None = None
-    """The teacher that the model carries."""
+    choices_per_slot = 1
 
     def __init__(
         self,
         backend: Backend,
-        options: DecodingOptions,
+        options: GeneratorOptions,
         boundaries: WordBoundaries,
         teacher: Scorer | None,
         tables: Tables,
     ) -> None:
-        self.backend, self.options, self.boundaries, self.teacher = (
-            backend,
-            options,
-            boundaries,
-            teacher,
-        )
-        self.ngram_search = NgramSearch(tables, options) if options.search else None
-        self.known_text = KnownText(tables) if "known_words" in tables else None
-        self._count = (
-            min(PIECES_PER_POSITION, backend.info.target_size - FIRST_WORD) if options.search else 1
-        )
-        self._restrictions = Restrictions(options.unkpen, margin=OPTION_MARGIN)
+        self.backend, self.options, self.teacher = backend, options, teacher
+        self.boundaries, self.tables = boundaries, tables
+        self.restrictions = Restrictions(options.unkpen, margin=_OPTION_MARGIN)
         limits = [(backend.info.source_limit, backend.info.target_limit)]
         limits += [teacher.limits] if teacher else []
         self.source_limit, self.target_limit = map(min, zip(*limits, strict=True))
@@ -85,65 +149,87 @@ class Generator:
         """The torch back end's networks."""
         return self.backend.models
 
+    @property
+    def verifier(self) -> Teacher | None:
+        """The teacher that verifies doubtful lines, if one does."""
+        return None
+
+    @property
+    def tokens_at_once(self) -> int:
+        """The padded source tokens that a call of `generate` should get."""
+        return self.backend.tokens_at_once
+
     def fits(self, request: Request) -> bool:
         given = len(request.draft) + len(request.prefix) + sum(map(len, request.terms))
         return len(request.source) <= self.source_limit and given <= self.target_limit
 
     def generate(self, requests: Sequence[Request], trace: bool = False) -> list[list[Hypothesis]]:
         """Ranked hypotheses for each request; an empty one if it is empty or does not fit."""
+        edits = self.backend.info.kind == "levenshtein"
+        if not edits and any(r.draft or r.terms or r.prefix for r in requests):
+            raise NatlevError("drafts, terms and prefixes need a Levenshtein model")
         usable = [bool(request.source) and self.fits(request) for request in requests]
-        chosen = [request for request, wanted in zip(requests, usable, strict=True) if wanted]
-        results = iter(decode(self, chosen, trace) if chosen else [])
+        chosen = list(itertools.compress(requests, usable))
+        results = iter(self.encode_and_decode(chosen, trace) if chosen else [])
         return [next(results) if wanted else [Hypothesis([], [0.0], 0)] for wanted in usable]
 
-    def attention(self, request: Request, found: Hypothesis) -> Floats:
-        """[tokens, source]: how much each output token reads each source token."""
-        if found.verified and self.carried is not None:
-            weights = self.carried.attention(request.source, found.tokens)
-            weights = weights[:, -1 - len(request.source) : -1]
-        else:
-            weights = self._attention(self.backend.encode([request.source]), request, found)
-            weights = weights[:, self.backend.info.source_start : -1]
-        return weights / np.maximum(weights.sum(1, keepdims=True), 1e-9)
+    def encode_and_decode(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
+        return self.decode(requests, self.backend.encode([r.source for r in requests]), trace)
 
-    def _attention(self, encoding: Encoding, request: Request, found: Hypothesis) -> Floats:
-        """Averaged over the layers, and with every token that the encoder reads."""
-        raise NotImplementedError
-
-    def search(
+    def decode(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[list[Hypothesis]]:
-        """The model's own ranked hypotheses for each request."""
+        """Ranked hypotheses for each request. With `trace` they keep their steps."""
         raise NotImplementedError
 
-    @property
-    def tokens_at_once(self) -> int:
-        """For a call of `generate`. The teacher pools the doubtful lines of several batches."""
-        return self.backend.tokens_at_once * (_POOLED_BATCHES if self.verifier else 1)
+    def attention(self, request: Request, found: Hypothesis) -> Floats:
+        """[tokens, source]: how much each output token reads each source token.
 
-    @property
-    def verifier(self) -> Teacher | None:
-        """The carried teacher, if it may verify. One that ranks candidates has had its say."""
-        is_off = self.options.verify == "never" or self.options.ranks_candidates
-        return self.carried if self.carried and self.carried.can_verify and not is_off else None
+        Localisation places tags and terms by it.
+        """
+        encoding = self.backend.encode([request.source])
+        if found.copies:
+            layers = self.backend.attention(encoding, found.copies, are_copies=True)
+            weights = layers.mean(0)[list(found.slots)]
+        else:
+            weights = self._attention_of_placeholders(encoding, request, found)
+        return weights[:, self.backend.info.source_start : -1]
 
-    def _length_limit(self, request: Request) -> int:
+    def _attention_of_placeholders(
+        self, encoding: Encoding, request: Request, found: Hypothesis
+    ) -> Floats:
+        """Only a placeholder must find its source word, so every second token is hidden in turn."""
+        tokens = np.array([BOS, *known(found.tokens, request.unknown_as), EOS])
+        weights = np.zeros((len(tokens), len(request.source) + self.backend.info.source_start + 1))
+        for hidden in (slice(1, -1, 2), slice(2, -1, 2)):
+            sequence = tokens.copy()
+            sequence[hidden] = self.backend.info.target_size
+            layers = self.backend.attention(encoding, sequence.tolist(), are_copies=False)
+            weights[hidden] = layers.mean(0)[hidden]
+        return weights[1:-1].astype(np.float32)
+
+    def length_limit(self, request: Request) -> int:
         return self.options.length_limit(len(request.source), self.target_limit)
 
-    def _best_words(
+    def best_tokens(
         self, states: States, positions: int, bans: NDArray[np.uint8] | None = None
     ) -> Choices:
-        """The likeliest tokens for the states: one each, or enough for the search."""
+        """The likeliest tokens for each state. `bans` holds word boundary flags to leave out."""
         backend, parts = self.backend, []
         for start in range(0, positions, backend.rows_at_once):
-            block, limits = slice(start, start + backend.rows_at_once), self._restrictions
+            block, limits = slice(start, start + backend.rows_at_once), self.restrictions
             if bans is not None:
-                limits = limits._replace(
-                    bans=bans[block], boundaries=self.boundaries.flags[FIRST_WORD:]
-                )
-            parts.append(backend.top_k(backend.word_logits(states, block), self._count, limits))
+                flags = self.boundaries.flags[FIRST_WORD:]
+                limits = limits._replace(bans=bans[block], boundaries=flags)
+            logits = backend.word_logits(states, block)
+            parts.append(backend.top_k(logits, self.choices_per_slot, limits))
         return as_tokens(Choices.joined(parts))
 
 
 def as_tokens(choices: Choices) -> Choices:
     return Choices(choices.classes + np.int32(FIRST_WORD), choices.scores)
+
+
+def spans(lengths: Iterable[int]) -> Iterator[slice]:
+    """Where each of some sequences stands when they are packed end to end."""
+    return itertools.starmap(slice, itertools.pairwise(itertools.accumulate(lengths, initial=0)))

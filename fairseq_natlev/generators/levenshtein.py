@@ -1,305 +1,192 @@
-"""Refinement: delete, insert placeholders and fill them, until a sequence repeats."""
+"""The Levenshtein Transformer's decoding (Gu, Wang and Zhao 2019, section 3.3).
 
-import functools
+Each iteration deletes tokens, inserts placeholders and fills them, always by the likeliest action.
+It ends when a sequence comes round again, or after `--max-iter` refinements.
+"""
+
 import itertools
-import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field
 
-import numpy as np
+from ..backends.base import Choices, Encoding, States
+from ..batches import Floats, Sentences
+from ..symbols import BOS, EOS
+from .base import Generator, Hypothesis, Request, TokenStep, spans
 
-from ..backends.base import Backend, Choices, Encoding, Floats, Scorer, log_softmax
-from ..formats.tables import Tables
-from ..options import DecodingOptions
-from ..symbols import BOS, CHANGE_MARK, EOS
-from .base import TOKENS_PER_PASS, Generator, Hypothesis, Request, best_distinct, known, rescore
-from .boundaries import WordBoundaries
-from .canvas import Canvas, Fill
-from .fertility import FertilityGenerator
-from .terms import Span, starting_point
-
-# Tokens that are read to place one term, which keeps a long draft's cost linear.
-_TOKENS_PER_TERM = 3000
-
-Inserted = list[tuple[Canvas, list[int]]]
-"""Canvases, each with the places of its placeholders."""
+Fill = tuple[int, float, bool]
+"""A placeholder's token and log-probability, and whether it stays."""
 
 
-class LevenshteinGenerator(Generator):
-    """Each of the three steps makes at most one decoder pass and one trip to the host."""
+@dataclass
+class Canvas:
+    """One sequence under refinement, and the three edits on it."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        options: DecodingOptions,
-        boundaries: WordBoundaries,
-        teacher: Scorer | None,
-        tables: Tables,
-    ) -> None:
-        super().__init__(backend, options, boundaries, teacher, tables)
-        self.first_pass = None
-        if backend.info.has_fertility_pass and not options.from_nothing:
-            own = replace(options, eos_penalty=options.first_pass_penalty, collapse_repeats=True)
-            if backend.info.spare_slots:
-                own = replace(own, unkpen=0)
-            self.first_pass = FertilityGenerator(backend, own, boundaries, None, tables)
+    row: int
+    """Its request's place in the batch."""
+    request: Request
+    tokens: list[int]
+    """With <s> and </s>."""
+    limit: int
+    steps: list[TokenStep] | None
+    rank: int = 0
+    """Its number among its request's canvases."""
+    iterations: int = 0
+    converged: bool = False
+    hit_length_limit: bool = False
+    scores: list[float] = field(default_factory=list)
+    """Each token's log-probability when it was written."""
+    placeholders: list[int] = field(default_factory=list)
+    """The places of those that this iteration has inserted."""
 
-    def search(
+    def __post_init__(self) -> None:
+        self.scores = self.scores or [0.0] * len(self.tokens)
+        self.seen = {tuple(self.tokens)}
+        self._record("start", [0] * len(self.tokens))
+
+    def as_read(self) -> list[int]:
+        """What the decoder gets."""
+        return self.tokens
+
+    def delete(self, wanted: list[bool]) -> None:
+        if True in wanted:
+            self._record("delete", wanted)
+            kept = [not gone for gone in wanted]
+            self.tokens = list(itertools.compress(self.tokens, kept))
+            self.scores = list(itertools.compress(self.scores, kept))
+
+    def insert(self, counts: Sequence[int], placeholder: int) -> None:
+        """Puts `counts[k]` placeholders after token k, up to the length limit."""
+        room = max(0, self.limit - (len(self.tokens) - 2))
+        self.hit_length_limit, self.placeholders = sum(counts) > room, []
+        for gap, wanted in enumerate(counts):
+            if wanted and (count := min(wanted, room - len(self.placeholders))):
+                at = gap + 1 + len(self.placeholders)
+                self.tokens[at:at] = [placeholder] * count
+                self.scores[at:at] = [0.0] * count
+                self.placeholders += range(at, at + count)
+        if self.placeholders:
+            self._record("insert", [token == placeholder for token in self.tokens])
+
+    def fill(self, fills: Sequence[Fill]) -> None:
+        is_new, is_dropped = [False] * len(self.tokens), [False] * len(self.tokens)
+        for place, (token, score, stays) in zip(self.placeholders, fills, strict=True):
+            self.tokens[place], self.scores[place] = token, score
+            is_new[place], is_dropped[place] = True, not stays
+        self._record("fill", is_new)
+        self.delete(is_dropped)
+
+    def end_iteration(self) -> None:
+        self.iterations += 1
+        self.converged = tuple(self.tokens) in self.seen
+        self.seen.add(tuple(self.tokens))
+
+    def hypothesis(self) -> Hypothesis:
+        ending = self.iterations, self.converged, self.hit_length_limit
+        return Hypothesis(self.tokens[1:-1], self.scores[1:], *ending, self.steps or [])
+
+    def _record(self, action: str, marks: Sequence[int]) -> None:
+        if self.steps is not None:
+            number = 0 if action == "start" else self.iterations + 1
+            self.steps.append(
+                TokenStep(number, action, self.tokens[1:-1], [*map(int, marks[1:-1])])
+            )
+
+
+class Refinement(Generator):
+    """Each of the three edits makes at most one decoder pass and one trip to the host."""
+
+    def decode(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[list[Hypothesis]]:
-        options, sources = self.options, [request.source for request in requests]
-        canvases = [
-            canvas
-            for row, request in enumerate(self._with_first_pass(requests, encoding))
-            for canvas in self._start(request, row, encoding, trace)
-        ]
-        active = canvases
-        for _ in range(options.max_iter + 1):
+        active = canvases = self.initial_sequences(requests, encoding, trace)
+        for _ in range(self.options.max_iter + 1):
             gap_logits = self._delete(active, encoding)
-            self._fill(self._insert(active, gap_logits, encoding), encoding, sources)
+            self._insert(active, gap_logits, encoding)
+            self._fill([canvas for canvas in active if canvas.placeholders], encoding)
             for canvas in active:
                 canvas.end_iteration()
-            active = [canvas for canvas in active if options.force_max_iter or not canvas.converged]
+            active = [c for c in active if self.options.force_max_iter or not c.converged]
             if not active:
                 break
+        return [[canvas.hypothesis()] for canvas in canvases]
 
-        hypotheses = [canvas.hypothesis() for canvas in canvases]
-        if self.teacher is not None:
-            rescore(self.teacher.read(sources), [canvas.row for canvas in canvases], hypotheses)
-        if options.candidates == 1:
-            return [[hypothesis] for hypothesis in hypotheses]
+    def initial_sequences(
+        self, requests: Sequence[Request], encoding: Encoding, trace: bool
+    ) -> list[Canvas]:
+        """Hook: y^0. Translation starts from the empty sequence, and post-editing from a draft."""
         return [
-            best_distinct(hypotheses[start : start + options.candidates], options.nbest)
-            for start in range(0, len(hypotheses), options.candidates)
+            Canvas(row, r, [BOS, *r.draft, EOS], self.length_limit(r), [] if trace else None)
+            for row, r in enumerate(requests)
         ]
 
-    def _attention(self, encoding: Encoding, request: Request, found: Hypothesis) -> Floats:
-        """Only a placeholder must find its source word, so every second token is hidden in turn."""
-        tokens = np.array([BOS, *known(found.tokens, request.unknown_as), EOS])
-        weights = np.zeros((len(tokens), len(request.source) + self.backend.info.source_start + 1))
-        for hidden in (slice(1, -1, 2), slice(2, -1, 2)):
-            sequence = tokens.copy()
-            sequence[hidden] = self.backend.info.target_size
-            layers = self.backend.attention(encoding, sequence.tolist(), are_copies=False)
-            weights[hidden] = layers.mean(0)[hidden]
-        return weights[1:-1].astype(np.float32)
+    def deletion_input(self, canvas: Canvas) -> list[int]:
+        """Hook: what the deletion head reads."""
+        return canvas.as_read()
 
-    def _with_first_pass(self, requests: Sequence[Request], encoding: Encoding) -> list[Request]:
-        """A model that has a fertility pass drafts for the requests that bring no draft."""
-        requests = list(requests)
-        if self.first_pass is not None and not all(r.draft or r.prefix for r in requests):
-            for row, found in enumerate(self.first_pass.one_pass(requests, encoding)):
-                request = requests[row]
-                if not (request.draft or request.prefix):
-                    draft = found.tokens[: self.target_limit - sum(map(len, request.terms))]
-                    requests[row] = replace(
-                        request,
-                        draft=draft,
-                        draft_scores=found.token_scores[: len(draft)],
-                        whole_words=self.backend.info.edits_words,
-                        is_own_draft=True,
-                    )
-        return requests
+    def choose_deletions(self, canvas: Canvas, logits: Floats) -> list[bool]:
+        """Hook: from [tokens, 2]. <s> and </s> always stay."""
+        return [False, *(logits[1:-1, 1] > logits[1:-1, 0]).tolist(), False]
 
-    def _start(self, request: Request, row: int, encoding: Encoding, trace: bool) -> list[Canvas]:
-        def boundary(token: int) -> int:
-            return self.boundaries(token) if token >= 0 else request.unknown_boundaries[token]
+    def gap_scores(self, canvas: Canvas, logits: Floats) -> Floats:
+        """Hook: [gaps, K_max + 1], with the paper's penalty on inserting nothing."""
+        logits[:, 0] -= self.options.eos_penalty
+        return logits
 
-        choose = functools.partial(self._place_term, encoding, row, request.unknown_as)
-        tokens, marks = starting_point(request, boundary, self.options.soft_terms, choose)
-        limit, unknown = self._length_limit(request), request.unknown_as
-        changes: Sequence[int] = ()
-        scores: Sequence[float] = ()
-        if tokens[1:-1] == list(request.draft):
-            scores = request.draft_scores and [0.0, *request.draft_scores, 0.0]
-            if self.backend.info.reads_change_marks:
-                changes = request.changes[: self.target_limit - len(request.draft)]
-        return [
-            Canvas(
-                row,
-                [*tokens],
-                marks and [*marks],
-                limit,
-                boundary,
-                [] if trace else None,
-                rank,
-                unknown,
-                changes,
-                scores=[*scores],
-                is_a_draft=bool(request.draft),
-                pools_twins=self.backend.info.edits_words,
-            )
-            for rank in range(self.options.candidates)
-        ]
+    def choose_counts(self, canvas: Canvas, scores: Floats) -> list[int]:
+        """Hook: the placeholders for each gap."""
+        return scores.argmax(1).tolist()
 
-    def _place_term(
-        self,
-        encoding: Encoding,
-        row: int,
-        unknown: int,
-        tokens: list[int],
-        term: list[int],
-        spans: list[Span],
-    ) -> Span:
-        """The span, perhaps empty, in whose place the deletion head best likes the term."""
-        tokens, term = known(tokens, unknown), known(term, unknown)
-        affordable = max(2, _TOKENS_PER_TERM // len(tokens))
-        if len(spans) > affordable:
-            heads = self.backend.edit_pass(encoding, [row], [tokens], "placeholder")
-            is_kept, is_complete = (log_softmax(logits)[:, 0] for logits in heads)
-            trust = [is_kept[a] if a < b else is_complete[a - 1] for a, b in spans]
-            spans = [spans[index] for index in np.argsort(trust, kind="stable")[:affordable]]
-        sequences = [tokens[:start] + term + tokens[stop:] for start, stop in spans]
-        scores: list[float] = []
-        size = max(1, TOKENS_PER_PASS // len(sequences[0]))
-        for start in range(0, len(sequences), size):
-            part = sequences[start : start + size]
-            read = self._read(encoding, [row] * len(part), part, "deletion")
-            scores += [float(log_softmax(logits)[1:-1, 0].sum()) for logits, _ in read]
-        return spans[scores.index(max(scores))]
+    def slot_choices(self, states: States, canvases: Sequence[Canvas]) -> Choices:
+        """Hook: the likeliest tokens for each placeholder."""
+        return self.best_tokens(states, sum(len(canvas.placeholders) for canvas in canvases))
 
-    def _edit_pass(
-        self, canvases: list[Canvas], encoding: Encoding, head: str
+    def choose_tokens(self, states: States, canvases: Sequence[Canvas]) -> list[Fill]:
+        """Hook: each placeholder takes its likeliest token, whatever the others take."""
+        tokens, scores = (side[:, 0].tolist() for side in self.slot_choices(states, canvases))
+        return list(zip(tokens, scores, itertools.repeat(True)))
+
+    def read(
+        self, encoding: Encoding, rows: list[int], sequences: Sentences, head: str
     ) -> list[tuple[Floats, Floats]]:
-        """Each canvas's deletion logits and gap logits."""
-        if not canvases:
+        """One pass through the layers of `head`: each sequence's deletion logits and gap logits."""
+        if not sequences:
             return []
-        sequences = [canvas.as_read() for canvas in canvases]
-        return self._read(encoding, [canvas.row for canvas in canvases], sequences, head)
-
-    def _read(
-        self, encoding: Encoding, rows: list[int], sequences: list[list[int]], head: str
-    ) -> list[tuple[Floats, Floats]]:
-        deletion, gaps = self.backend.edit_pass(encoding, rows, sequences, head)
-        spans = itertools.pairwise(itertools.accumulate(map(len, sequences), initial=0))
-        return [(deletion[start:end], gaps[start : end - 1]) for start, end in spans]
+        deletion, gap = self.backend.edit_pass(encoding, rows, sequences, head)
+        return [(deletion[p], gap[p.start : p.stop - 1]) for p in spans(map(len, sequences))]
 
     def _delete(self, active: list[Canvas], encoding: Encoding) -> dict[int, Floats]:
-        """Returns, by the `id` of a canvas, the gap logits that still hold: nothing was deleted."""
+        """Returns, by the `id` of a canvas, the gap logits that need no pass of their own."""
         canvases = [canvas for canvas in active if len(canvas.tokens) > 2]
-        layers, reusable = self.backend.info.layers, dict[int, Floats]()
-        if not canvases:
-            return reusable
-        sequences = [_with_change_marks(canvas) for canvas in canvases]
-        read = self._read(encoding, [canvas.row for canvas in canvases], sequences, "deletion")
-        for canvas, sequence, (logits, gaps) in zip(canvases, sequences, read, strict=True):
-            is_marked = len(sequence) > len(canvas.tokens)
-            if is_marked:
-                logits = np.delete(logits, [1 + n + p for n, p in enumerate(canvas.changes)], 0)
-            margins = [drop - keep for keep, drop in logits.tolist()]
-            if canvas.is_a_draft:
-                canvas.keeping = float(log_softmax(logits[1:-1])[:, 0].sum())
-            deleted = canvas.delete(margins, self.options.keep_bias)
-            if not (deleted or is_marked) and layers["deletion"] == layers["placeholder"]:
-                reusable[id(canvas)] = gaps
+        inputs = list(map(self.deletion_input, canvases))
+        read = self.read(encoding, [canvas.row for canvas in canvases], inputs, "deletion")
+        layers, reusable = self.backend.info.layers, {}
+        for canvas, sequence, (logits, gap_logits) in zip(canvases, inputs, read, strict=True):
+            canvas.delete(self.choose_deletions(canvas, logits))
+            if len(canvas.tokens) == len(sequence) and layers["deletion"] == layers["placeholder"]:
+                reusable[id(canvas)] = gap_logits
         return reusable
 
-    def _insert(
-        self, active: list[Canvas], gap_logits: dict[int, Floats], encoding: Encoding
-    ) -> Inserted:
-        unread = [c for c in active if id(c) not in gap_logits and c.key() not in c.known_counts]
-        read = self._edit_pass(unread, encoding, "placeholder")
-        gap_logits.update((id(c), gaps) for c, (_, gaps) in zip(unread, read, strict=True))
-        inserted = []
+    def _insert(self, active: list[Canvas], logits: dict[int, Floats], encoding: Encoding) -> None:
+        unread = [canvas for canvas in active if id(canvas) not in logits]
+        rows, sequences = [c.row for c in unread], [c.as_read() for c in unread]
+        read = self.read(encoding, rows, sequences, "placeholder")
+        for canvas, (_, gap_logits) in zip(unread, read, strict=True):
+            logits[id(canvas)] = gap_logits
         for canvas in active:
-            if id(canvas) in gap_logits:
-                wanted = self._counts(canvas, gap_logits[id(canvas)])
-            else:
-                wanted = canvas.known_counts[canvas.key()]
-            if len(canvas.tokens) == 2:
-                wanted = [math.floor(wanted[0] * self.options.first_length_scale + 0.5)]
-            if places := canvas.insert(wanted, self.backend.info.target_size):
-                inserted.append((canvas, places))
-        return inserted
+            counts = self.choose_counts(canvas, self.gap_scores(canvas, logits[id(canvas)]))
+            canvas.insert(counts, self.backend.info.target_size)
 
-    def _counts(self, canvas: Canvas, logits: Floats) -> list[int]:
-        """The placeholders that each gap wants."""
-        options = self.options
-        if canvas.is_a_draft:
-            canvas.completeness = float(log_softmax(logits)[:, 0].sum())
-        logits[:, 0] -= options.eos_penalty
-        if canvas.marks is not None:
-            logits[:, 0] += canvas.gap_biases(options.keep_bias)[:-1]
-        if options.candidates > 1 and canvas.iterations == 0:
-            return _ranked_counts(logits, canvas.rank)
-        counts: list[int] = logits.argmax(1).tolist()
-        canvas.known_counts[canvas.key()] = counts
-        return counts
-
-    def _fill(
-        self, inserted: Inserted, encoding: Encoding, sources: Sequence[Sequence[int]]
-    ) -> None:
-        unread = [(c, places) for c, places in inserted if c.key() not in c.known_fills]
-        if unread:
-            fills = iter(self._choose_fills(unread, encoding, sources))
-            for canvas, places in unread:
-                canvas.known_fills[canvas.key()] = list(itertools.islice(fills, len(places)))
-        for canvas, places in inserted:
-            canvas.fill(places, canvas.known_fills[canvas.key()])
-
-    def _choose_fills(
-        self, inserted: Inserted, encoding: Encoding, sources: Sequence[Sequence[int]]
-    ) -> list[Fill]:
-        sequences = [canvas.as_read() for canvas, _ in inserted]
-        rows = [canvas.row for canvas, _ in inserted]
-        starts = itertools.accumulate(map(len, sequences), initial=0)
-        slots = [start + p for (_, own), start in zip(inserted, starts, strict=False) for p in own]
-        bans = np.array([canvas.ban(p) for canvas, places in inserted for p in places], np.uint8)
-        states = self.backend.fill_pass(encoding, rows, sequences, slots)
-        choices = self._best_words(states, len(slots), bans if bans.any() else None)
-        is_dropped = np.zeros(len(slots), bool)
-        if self.ngram_search is not None:
-            own = [sources[row] for row in rows]
-            choices, is_dropped = self._search_fills(own, sequences, slots, choices, bans)
-        found = (choices.classes[:, 0], choices.scores[:, 0], is_dropped)
-        return list(zip(*(side.tolist() for side in found), strict=True))
-
-    def _search_fills(
-        self,
-        sources: Sequence[Sequence[int]],
-        sequences: list[list[int]],
-        slots: list[int],
-        choices: Choices,
-        bans: Any,
-    ) -> tuple[Choices, Any]:
-        """The kept tokens are the search's context: slots that have one option and must stay."""
-        assert self.ngram_search is not None
-        flat = np.fromiter(itertools.chain(*sequences), np.int32)
-        tokens = flat[:, None].repeat(choices.classes.shape[1], 1)
-        scores = np.full(tokens.shape, -np.inf, np.float32)
-        scores[:, 0] = 0
-        required = np.ones(len(flat), bool)
-        # Dropping a banned slot would put its neighbour beside the protected word.
-        tokens[slots], scores[slots], required[slots] = *choices, bans != 0
-        inner = flat > EOS
-        lengths = [len(sequence) - 2 for sequence in sequences]
-        options, places = Choices(tokens[inner], scores[inner]), inner.cumsum()[slots] - 1
-        chosen, is_kept = self.ngram_search(sources, lengths, options, required=required[inner])
-        is_dropped = ~np.frombuffer(is_kept, bool)[places]
-        return Choices(chosen.classes[places], chosen.scores[places]), is_dropped
+    def _fill(self, canvases: list[Canvas], encoding: Encoding) -> None:
+        if not canvases:
+            return
+        rows, sequences = [c.row for c in canvases], [c.as_read() for c in canvases]
+        states = self.backend.fill_pass(encoding, rows, sequences, packed_placeholders(canvases))
+        fills = iter(self.choose_tokens(states, canvases))
+        for canvas in canvases:
+            canvas.fill(list(itertools.islice(fills, len(canvas.placeholders))))
 
 
-def _with_change_marks(canvas: Canvas) -> list[int]:
-    """Only the first deletion reads them."""
-    tokens = canvas.as_read()
-    for place in reversed(canvas.changes if canvas.iterations == 0 else ()):
-        tokens = [*tokens[: place + 1], CHANGE_MARK, *tokens[place + 1 :]]
-    return tokens
-
-
-def _ranked_counts(logits: Floats, rank: int) -> list[int]:
-    """The best counts for gaps [G, K + 1], or the `rank`-th cheapest change of one of them.
-
-    From the empty sequence these are simply the likeliest lengths.
-    """
-    best: list[int] = logits.argmax(1).tolist()
-    if rank > 0:
-        with np.errstate(invalid="ignore"):  # a sealed gap's best logit is infinite
-            costs = logits.max(1, keepdims=True) - logits
-        costs[range(len(best)), best] = np.inf
-        cheapest = int(costs.argsort(None, "stable")[min(rank, costs.size) - 1])
-        if costs.flat[cheapest] < np.inf:
-            gap, count = divmod(cheapest, logits.shape[1])
-            best[gap] = count
-    return best
+def packed_placeholders(canvases: Sequence[Canvas]) -> list[int]:
+    """Their places when the canvases' tokens stand end to end."""
+    pairs = zip(canvases, spans(len(canvas.tokens) for canvas in canvases), strict=True)
+    return [part.start + place for canvas, part in pairs for place in canvas.placeholders]

@@ -1,1 +1,1 @@
-"""What translators bring and need kept: protected spans, glossaries and memories."""
+"""One layer around the plain translator: protected spans, glossaries, memories and catalogues."""

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from ..text.dialects import numbered, same_arguments, takes_the_next_argument, unnumbered
-from ..text.parts import Part
-from ..text.spans import find_spans, replaced
+from .dialects import numbered, same_arguments, takes_the_next_argument, unnumbered
+from .markup import Part
 from .masking import Masked, Span
 from .output import Output
+from .spans import find_spans, replaced
 
 # Where a source has such a character only in its parts, it has a meaning to a program.
 _SYNTAX = "%{}<>&$\\`*[]"

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..text.languages import WORD_CHARACTER, upper_first
 from ..text.reader import clean
-from ..text.spans import find_spans
 from ..text.tokenizer import Range
 from .output import Output
+from .spans import find_spans
 
 # A file with more of its terms capitalised than this share capitalises them as a habit.
 _HABIT = 0.8

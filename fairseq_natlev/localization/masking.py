@@ -10,12 +10,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ..text.dialects import takes_the_next_argument
 from ..text.languages import WORD_CHARACTER, is_word_character
-from ..text.parts import CLAIMED, HIDDEN, Part
-from ..text.spans import NUMBER, find_spans, replaced
 from ..text.tokenizer import Range
+from .dialects import takes_the_next_argument
+from .markup import CLAIMED, HIDDEN, Part
+from .spans import NUMBER, find_spans, replaced
 
 _LONGEST_NUMBER = 16
 # A model may spell out a smaller number, or a round one: trois.
@@ -197,3 +198,35 @@ def _filler(hidden: Span, before: str, after: str) -> str:
     between_words = is_word_character(before[-1]) and is_word_character(after[0])
     fused = any(part.start < len(before) < part.end for part in find_spans(before + after))
     return " " if had_space or between_words or fused else ""
+
+
+_MOST_WORDS = 8
+_ACCELERATOR = re.compile(
+    r"(?:(?<![^\s(])[_&]|(?<=[A-Za-z])&|(?<![^\s(])[A-Z][a-z]*_(?=[a-z]))(?=[^\W\d_]+(?![\w;=(]))"
+)
+
+
+class Accelerator(NamedTuple):
+    mark: str
+    letter: str
+
+    def put_into(self, text: str, protected: str) -> str:
+        """Before the same letter if it can be. `protected` is `text` with its spans blank."""
+        if re.search(rf"{self.mark}\w", text):
+            return text
+        letter = re.escape(self.letter)
+        for pattern in (rf"\b{letter}", letter, "[A-Za-z]", r"\w"):
+            if found := re.search(pattern, protected, re.IGNORECASE):
+                return text[: found.start()] + self.mark + text[found.start() :]
+        return text
+
+
+def take_accelerator(label: str) -> tuple[str, Accelerator | None]:
+    if label.count("_") + label.count("&") != 1 or label.count(" ") >= _MOST_WORDS:
+        return label, None
+    found = _ACCELERATOR.search(label)
+    # R&D has none. Beside code or an address, the mark may be a part of that.
+    if found is None or re.search(r"\b[A-Z]+&[A-Z]+\b|[%{$`<@/]", label):
+        return label, None
+    end = found.end()
+    return label[: end - 1] + label[end:], Accelerator(label[end - 1], label[end])

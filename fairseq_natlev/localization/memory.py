@@ -11,14 +11,14 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from ..bilingual.entries import Entry
 from ..results import Match
 from ..text.languages import UNSPACED
-from ..text.layout import with_outer_space
 from ..text.reader import clean
-from .inline import retagged, untagged, without_tags
+from .files.entries import Entry
 from .phrases import Phrases
 from .repair import Repaired, repair
+from .splitting import with_outer_space
+from .tags import retagged, untagged, without_tags
 
 _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 # A word in more than this share of the sources is counted with one addition of whole rows.

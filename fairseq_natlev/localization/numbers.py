@@ -6,9 +6,9 @@ import re
 
 from ..text.languages import WORD_CHARACTER, locale_of
 from ..text.reader import clean
-from ..text.spans import CURRENCY
 from ..text.tokenizer import Range
 from .output import Output
+from .spans import CURRENCY
 
 _CODES = {"$": "USD", "\u20ac": "EUR", "\xa3": "GBP", "\xa5": "JPY", "\u20b9": "INR"}
 _CODES |= {"\u20a9": "KRW", "\u20bd": "RUB"}

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.base import Floats
+from ..batches import Floats
 from ..text.languages import ATOM, is_unspaced, is_word_character
 from ..text.tokenizer import Range
+from ..translator.plain import Links
 
 # An atom translates a stretch of the source if its attention there is this near the highest. A
 # word's neighbours attend to it a good deal too, so for one word little but the peak counts.
@@ -18,13 +18,6 @@ _NEAR_FOR_A_WORD, _NEAR_FOR_A_PHRASE = 0.95, 0.65
 _FULL_WORD = 4
 _ELISION = re.compile(r"\w['\u2019]\w")
 _GLUES_BEFORE, _GLUES_AFTER = re.compile(r"[-./:+%$#@\\]$"), re.compile(r"[^\w\s]\w|[-/%(]")
-
-
-class Links(NamedTuple):
-    weights: Floats
-    """[output tokens, source tokens]. Each row sums to 1."""
-    output_offsets: list[Range]
-    source_offsets: list[Range]
 
 
 def even_links(text: str, source: str) -> Links:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backends import native
 from ..text.languages import ATOM, WORD_CHARACTER, upper_first
-from ..text.spans import CURRENCY, find_spans
-from ..utils import native
+from .spans import CURRENCY, find_spans
 
 LONGEST_PHRASE = 5
 _OCCURRENCES_READ = 40

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from ..results import Match
-from ..text.dialects import same_arguments, unnumbered
 from ..text.languages import is_word_character
+from .dialects import same_arguments, unnumbered
 from .phrases import LONGEST_PHRASE, Atom, Phrases, atoms, copies
 
 _ELIDED = re.compile(r"(?:^| )(?:[cdjlmnst]|qu)['\u2019]$", re.IGNORECASE)

@@ -7,12 +7,12 @@ from rapidfuzz import process
 from rapidfuzz.fuzz import ratio
 
 from ..results import Review
-from ..text.parts import Part
-from ..text.spans import CURRENCY, find_spans
 from ..text.tokenizer import Range
+from .markup import Part
 from .masking import Masked, Span
 from .numbers import NumberStyle, as_a_time
 from .output import Output
+from .spans import CURRENCY, find_spans
 
 # Nobody writes 2048 or A4-0123 in words, as they may 12 or 300.
 _NEVER_SPELLED = re.compile("[1-9](?!0{2})[0-9]{2}")

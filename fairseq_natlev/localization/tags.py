@@ -1,12 +1,15 @@
-"""Putting hidden spans into a translation. They keep their order, so tags nest as they did."""
+"""Tags keep their order and nesting, in a model's translation and in a memory's match."""
 
 from collections.abc import Sequence
 
 from rapidfuzz.distance import Levenshtein
 
-from ..text.languages import ATOM
+from ..text.languages import ATOM, is_word_character
+from ..text.reader import clean
+from .markup import HIDDEN, Part
 from .masking import Masked, Span
 from .output import Output
+from .spans import find_spans, replaced
 
 
 def restore_tags(source: Masked, output: Output) -> None:
@@ -80,3 +83,38 @@ def _pairs(hidden: Sequence[Span]) -> tuple[dict[int, int], dict[int, int]]:
             elif unclosed.get(part.closes) and (opener := unclosed[part.closes].pop()) != number:
                 openers[number], closers[opener] = opener, number
     return openers, closers
+
+
+def _tags(text: str) -> list[Part]:
+    parts = find_spans(text) if "<" in text else []
+    return [p for p in parts if p.kind in HIDDEN and p.text[0] == "<" and p.text.count("<") == 1]
+
+
+def untagged(text: str) -> str:
+    return clean(without_tags(text))
+
+
+def without_tags(text: str) -> str:
+    """A tag that stands alone between two words becomes a space."""
+
+    def filler(tag: Part) -> str:
+        is_paired = (tag.opens or tag.closes) and tag.kind != "block"
+        return " " if is_word_character(text[tag.end : tag.end + 1]) and not is_paired else ""
+
+    return replaced(text, _tags(text), filler)
+
+
+def retagged(old_source: str, target: str, source: str) -> str | None:
+    """The target with the new source's tags. None if they do not stand as the old ones did."""
+    old, new = _tags(old_source), _tags(source)
+    if _shape(old_source, old) != _shape(source, new):
+        return None
+    swaps: dict[str, list[str]] = {}
+    for before, after in zip(old, new, strict=True):
+        swaps.setdefault(before.text, []).append(after.text)
+    target = replaced(target, _tags(target), lambda tag: (swaps.get(tag.text) or [""]).pop(0))
+    return None if any(swaps.values()) else target
+
+
+def _shape(text: str, tags: list[Part]) -> str:
+    return clean(replaced(text, tags, lambda tag: f"<{bool(tag.opens)}{bool(tag.closes)}>"))

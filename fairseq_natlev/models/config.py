@@ -1,29 +1,10 @@
-"""The networks' settings, as the dataclasses that fairseq makes flags of."""
+"""What a plugin needs to give its model more flags."""
 
-from dataclasses import dataclass
+from ..registration import register
 
-from fairseq.dataclass import FairseqDataclass
+register()
 
-from ..modules.config import (
-    FertilitySettings,
-    LevenshteinSettings,
-    NetworkSettings,
-    setting,
-)
+from ..modules.config import setting
+from .registered import FertilityConfig, LevenshteinConfig
 
-__all__ = ["FertilityConfig", "LevenshteinConfig", "NetworkConfig", "setting"]
-
-
-@dataclass
-class NetworkConfig(NetworkSettings, FairseqDataclass):
-    pass
-
-
-@dataclass
-class LevenshteinConfig(LevenshteinSettings, NetworkConfig):
-    pass
-
-
-@dataclass
-class FertilityConfig(FertilitySettings, NetworkConfig):
-    pass
+__all__ = ["FertilityConfig", "LevenshteinConfig", "setting"]

@@ -1,28 +1,51 @@
-"""Training the fertility NAT (Gu, Bradbury, Xiong, Li and Socher 2018, arXiv 1711.02281)."""
+"""The fertility NAT: Gu, Bradbury, Xiong, Li and Socher 2018, arXiv 1711.02281.
 
+The encoder predicts each source token's *fertility*: how many target tokens it becomes. The decoder
+starts from that many copies of each token, called *slots*, and writes them all in one pass.
+Sections and equations are the paper's. A subclass may override what is marked as a hook.
+"""
+
+import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from ..batches import Sentences, locate_copies
+from ..copies import copy_indices, least_sure_of_zero, uniform_copy_indices
 from ..edits.randomness import SentenceRandom, sample_classes
-from ..errors import NatlevError
-from ..generators.copying import copy_indices, least_sure_of_zero
-from ..modules import Layout, send, to_device
-from ..modules.heads import FertilityNetwork
-from ..modules.network import Encoded, unpad
-from ..utils.batching import Sentences
-from .base import HostBatch, Prediction, SoftPrediction, register_with_sizes
-from .config import FertilityConfig
-from .fertility_pass import FertilityPass, PassOutput
+from ..modules.config import CopyingSettings, FertilitySettings
+from ..modules.layout import Layout, SourceCache, send, to_device
+from ..modules.network import Encoded, Network, Vocabularies, pack, unpad
+from ..modules.scoring import Prediction, SoftPrediction, best_classes
+from ..symbols import FIRST_WORD, LENGTH_OFFSET
 
 TeacherScores = Callable[[Sequence[int], Sentences], Tensor]
 """From source rows and outputs to [T, words]: the teacher's log-probabilities at each token."""
 
 
+class Slots(NamedTuple):
+    inputs: Tensor
+    """[T, D], before positions are added."""
+    layout: Layout
+    anchors: Tensor
+    """[T]: the source position that each was copied from."""
+
+
+class Labels(NamedTuple):
+    classes: Sentences
+    """For each source, its fertilities. With uniform copy, its one length class."""
+    copies: Sentences
+    """The source position of each slot."""
+    targets: Sentences
+    capped: int
+    """How many classes were over the limit."""
+
+
 class Rewards(NamedTuple):
-    """R, the student's expected log-probability under the teacher. Each is [B]."""
+    """Equation 10: the student's expected log-probability under the teacher. Each is [B]."""
 
     aligned: Tensor
     """Summed over the output, at the aligner's fertilities. The only one with a gradient."""
@@ -36,14 +59,125 @@ class Rewards(NamedTuple):
 class FertilityOutput(NamedTuple):
     fertility: Prediction
     token: Prediction | SoftPrediction
-    capped_fertilities: int
-    rewards: Rewards | None
+    labels: Labels
+    fertility_logits: Tensor
+    """[B, S, classes]."""
+    rewards: Rewards | None = None
 
 
-@register_with_sizes
-class FertilityModel(FertilityPass, FertilityNetwork):
-    config_class = FertilityConfig
-    cfg: FertilityConfig
+class FertilityPass(Network):
+    """A network whose decoder can start from copies of the source."""
+
+    cfg: CopyingSettings
+
+    # Sections 3.2 and 3.3: the network
+
+    def decoder_options(self) -> dict[str, Any]:
+        """Self-attention that hides a position from itself, and positional attention."""
+        return {
+            "mask_kind": "all" if self.cfg.no_diagonal_mask else "others",
+            "positional_attention": not self.cfg.no_positional_attention,
+        }
+
+    def add_fertility_head(self, classes: int) -> None:
+        self.plan_head = nn.Linear(self.cfg.encoder_embed_dim, classes)
+
+    def plan_logits(self, encoded: Encoded) -> Tensor:
+        """[B, S, classes]: each source token's fertility. With uniform copy, S is 1: the length."""
+        states = encoded.layout.pad(encoded.states, -1)
+        if self.info.uniform_copy:
+            lengths = to_device(encoded.layout.lengths, self.device)
+            return self.plan_head(states.sum(1, keepdim=True) / lengths[:, None, None])
+        return self.plan_head(states[:, self.info.source_start : -1])
+
+    def copyable(self, tokens: Tensor, states: Tensor) -> Tensor:
+        """Hook: [S, D], what a slot takes from each source token."""
+        return self.encoder.embed.look_up(tokens)
+
+    def slot_inputs(self, copyable: Tensor, tokens: Tensor, ranks: Tensor) -> Tensor:
+        """Hook: [T, D]. `ranks` counts the earlier copies of each slot's token."""
+        return copyable.index_select(0, tokens)
+
+    def slots(self, encoded: Encoded, rows: Sequence[int], copies: Sentences) -> Slots:
+        """The decoder's inputs. `rows` says which source each entry of `copies` copies from."""
+        starts = list(itertools.accumulate(encoded.layout.lengths, initial=0))
+        located = locate_copies(copies, [starts[row] for row in rows], self.info.source_start)
+        anchors, tokens, ranks = to_device(located, self.device)
+        inputs = self.slot_inputs(self.copyable(encoded.tokens, encoded.states), tokens, ranks)
+        return Slots(inputs, Layout(list(map(len, copies)), self.device), anchors)
+
+    def decode(
+        self, slots: Slots, source_cache: SourceCache, attention: list[Tensor] | None = None
+    ) -> Tensor:
+        """The one pass: its output states, [T, D]."""
+        states = self.decoder.embed.add_positions(slots.inputs, slots.layout)
+        layout, layers = slots.layout, range(self.cfg.decoder_layers)
+        return self.decoder(states, layout, source_cache, layers, None, attention, slots.anchors)
+
+    def pass_logits(self, encoded: Encoded, copies: Sentences) -> Tensor:
+        slots = self.slots(encoded, range(len(copies)), copies)
+        return self.word_logits(self.decode(slots, encoded.source_cache))
+
+    # Section 4: training
+
+    def train_pass(
+        self,
+        encoded: Encoded,
+        targets: Sentences,
+        fertilities: Sentences | None,
+        random: SentenceRandom,
+    ) -> FertilityOutput:
+        """Equation 9: predict the aligner's fertilities, and the target given those."""
+        logits = self.plan_logits(encoded)
+        labels = self.labels(encoded, targets, fertilities, logits)
+        slots = self.slots(encoded, range(len(targets)), labels.copies)
+        token = self.predict_tokens(encoded, slots, labels.targets, random)
+        has_label = np.arange(logits.shape[1]) < np.array(list(map(len, labels.classes)))[:, None]
+        rows = to_device(np.flatnonzero(has_label), self.device)
+        classes = pack(labels.classes, self.device)[0]
+        fertility = Prediction(logits.flatten(0, 1).index_select(0, rows), classes)
+        return FertilityOutput(fertility, token, labels, logits)
+
+    def labels(
+        self, encoded: Encoded, targets: Sentences, fertilities: Sentences | None, logits: Tensor
+    ) -> Labels:
+        """Hook: what to train on. `logits` are the model's own prediction of the fertilities."""
+        if fertilities is None or self.info.uniform_copy:
+            return _uniform_labels(encoded.sources, targets)
+        return _aligned_labels(fertilities, targets, self.info.max_fertility or 0)
+
+    def predict_tokens(
+        self,
+        encoded: Encoded,
+        slots: Slots,
+        targets: Sentences,
+        random: SentenceRandom,
+        places: Tensor | None = None,
+    ) -> Prediction | SoftPrediction:
+        """Hook: the logits and labels of the token loss, for all slots or for those at `places`."""
+        states = self.decode(slots, encoded.source_cache)
+        labels = pack(targets, self.device)[0] - FIRST_WORD
+        if places is not None:
+            states, labels = states.index_select(0, places), labels.index_select(0, places)
+        return Prediction(self.word_logits(states), labels)
+
+    def aligned_logits(self, encoded: Encoded, output: FertilityOutput) -> Tensor:
+        """Hook: the token logits that fine-tuning rewards at the aligner's fertilities."""
+        return output.token.logits
+
+
+class FertilityNAT(FertilityPass):
+    kind = "fertility"
+    cfg: FertilitySettings
+
+    def __init__(self, cfg: FertilitySettings, vocabularies: Vocabularies) -> None:
+        # The decoder reads no target tokens, so it needs no table beside the output layer's.
+        super().__init__(cfg, vocabularies, always_tied=True)
+        self.add_fertility_head(2 * LENGTH_OFFSET if cfg.uniform_copy else cfg.max_fertility + 1)
+
+    def abilities(self) -> dict[str, Any]:
+        most = self.plan_head.out_features - 1
+        return {"uniform_copy": self.cfg.uniform_copy, "max_fertility": most}
 
     def forward(
         self,
@@ -52,27 +186,26 @@ class FertilityModel(FertilityPass, FertilityNetwork):
         random: SentenceRandom,
         fertilities: Sentences | None = None,
         teacher: TeacherScores | None = None,
-        on_host: HostBatch | None = None,
     ) -> FertilityOutput:
         """One training step. With a `teacher` it also gives the rewards for fine-tuning."""
-        if teacher is not None and self.cfg.spare_slots:
-            raise NatlevError("the paper's fine-tuning does not apply to --spare-slots")
-        if on_host is not None:
-            src_tokens, target = on_host.source, on_host.target
         encoded = self.encode(unpad(src_tokens))
         output = self.train_pass(encoded, unpad(target), fertilities, random)
-        rewards = None if teacher is None else self._all_rewards(encoded, output, random, teacher)
-        return FertilityOutput(output.fertility, output.token, output.labels.capped, rewards)
+        if teacher is None:
+            return output
+        return output._replace(rewards=self.rewards(encoded, output, random, teacher))
 
-    def _all_rewards(
-        self, encoded: Encoded, output: PassOutput, random: SentenceRandom, teacher: TeacherScores
+    # Section 4.2: fine-tuning
+
+    def rewards(
+        self,
+        encoded: Encoded,
+        output: FertilityOutput,
+        random: SentenceRandom,
+        teacher: TeacherScores,
     ) -> Rewards:
+        """What equation 11 needs: the reward at three choices of fertilities."""
         logits, labels = output.fertility_logits, output.labels
-        has_glanced = self.training and self.cfg.glancing_ratio_at(self.num_updates)
-        word_logits = (
-            self.pass_logits(encoded, labels.copies) if has_glanced else output.token.logits
-        )
-        aligned = self._rewards(word_logits, labels.copies, teacher)
+        aligned = self._reward(self.aligned_logits(encoded, output), labels.copies, teacher)
 
         uniforms = send(random.uniform("plan", logits.shape[1]), self.device)
         drawn = sample_classes(logits.detach(), uniforms[..., None])
@@ -90,18 +223,46 @@ class FertilityModel(FertilityPass, FertilityNetwork):
     def mean_rewards(
         self, encoded: Encoded, fertilities: Tensor, logits: Tensor, teacher: TeacherScores
     ) -> Tensor:
-        """[B]: R divided by the output length, for fertilities [B, S]."""
+        """[B]: the reward divided by the output's length, for fertilities [B, S]."""
         copies = []
         for row, counts in enumerate(fertilities.tolist()):
             length = len(encoded.sources[row])
-            own = copy_indices(counts, length, self.cfg.uniform_copy)[: self.info.target_limit]
-            copies.append(
-                own or [least_sure_of_zero(logits[row, :length].float().numpy(force=True))]
-            )
-        rewards = self._rewards(self.pass_logits(encoded, copies), copies, teacher)
+            indices = copy_indices(counts, length, self.cfg.uniform_copy)
+            if not indices:
+                indices = [least_sure_of_zero(logits[row, :length].float().numpy(force=True))]
+            copies.append(indices[: self.info.target_limit])
+        rewards = self._reward(self.pass_logits(encoded, copies), copies, teacher)
         return rewards / to_device(list(map(len, copies)), self.device)
 
-    def _rewards(self, logits: Tensor, copies: Sentences, teacher: TeacherScores) -> Tensor:
-        scores = teacher(range(len(copies)), self.best_tokens(logits, copies))
+    def _reward(self, logits: Tensor, copies: Sentences, teacher: TeacherScores) -> Tensor:
+        """Equation 10, where the teacher reads the student's likeliest tokens."""
+        lengths = list(map(len, copies))
+        tokens = iter((best_classes(logits.detach()) + FIRST_WORD).tolist())
+        outputs = [list(itertools.islice(tokens, length)) for length in lengths]
+        scores = teacher(range(len(copies)), outputs)
         per_token = (logits.softmax(-1, dtype=torch.float32) * scores).sum(1)
-        return Layout(list(map(len, copies)), self.device).pad(per_token).sum(1)
+        return Layout(lengths, self.device).pad(per_token).sum(1)
+
+
+def _uniform_labels(sources: Sentences, targets: Sentences) -> Labels:
+    lengths = [(len(source), len(target)) for source, target in zip(sources, targets, strict=True)]
+    wanted = [target - source + LENGTH_OFFSET for source, target in lengths]
+    allowed = [min(max(label, 0), 2 * LENGTH_OFFSET - 1) for label in wanted]
+    capped = sum(a != b for a, b in zip(wanted, allowed, strict=True))
+    copies = [uniform_copy_indices(*pair) for pair in lengths]
+    return Labels([[label] for label in allowed], copies, targets, capped)
+
+
+def _aligned_labels(fertilities: Sentences, targets: Sentences, limit: int) -> Labels:
+    """A fertility over the limit loses its last slots, so that label and input agree."""
+    classes, copies, fitted, capped = [], [], [], 0
+    for counts, target in zip(fertilities, targets, strict=True):
+        if max(counts) > limit:
+            kept = [n < limit for count in counts for n in range(count)]
+            target = list(itertools.compress(target, kept))
+            capped += sum(count > limit for count in counts)
+            counts = [min(count, limit) for count in counts]
+        classes.append(counts)
+        copies.append(np.arange(len(counts)).repeat(counts).tolist())
+        fitted.append(target)
+    return Labels(classes, copies, fitted, capped)

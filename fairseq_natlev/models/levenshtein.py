@@ -1,69 +1,29 @@
-"""Training the Levenshtein Transformer (Gu, Wang and Zhao 2019, arXiv 1905.11006).
+"""The Levenshtein Transformer: Gu, Wang and Zhao 2019, arXiv 1905.11006.
 
-Sequences are padded batches on the host, so that editing them never waits for a GPU. Only the
-model's sampled fills stay on its device, where the oracle labels them.
+It edits a sequence with three heads: one deletes tokens, one inserts placeholders, and one fills
+those. It learns by imitating an *expert*, which knows the fewest edits that lead to the target.
+Sections and equations are the paper's. A subclass may override what is marked as a hook.
+
+Sequences are padded batches of `<s> ... </s>` on the host, so that editing never waits for a GPU.
 """
 
-import functools
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..backends.torch import TorchBackend
-from ..edits import Actions, oracle_actions
-from ..edits.operations import (
-    as_batch,
-    delete_tokens,
-    empty_sequences,
-    insert_placeholders,
-    select,
-    with_rows,
-    words,
-)
+from ..edits.operations import delete_tokens, empty_sequences, gaps, rank_within_run, select, words
+from ..edits.oracle import Actions, oracle_actions
 from ..edits.randomness import SentenceRandom, sample_classes
-from ..edits.rollin import (
-    PLANTING_DRAWS,
-    drop_random_share,
-    insertion_labels,
-    random_share,
-    with_errors,
-)
-from ..edits.words import Words, word_actions
-from ..formats.tables import Tables
-from ..generators import FertilityGenerator, Request, WordBoundaries
-from ..modules import Layout, SourceCache, send
-from ..modules.heads import LevenshteinNetwork
-from ..modules.network import Encoded, unpad
-from ..modules.scoring import best_classes
-from ..options import DecodingOptions
-from ..symbols import BOS, CHANGE_MARK, EOS, FIRST_WORD, PAD
-from ..utils.batching import Sentences
-from .base import HostBatch, Prediction, SoftPrediction, register_with_sizes
-from .config import LevenshteinConfig
-from .fertility_pass import FertilityPass
-
-# An untrained head asks for dozens of copies of each token, so the length has a limit.
-_FIRST_PASS = functools.partial(
-    DecodingOptions, max_len_a=5, max_len_b=5, eos_penalty=1, length_bonus=1, collapse_repeats=True
-)
-# Of the targets with planted errors, so many are the real reference and not the teacher's.
-_REFERENCE_SHARE = 0.7
-
-
-class TargetText(Protocol):
-    """What roll-in knows of the training targets. The task provides it."""
-
-    @property
-    def boundaries(self) -> WordBoundaries: ...
-
-    @property
-    def words(self) -> Sentences:
-        """A sample of running text, as each word's tokens."""
-
-    @property
-    def tables(self) -> Tables: ...
+from ..modules.config import LevenshteinSettings
+from ..modules.layout import Layout, SourceCache, send
+from ..modules.network import Encoded, Network, Vocabularies, unpad
+from ..modules.projection import Projection
+from ..modules.scoring import ExtraHead, Prediction, best_classes
+from ..symbols import BOS, EOS, FIRST_WORD, PAD
 
 
 class LevenshteinOutput(NamedTuple):
@@ -71,40 +31,89 @@ class LevenshteinOutput(NamedTuple):
     placeholder: Prediction
     token: Prediction
     capped_gaps: Tensor
-    first_pass: tuple[Prediction, Prediction | SoftPrediction] | None = None
-    """With --fertility-start: the fertilities, and the tokens of that pass."""
+    """How many gaps wanted more than K_max tokens."""
+    extra_heads: Sequence[ExtraHead] = ()
 
 
-@register_with_sizes
-class LevenshteinModel(FertilityPass, LevenshteinNetwork):
-    config_class = LevenshteinConfig
-    cfg: LevenshteinConfig
-    target_text: TargetText | None = None
+class InsertionLabels(NamedTuple):
+    state: Tensor
+    """[B, N]: what the placeholder head reads."""
+    counts: Tensor
+    """[B, N-1]: its labels."""
+    completed: Tensor
+    """[B, M]: the state after the expert's insertions."""
+    inserted: Tensor
+    """bool [B, M]: where `completed` has placeholders before they are filled."""
+    capped_gaps: Tensor
 
-    def initial_sequences(
-        self, encoded: Encoded, target: Tensor, draft: Tensor | None, random: SentenceRandom
+
+class LevenshteinTransformer(Network):
+    kind = "levenshtein"
+    cfg: LevenshteinSettings
+
+    # Section 3.1: the model
+
+    def __init__(self, cfg: LevenshteinSettings, vocabularies: Vocabularies) -> None:
+        # Early exit and weight sharing decide which decoder layers each head reads.
+        deletion_layers, placeholder_layers = cfg.head_layers()
+        layers = max(cfg.decoder_layers, deletion_layers.stop, placeholder_layers.stop)
+        shape = replace(cfg.shape("decoder"), layers=layers)
+        super().__init__(cfg, vocabularies, shape, input_only_rows=1)
+        self.placeholder = vocabularies.target_size
+        self.deletion_layers, self.placeholder_layers = deletion_layers, placeholder_layers
+        self.token_layers = range(cfg.decoder_layers)
+        self.deletion_head = Projection(shape.width, 2, bias=False)
+        self.placeholder_head = Projection(2 * shape.width, cfg.max_insertions + 1, bias=False)
+
+    def abilities(self) -> dict[str, Any]:
+        heads = ("token", "deletion", "placeholder")
+        ranges = (self.token_layers, self.deletion_layers, self.placeholder_layers)
+        layers = {head: (used.start, used.stop) for head, used in zip(heads, ranges, strict=True)}
+        return {"layers": layers, "max_insertions": self.cfg.max_insertions}
+
+    def read(
+        self,
+        tokens: Tensor,
+        layout: Layout,
+        source_cache: SourceCache,
+        layers: range,
+        places: Tensor | None = None,
+        attention: list[Tensor] | None = None,
     ) -> Tensor:
-        """Roll-in hook: where decoding would start, as `<s> ... </s>` rows on the host."""
-        initial, is_planted = empty_sequences(target), self._is_planted(random)
-        if draft is not None:
-            unused = random.chance("draft", self.cfg.draft_dropout) | ~words(draft).any(1)
-            initial = select(unused, initial, draft)
-        rows = (~words(initial).any(1) & ~is_planted).nonzero()[:, 0]
-        if self.cfg.fertility_start and len(rows):
-            sources = [encoded.sources[row] for row in rows.tolist()]
-            initial = with_rows(initial, rows, self._first_pass(sources))
-        if is_planted.any():
-            draws = random.uniform("errors", PLANTING_DRAWS)[is_planted]
-            planted = self._with_errors(target[is_planted], draws)
-            initial = with_rows(initial, is_planted.nonzero()[:, 0], planted)
-        return initial
+        """Equation 2, one decoder pass: [T] to [T, D], or to the states at `places` alone."""
+        states = self.decoder.embed(tokens, layout)
+        return self.decoder(states, layout, source_cache, layers, places, attention)
 
-    def corrupted_targets(self, target: Tensor, random: SentenceRandom) -> Tensor:
-        """Roll-in hook: what insertion trains on where it does not get the initial sequence."""
-        if not self.cfg.word_edits:
-            return drop_random_share(target, random)
-        whole = Words.of(target, self._boundaries(target))
-        return delete_tokens(target, whole.spread(random_share(whole.ids, random)))
+    def deletion_logits(self, states: Tensor) -> Tensor:
+        """Equation 3: [T, D] to [T, 2], for keep and delete."""
+        return self.deletion_head(states)
+
+    def gap_logits(self, states: Tensor) -> Tensor:
+        """Equation 4: [T, D] to [T - 1, K_max + 1]. A gap between two sentences means nothing."""
+        return self.placeholder_head(torch.cat([states[:-1], states[1:]], 1))
+
+    def deletions_at_words(
+        self, batch: Tensor, source_cache: SourceCache, filled: Tensor | None = None
+    ) -> Tensor:
+        """`filled` [T] takes the place of the batch's tokens."""
+        tokens, layout = Layout.pack_tokens(batch, self.device)
+        places = self._places(words(batch[batch != PAD]))
+        tokens = tokens if filled is None else filled
+        states = self.read(tokens, layout, source_cache, self.deletion_layers, places)
+        return self.deletion_logits(states)
+
+    def counts_at_gaps(self, batch: Tensor, source_cache: SourceCache) -> Tensor:
+        tokens, layout = Layout.pack_tokens(batch, self.device)
+        states = self.read(tokens, layout, source_cache, self.placeholder_layers)
+        return self.gap_logits(states).index_select(0, self._places(batch[batch != PAD] != EOS))
+
+    def words_at_placeholders(self, batch: Tensor, source_cache: SourceCache) -> Tensor:
+        """Equation 5. It runs with no placeholder too, since every worker needs every gradient."""
+        tokens, layout = Layout.pack_tokens(batch, self.device)
+        places = self._places(batch[batch != PAD] == self.placeholder)
+        return self.word_logits(self.read(tokens, layout, source_cache, self.token_layers, places))
+
+    # Section 3.2: dual-policy learning
 
     def forward(
         self,
@@ -112,159 +121,110 @@ class LevenshteinModel(FertilityPass, LevenshteinNetwork):
         target: Tensor,
         random: SentenceRandom,
         draft: Tensor | None = None,
-        fertilities: Sentences | None = None,
-        on_host: HostBatch | None = None,
+        **sides: Any,
     ) -> LevenshteinOutput:
-        """One step of dual-policy learning. `target` and `draft` are [B, M], ending in </s>."""
-        reference = None
-        if on_host is not None:
-            src_tokens, target, draft = on_host.source, on_host.target, on_host.draft
-            reference = on_host.reference
-        cfg, encoded = self.cfg, self.encode(unpad(src_tokens))
-        memory, random = encoded.memory, SentenceRandom(random.keys.cpu())
-        first_pass = None
-        if cfg.fertility_start:
-            output = self.train_pass(encoded, unpad(target), fertilities, random)
-            first_pass = output.fertility, output.token
-        if reference is not None:
-            is_real = self._is_planted(random) & random.chance("reference", _REFERENCE_SHARE)
-            target = select(is_real, reference, target)
+        """One training step. `target` and `draft` are [B, M], and their rows end with </s>."""
+        random = SentenceRandom(random.keys.cpu())
+        return self.imitate(self.encode(unpad(src_tokens)), target, random, draft, **sides)
+
+    def imitate(
+        self,
+        encoded: Encoded,
+        target: Tensor,
+        random: SentenceRandom,
+        draft: Tensor | None,
+        **sides: Any,
+    ) -> LevenshteinOutput:
+        """Hook: the step after the encoder. `sides` is whatever else the batch has."""
         target = F.pad(target.cpu(), (1, 0), value=BOS)
         draft = None if draft is None else F.pad(draft.cpu(), (1, 0), value=BOS)
-        delete_from_initial = random.chance("alpha", cfg.rollin_alpha)
-        insert_into_initial = random.chance("beta", cfg.rollin_beta)
-
         initial = self.initial_sequences(encoded, target, draft, random)
-        own = random.chance("own", cfg.rollin_own) & (delete_from_initial | insert_into_initial)
-        initial = self._refine_rows(initial, own.nonzero()[:, 0], memory)
+        deletes_from_initial = random.chance("alpha", self.cfg.rollin_alpha)
+        return self.roll_in(encoded.source_cache, initial, target, random, deletes_from_initial)
 
-        deletions = []
-        if cfg.rollin_twice:
-            deletions.append(self._deletion(initial, target, memory))
-            initial = self._after_own_deletions(initial, deletions[0].logits.detach())
-            delete_from_initial = torch.zeros_like(delete_from_initial)
+    def initial_sequences(
+        self, encoded: Encoded, target: Tensor, draft: Tensor | None, random: SentenceRandom
+    ) -> Tensor:
+        """Hook: y^0, where decoding would start. That is the draft, or else the empty sequence."""
+        return empty_sequences(target) if draft is None else draft
 
-        start = select(insert_into_initial, initial, self.corrupted_targets(target, random))
-        expert = insertion_labels(start, target, cfg.max_insertions, self._expert)
+    def corrupted_targets(self, target: Tensor, random: SentenceRandom) -> Tensor:
+        """Hook: the target after random deletions, for insertion to train on."""
+        return delete_tokens(target, random_share(target, random))
+
+    def expert(self, sequences: Tensor, target: Tensor) -> Actions:
+        """Hook: equation 8, the fewest deletions and insertions that lead to the target."""
+        return oracle_actions(sequences, target)
+
+    def roll_in(
+        self,
+        source_cache: SourceCache,
+        initial: Tensor,
+        target: Tensor,
+        random: SentenceRandom,
+        deletes_from_initial: Tensor,
+    ) -> LevenshteinOutput:
+        """Hook: chooses the sequences that each head trains on, and has the expert label them."""
+        # Equation 7. Insertion gets the initial sequence, or else the corrupted target.
+        inserts_into_initial = random.chance("beta", self.cfg.rollin_beta)
+        start = select(inserts_into_initial, initial, self.corrupted_targets(target, random))
+        labels = self.insertion_labels(start, target)
         placeholder = Prediction(
-            self._counts_at_gaps(expert.state, memory),
-            send(expert.counts[_gaps(expert.state)], self.device),
+            self.counts_at_gaps(labels.state, source_cache),
+            send(labels.counts[gaps(labels.state)], self.device),
         )
-        unfilled = expert.completed.masked_fill(expert.inserted, self.placeholder)
+        unfilled = labels.completed.masked_fill(labels.inserted, self.placeholder)
         token = Prediction(
-            self._words_at_placeholders(unfilled, memory),
-            send(expert.completed[expert.inserted] - FIRST_WORD, self.device),
+            self.words_at_placeholders(unfilled, source_cache),
+            send(labels.completed[labels.inserted] - FIRST_WORD, self.device),
         )
 
-        if cfg.rollin_argmax:
+        # Equation 6. Deletion gets the initial sequence, or else the model's own fills.
+        if self.cfg.rollin_argmax:
             fills = best_classes(token.logits.detach())
         else:
-            uniforms = random.uniform("fill", unfilled.shape[1])[expert.inserted, None]
+            uniforms = random.uniform("fill", unfilled.shape[1])[labels.inserted, None]
             fills = sample_classes(token.logits.detach(), send(uniforms, self.device))[:, 0]
         # An empty initial sequence has nothing to teach about deletion.
-        from_initial = delete_from_initial & words(initial).any(1)
-        used = self._places(~from_initial[expert.inserted.nonzero()[:, 0]])
-        noisy = select(from_initial, initial, unfilled)
+        from_initial = deletes_from_initial & words(initial).any(1)
+        used = self._places(~from_initial[labels.inserted.nonzero()[:, 0]])
         fills = fills.index_select(0, used) + FIRST_WORD
-        deletions.append(self._deletion(noisy, target, memory, fills))
-        deletion = Prediction(*map(torch.cat, zip(*deletions, strict=True)))
-        return LevenshteinOutput(deletion, placeholder, token, expert.capped_gaps, first_pass)
+        noisy = select(from_initial, initial, unfilled)
+        deletion = self.predict_deletions(noisy, target, source_cache, fills)
+        return LevenshteinOutput(deletion, placeholder, token, labels.capped_gaps)
 
-    @property
-    def _text(self) -> TargetText:
-        assert self.target_text is not None
-        return self.target_text
+    def insertion_labels(self, start: Tensor, target: Tensor) -> InsertionLabels:
+        """Applies the expert's deletions to `start`, and labels what is left to insert."""
+        actions, most = self.expert(start, target), self.cfg.max_insertions
+        # A gap over the limit gets its first tokens, so that label and input agree.
+        surplus = rank_within_run(actions.inserted) > most
+        return InsertionLabels(
+            state=delete_tokens(start, actions.delete),
+            counts=actions.placeholders.clamp(max=most),
+            completed=delete_tokens(target, surplus),
+            inserted=delete_tokens(actions.inserted, surplus, filler=False),
+            capped_gaps=(actions.placeholders > most).sum(),
+        )
 
-    def _boundaries(self, like: Tensor) -> Tensor:
-        return send(torch.from_numpy(self._text.boundaries.flags), like.device)
-
-    def _expert(self, hypothesis: Tensor, target: Tensor) -> Actions:
-        if self.cfg.word_edits:
-            return word_actions(self._boundaries(target), hypothesis, target)
-        return oracle_actions(hypothesis, target)
+    def predict_deletions(
+        self, batch: Tensor, target: Tensor, source_cache: SourceCache, fills: Tensor | None = None
+    ) -> Prediction:
+        """The placeholders take the `fills`. Those stay on the device, where the expert runs."""
+        filled = send(batch, self.device).flatten()
+        if fills is not None:
+            filled = filled.index_copy(0, self._places(batch == self.placeholder), fills)
+        actions = self.expert(filled.view(batch.shape), send(target, self.device))
+        labels = actions.delete.flatten().index_select(0, self._places(words(batch))).long()
+        tokens = filled.index_select(0, self._places(batch != PAD))
+        return Prediction(self.deletions_at_words(batch, source_cache, tokens), labels)
 
     def _places(self, wanted: Tensor) -> Tensor:
         """The flat indexes of a mask on the host, on the model's device."""
         return send(wanted.flatten().nonzero()[:, 0], self.device)
 
-    def _deletion(
-        self, batch: Tensor, target: Tensor, memory: SourceCache, fills: Tensor | None = None
-    ) -> Prediction:
-        """At every word of a batch whose placeholders take the `fills`."""
-        filled = send(batch, self.device).flatten()
-        if fills is not None:
-            filled = filled.index_copy(0, self._places(batch == self.placeholder), fills)
-        expert = self._expert(filled.view(batch.shape), send(target, self.device))
-        labels = expert.delete.flatten().index_select(0, self._places(words(batch))).long()
-        tokens = filled.index_select(0, self._places(batch != PAD))
-        return Prediction(self._deletion_at_words(batch, memory, tokens), labels)
 
-    def _deletion_at_words(
-        self, batch: Tensor, memory: SourceCache, filled: Tensor | None = None
-    ) -> Tensor:
-        tokens, layout = Layout.pack_tokens(batch, self.device)
-        places = self._places(words(batch[batch != PAD]))
-        tokens = tokens if filled is None else filled
-        return self.deletion_logits(self.read(tokens, layout, memory, self.deletion_layers, places))
-
-    def _counts_at_gaps(self, batch: Tensor, memory: SourceCache) -> Tensor:
-        states = self.read(*Layout.pack_tokens(batch, self.device), memory, self.placeholder_layers)
-        return self.gap_logits(states).index_select(0, self._places(batch[batch != PAD] != EOS))
-
-    def _words_at_placeholders(self, batch: Tensor, memory: SourceCache) -> Tensor:
-        """It runs even if there is no placeholder, since every worker must have every gradient."""
-        tokens, layout = Layout.pack_tokens(batch, self.device)
-        places = self._places(batch[batch != PAD] == self.placeholder)
-        return self.word_logits(self.read(tokens, layout, memory, self.token_layers, places))
-
-    def _is_planted(self, random: SentenceRandom) -> Tensor:
-        return random.chance("planted", self.cfg.rollin_planted)
-
-    def _with_errors(self, targets: Tensor, draws: Tensor) -> Tensor:
-        sentences = map(self._text.boundaries.words, unpad(targets))
-        pairs = zip(sentences, draws.tolist(), strict=True)
-        drafts = (with_errors(sentence, self._text.words, own) for sentence, own in pairs)
-        return as_batch([draft[: self.info.target_limit] for draft in drafts])
-
-    def _first_pass(self, sources: Sentences) -> Tensor:
-        """Its own translations. With dropout, learned sentences get errors as new ones do."""
-        boundaries, tables = WordBoundaries(self.target_size, lambda token: 0), Tables()
-        if self.cfg.rollin_search:
-            boundaries, tables = self._text.boundaries, self._text.tables
-        options = _FIRST_PASS(search=self.cfg.rollin_search)
-        generator = FertilityGenerator(TorchBackend(self), options, boundaries, None, tables)
-        with self.as_in_decoding(with_dropout=True):
-            found = generator.generate([Request(source) for source in sources])
-        return as_batch([ranked[0].tokens for ranked in found])
-
-    def _refine_rows(self, batch: Tensor, rows: Tensor, memory: SourceCache) -> Tensor:
-        """The batch, with the given rows after one iteration of the model's own decoding."""
-        if len(rows) == 0:
-            return batch
-        with self.as_in_decoding():
-            return with_rows(batch, rows, self._refine(batch[rows], memory.select(rows.tolist())))
-
-    def _after_own_deletions(self, batch: Tensor, logits: Tensor) -> Tensor:
-        delete = words(batch).masked_scatter(words(batch), best_classes(logits).cpu().bool())
-        if self.cfg.word_edits:
-            delete = Words.of(batch, self._boundaries(batch)).whole(delete)
-        delete[:, 1:] |= batch[:, 1:] == CHANGE_MARK
-        return delete_tokens(batch, delete)
-
-    def _refine(self, batch: Tensor, memory: SourceCache) -> Tensor:
-        if batch.shape[1] > 2:
-            batch = self._after_own_deletions(batch, self._deletion_at_words(batch, memory))
-        wanted = best_classes(self._counts_at_gaps(batch, memory)).cpu()
-        counts = _gaps(batch).long().masked_scatter(_gaps(batch), wanted)
-        # An untrained head asks for hundreds of tokens, and a step's memory must stay predictable.
-        limit = (2 * torch.tensor(memory.lengths) + 10).clamp(max=self.cfg.max_target_positions - 1)
-        room = (limit - words(batch).sum(1)).clamp(min=0)
-        counts = F.pad(counts.cumsum(1).minimum(room[:, None]), (1, 0)).diff(dim=1)
-        batch = insert_placeholders(batch, counts, self.placeholder)
-        fills = best_classes(self._words_at_placeholders(batch, memory)).cpu() + FIRST_WORD
-        return batch.masked_scatter(batch == self.placeholder, fills)
-
-
-def _gaps(batch: Tensor) -> Tensor:
-    """bool [B, N - 1]: the places between two tokens."""
-    return batch[:, 1:] != PAD
+def random_share(target: Tensor, random: SentenceRandom) -> Tensor:
+    """bool [B, M]: from none to all of each target's tokens, every number equally often."""
+    droppable = words(target)
+    counts = (random.uniform("share")[:, 0] * (droppable.sum(1) + 1)).long()
+    return random.choose("drop", droppable, counts)

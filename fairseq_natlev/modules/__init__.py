@@ -1,14 +1,12 @@
-"""The network and both models' heads, in plain torch. Needs no fairseq.
+"""The layers that both models are made of, in plain torch. Needs no fairseq.
 
 States are packed: [tokens, width] with no padding. Only attention sees a padded batch.
 """
 
-from .embedding import Embedder, make_table
-from .layout import Layout, send, to_device
-from .prefixes import SharedPrefixes
+from .blocks import StackShape
+from .layout import Layout, SourceCache, send, to_device
 from .projection import Projection, TableProjection
-from .source_cache import SourceCache
-from .stacks import Decoder, Encoder, StackShape
+from .stacks import Decoder, Embedder, Encoder, make_table
 
 __all__ = [
     "Decoder",
@@ -16,7 +14,6 @@ __all__ = [
     "Encoder",
     "Layout",
     "Projection",
-    "SharedPrefixes",
     "SourceCache",
     "StackShape",
     "TableProjection",

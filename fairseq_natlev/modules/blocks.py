@@ -8,13 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..utils.batching import AttentionMask
+from ..batches import AttentionMask
 from . import bfloat16
-from .dropout import dropout
-from .layout import Layout
-from .prefixes import SharedPrefixes
+from .layout import Layout, SourceCache
 from .projection import Projection
-from .source_cache import SourceCache
 
 
 def _gated_gelu(inner: Tensor) -> Tensor:
@@ -79,7 +76,7 @@ class Sublayer(nn.Module):
         return self.input(self.norm(states) if self.shape.pre_norm else states)
 
     def leave(self, states: Tensor, inner: Tensor) -> Tensor:
-        states = states + dropout(self.output(inner), self.shape.dropout * self.training)
+        states = states + F.dropout(self.output(inner), self.shape.dropout, self.training)
         return states if self.shape.pre_norm else self.norm(states)
 
 
@@ -111,16 +108,10 @@ class SelfAttention(Attention):
     def forward(self, states: Tensor, layout: Layout, bias: Tensor | None = None) -> Tensor:
         """`bias` [1, H, W, W] is added to the scores."""
         fused = self.enter(states)
-        if isinstance(layout, SharedPrefixes):
-            mixed = self._mix(fused.index_select(0, layout.owners), layout.whole, bias)
-            return self.leave(states, mixed.index_select(0, layout.kept))
-        return self.leave(states, self._mix(fused, layout, bias))
-
-    def _mix(self, fused: Tensor, layout: Layout, bias: Tensor | None) -> Tensor:
         parts = layout.spread(fused, 3, self.shape.heads, -1).unbind(2)
         queries, keys, values = (part.transpose(1, 2) for part in parts)
         mask = _sum(layout.attention_bias(self.mask_kind, fused.dtype), bias, fused.dtype)
-        return self.attend(queries, keys, values, mask, layout)
+        return self.leave(states, self.attend(queries, keys, values, mask, layout))
 
 
 class SourceAttention(Attention):
@@ -133,15 +124,15 @@ class SourceAttention(Attention):
         self,
         states: Tensor,
         layout: Layout,
-        memory: SourceCache,
+        source_cache: SourceCache,
         layer: int,
         bias: Tensor | None = None,
         weights: list[Tensor] | None = None,
     ) -> Tensor:
         """`bias` [B, H, W, S] is added to the scores. `weights` gets their mean over the heads."""
         queries = self.split_heads(self.enter(states), layout)
-        keys, values = memory.padded.parts[2 * layer : 2 * layer + 2]
-        mask = _sum(memory.padded.mask, bias, queries.dtype)
+        keys, values = source_cache.padded.parts[2 * layer : 2 * layer + 2]
+        mask = _sum(source_cache.padded.mask, bias, queries.dtype)
         if weights is not None:
             scores = queries @ keys.transpose(2, 3) * keys.shape[-1] ** -0.5
             scores = scores if mask is None else scores + mask
@@ -150,7 +141,7 @@ class SourceAttention(Attention):
 
 
 class PositionalAttention(Attention):
-    """Queries and keys are position encodings; values are the states (Gu et al. 2018)."""
+    """Queries and keys are position encodings; values are the states (Gu et al. 2018, 3.2)."""
 
     def __init__(self, shape: StackShape) -> None:
         super().__init__(shape, parts=1)
@@ -179,4 +170,4 @@ class FeedForward(Sublayer):
 
     def forward(self, states: Tensor) -> Tensor:
         inner = ACTIVATIONS[self.shape.activation](self.enter(states))
-        return self.leave(states, dropout(inner, self.shape.activation_dropout * self.training))
+        return self.leave(states, F.dropout(inner, self.shape.activation_dropout, self.training))

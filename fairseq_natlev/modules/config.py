@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import Any, Optional, TypeVar
 
-from ..errors import NatlevError, flag
+from ..messages import NatlevError, flag
 from .blocks import ACTIVATIONS, StackShape
 
 MAX_FERTILITY = 49

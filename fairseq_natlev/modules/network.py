@@ -1,5 +1,7 @@
 """What both models, and a teacher that scores, are made of."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -7,17 +9,15 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..errors import NatlevError
+from ..batches import Sentences, flatten
 from ..formats.manifests import ModelInfo
+from ..messages import NatlevError
 from ..symbols import EOS, FIRST_WORD
-from ..utils.batching import Sentences, flatten
 from .blocks import StackShape
 from .config import NetworkSettings
-from .embedding import Embedder, make_table
-from .layout import Layout, to_device
+from .layout import Layout, SourceCache, to_device
 from .projection import TableProjection
-from .source_cache import SourceCache
-from .stacks import Decoder, Encoder
+from .stacks import Decoder, Embedder, Encoder, make_table
 
 
 class Vocabularies(NamedTuple):
@@ -38,7 +38,7 @@ class Encoded:
     layout: Layout
     states: Tensor
     """[T, D]."""
-    memory: SourceCache
+    source_cache: SourceCache
 
 
 def pack(sentences: Sentences, device: torch.device) -> tuple[Tensor, Layout]:
@@ -57,6 +57,9 @@ class Network(nn.Module):
     kind: ClassVar[Any]
     start_token = EOS
     """What an autoregressive decoder reads first."""
+    generator_class: ClassVar[Any] = None
+    """Hook: a subclass of `generators.Generator` that decodes in place of ours."""
+    num_updates = 0
 
     def __init__(
         self,
@@ -65,7 +68,6 @@ class Network(nn.Module):
         decoder_shape: StackShape | None = None,
         input_only_rows: int = 0,
         always_tied: bool = False,
-        **decoder_options: Any,
     ) -> None:
         super().__init__()
         self.cfg = cfg
@@ -87,13 +89,16 @@ class Network(nn.Module):
         source = embedder(source_table, cfg.max_source_positions, cfg.encoder_learned_pos)
         target = embedder(target_table, cfg.max_target_positions, cfg.decoder_learned_pos)
         self.encoder = Encoder(cfg.shape("encoder"), source)
-        self.decoder = Decoder(
-            decoder_shape or cfg.shape("decoder"), target, cfg.encoder_embed_dim, **decoder_options
-        )
+        shape = decoder_shape or cfg.shape("decoder")
+        self.decoder = Decoder(shape, target, cfg.encoder_embed_dim, **self.decoder_options())
         self.word_output = TableProjection(slice(FIRST_WORD, self.target_size), cfg.output_bias)
         self.encoder.requires_grad_(not cfg.freeze_encoder)
         for table in (source_table, target_table, self.output_table):
             table.requires_grad_(not cfg.freeze_embeddings)
+
+    def decoder_options(self) -> dict[str, Any]:
+        """Hook: keywords for `Decoder`."""
+        return {}
 
     @cached_property
     def info(self) -> ModelInfo:
@@ -125,9 +130,39 @@ class Network(nn.Module):
     def encode(self, sources: Sentences) -> Encoded:
         tokens, layout = pack(self.info.framed(sources), self.device)
         states = self.encoder(tokens, layout)
-        memory = self.decoder.project_source(states, layout)
-        return Encoded(sources, tokens, layout, states, memory)
+        source_cache = self.decoder.project_source(states, layout)
+        return Encoded(sources, tokens, layout, states, source_cache)
 
     def word_logits(self, states: Tensor) -> Tensor:
         """[N, D] to [N, words]. Class c is the token FIRST_WORD + c."""
         return self.word_output(states, self.output_table)
+
+    @contextmanager
+    def as_in_decoding(self, with_dropout: bool = False) -> Iterator[None]:
+        """Inside a training step, run with no gradient."""
+        for part in self.children():
+            part.train(self.training and with_dropout)
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.train(self.training)
+            torch.clear_autocast_cache()  # its casts of the weights have no gradient
+
+
+class ScoringNetwork(Network):
+    """An autoregressive teacher. Unlike a student, it predicts </s>."""
+
+    kind = "teacher"
+
+    def __init__(self, cfg: NetworkSettings, vocabularies: Vocabularies) -> None:
+        super().__init__(cfg, vocabularies)
+        self.word_output.rows = slice(0, self.target_size)
+
+    def decoder_options(self) -> dict[str, Any]:
+        return {"mask_kind": "earlier"}
+
+    def read_targets(self, targets: Sentences, source_cache: SourceCache) -> Tensor:
+        """[T, D]: the states after the start token, and after each token of the targets."""
+        tokens, layout = pack([[self.start_token, *target] for target in targets], self.device)
+        return self.decoder(self.decoder.embed(tokens, layout), layout, source_cache)

@@ -2,10 +2,40 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+
+class Prediction(NamedTuple):
+    logits: Tensor
+    """[N, classes]."""
+    labels: Tensor
+    """[N]."""
+
+
+class SoftPrediction(NamedTuple):
+    """Each row has several labels, whose shares add up to 1."""
+
+    logits: Tensor
+    classes: Tensor
+    """[N, K]."""
+    shares: Tensor
+    """[N, K]."""
+
+    @property
+    def labels(self) -> Tensor:
+        """[N]: the likeliest."""
+        return self.classes.gather(1, self.shares.argmax(1, keepdim=True))[:, 0]
+
+
+class ExtraHead(NamedTuple):
+    """A prediction beyond the paper's, whose loss the criterion adds."""
+
+    name: str
+    prediction: Prediction | SoftPrediction
+    is_smoothed: bool
 
 
 def best_classes(logits: Tensor) -> Tensor:
@@ -22,8 +52,6 @@ def rows_at_once(classes: int, device: torch.device) -> int:
 
 def mixture(logits: Sequence[Tensor]) -> Tensor:
     """Logits of the mean of an ensemble's distributions."""
-    if len(logits) == 1:
-        return logits[0]
     stacked = torch.stack([part.log_softmax(-1, dtype=torch.float32) for part in logits])
     return stacked.logsumexp(0) - math.log(len(logits))
 

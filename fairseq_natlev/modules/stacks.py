@@ -1,17 +1,57 @@
-"""The encoder and the parallel decoder."""
+"""The embeddings, the encoder and the parallel decoder."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..utils.batching import AttentionMask
+from ..batches import AttentionMask
 from .blocks import FeedForward, PositionalAttention, SelfAttention, SourceAttention, StackShape
 from .distances import DistanceBias
-from .embedding import Embedder
-from .layout import Layout
-from .prefixes import SharedPrefixes
-from .source_cache import SourceCache
+from .layout import Layout, SourceCache, sinusoids
+
+
+def make_table(rows: int, width: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(rows, width) * width**-0.5)
+
+
+class Embedder(nn.Module):
+    positions: Tensor | None
+
+    def __init__(
+        self, table: nn.Parameter, max_length: int | None, learned_positions: bool, dropout: float
+    ) -> None:
+        """`max_length` is None for a stack that has relative positions."""
+        super().__init__()
+        self.table = table
+        self.scale = math.sqrt(table.shape[1])
+        self.dropout = dropout
+        if max_length is None:
+            self.positions = None
+        elif learned_positions:
+            self.positions = make_table(max_length, table.shape[1])
+        else:
+            fixed = sinusoids(max_length, table.shape[1])
+            self.register_buffer("positions", fixed, persistent=False)
+
+    def look_up(self, tokens: Tensor) -> Tensor:
+        return F.embedding(tokens, self.table) * self.scale
+
+    def add_positions(self, vectors: Tensor, layout: Layout) -> Tensor:
+        if self.positions is None:
+            states = vectors
+        elif layout.rows == 1:
+            states = vectors + self.positions[: layout.width]
+        else:
+            states = vectors + F.embedding(layout.positions, self.positions)
+        return F.dropout(states, self.dropout, self.training)
+
+    def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """[T] to [T, D]."""
+        return self.add_positions(self.look_up(tokens), layout)
 
 
 class _Stack(nn.Module):
@@ -31,8 +71,7 @@ class _Stack(nn.Module):
         """[1, H, W, W], which all layers share."""
         if self.relative_positions is None:
             return None
-        width = layout.whole.width if isinstance(layout, SharedPrefixes) else layout.width
-        return self.relative_positions(width).transpose(0, 1).contiguous()[None]
+        return self.relative_positions(layout.width).transpose(0, 1).contiguous()[None]
 
 
 class EncoderLayer(nn.Module):
@@ -96,7 +135,7 @@ class Decoder(_Stack):
         self,
         states: Tensor,
         layout: Layout,
-        memory: SourceCache,
+        source_cache: SourceCache,
         indices: Sequence[int] | None = None,
         places: Tensor | None = None,
         attention: list[Tensor] | None = None,
@@ -116,8 +155,8 @@ class Decoder(_Stack):
             if layer.positional_attention is not None:
                 states = layer.positional_attention(states, layout)
             if layer.alignment_prior is not None and anchors is not None:
-                prior = layer.alignment_prior.at(layout.spread(anchors), memory.layout.width)
-            states = layer.source_attention(states, layout, memory, index, prior, attention)
+                prior = layer.alignment_prior.at(layout.spread(anchors), source_cache.layout.width)
+            states = layer.source_attention(states, layout, source_cache, index, prior, attention)
             if places is not None and index == indices[-1]:
                 states = states.index_select(0, places)
             states = layer.feed_forward(states)

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
+from ..convert.pretrained import is_hub_model
 from ..formats.data_folder import MEMORY_LANG
 from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..modules.config import SIZES
-from ..text.hub import is_hub_model
-from .flags import Flags, parse_flags
-from .settings import TYPED_FLAGS, Recipe
+from .settings import TYPED_FLAGS, Flags, Recipe, merged
 from .training import Job
 from .work import Work
 
@@ -39,32 +38,35 @@ class Jobs:
         recipe = self.recipe
         if recipe.students.init != "auto":
             return recipe.students.init
-        shares_vocabulary = (
-            recipe.teacher.path and recipe.teacher.path == recipe.corpus.vocabulary_from
-        )
+        path = recipe.teacher.path
+        shares_vocabulary = path and path == recipe.corpus.vocabulary_from
         return "all" if self.teacher_is_a_checkpoint or shares_vocabulary else "none"
 
     def kind(self, name: str) -> str:
         """A section that names no model has that of what it starts from."""
-        own, origin = self.recipe.sections[name], self.recipe.origin(name)
-        if own.model or own.start == "teacher":
-            return own.model or "fertility"
+        settings, origin = self.recipe.sections[name], self.recipe.origin(name)
+        if settings.model or settings.start == "teacher":
+            return settings.model or "fertility"
         return self.kind(origin) if origin else self._shipped().manifest.kind
 
     def has_fertility_pass(self, name: str) -> bool:
-        own = self.recipe.sections[name]
-        if own.start == "vocabulary_from" and (graphs := self._shipped().manifest.network):
+        settings = self.recipe.sections[name]
+        if settings.start == "vocabulary_from" and (graphs := self._shipped().manifest.network):
             return graphs.info.has_fertility_pass
         origin = self.recipe.origin(name)
         goes_on = origin is not None and self.has_fertility_pass(origin)
-        return self.kind(name) == "fertility" or goes_on or "fertility_start" in self._given(name)
+        return (
+            self.kind(name) == "fertility"
+            or goes_on
+            or bool(self._given(name).get("fertility_start"))
+        )
 
     def data(self, name: str) -> Path:
         is_distilled = self.recipe.distills and not self.recipe.sections[name].real_targets
         return self.work.distilled if is_distilled else self.work.data
 
     def teacher(self) -> Job:
-        training, own = self.recipe.training, self.recipe.teacher
+        training, settings = self.recipe.training, self.recipe.teacher
         flags = {
             "lr": training.lr,
             "lr_scheduler": "inverse_sqrt",
@@ -75,19 +77,19 @@ class Jobs:
             "criterion": "label_smoothed_cross_entropy",
             "skip_invalid_size_inputs_valid_test": True,
             **SIZES[training.size],
-            **parse_flags(training.flags, training.shape, own.flags),
+            **merged(training.flags, training.shape, settings.flags),
         }
-        return Job("teacher", self.work, self.work.data, training, flags, {}, own.updates)
+        return Job("teacher", self.work, self.work.data, training, flags, {}, settings.updates)
 
     def student(self, name: str) -> Job:
-        recipe, own = self.recipe, self.recipe.sections[name]
+        recipe, settings = self.recipe, self.recipe.sections[name]
         flags = self._common(name) | self._defaults(name) | self._given(name)
         files: Flags = {}
-        if own.checkpoint is not None:
-            files["finetune_from_model"] = own.checkpoint
+        if settings.checkpoint is not None:
+            files["finetune_from_model"] = settings.checkpoint
         elif origin := recipe.origin(name):
             files["start_from"] = self.work.model(origin) / MODEL_FILE
-        elif own.start == "vocabulary_from":
+        elif settings.start == "vocabulary_from":
             files["start_from"] = self._shipped().path / MODEL_FILE
         elif self.teacher_init != "none" or "teacher_init" in flags:
             files["teacher"] = self.teacher_path
@@ -97,38 +99,27 @@ class Jobs:
         if "teacher" not in files:
             flags.pop("teacher_init", None)
         edits_matches = recipe.corpus.memory_drafts and self.kind(name) == "levenshtein"
-        folder = "editor" if recipe.edits else name
-        return Job(
-            folder,
-            self.work,
-            self.data(name),
-            recipe.training,
-            flags,
-            files,
-            own.updates,
-            own.epochs,
+        job = self._job(recipe.model_name(name), name, flags, files, settings.updates)
+        job.epochs, job.data_flags = (
+            settings.epochs,
             {"draft_lang": MEMORY_LANG} if edits_matches else {},
         )
+        return job
+
+    def _job(self, name: str, section: str, flags: Flags, files: Flags, updates: int) -> Job:
+        return Job(name, self.work, self.data(section), self.recipe.training, flags, files, updates)
 
     def finetuned(self, name: str) -> Job:
         """The paper's fine-tuning of a student."""
         flags = self._common(name) | self._defaults(name) | _FINETUNING_RATE | self._given(name)
-        flags |= _FINETUNING | parse_flags(self.recipe.sections[name].finetune_flags)
+        flags |= _FINETUNING | self.recipe.sections[name].finetune_flags
         flags.pop("teacher_init", None)
         files = {
             "teacher": self.teacher_path,
             "finetune_from_model": self.work.model(name) / MODEL_FILE,
         }
         updates = self.recipe.sections[name].finetune_updates
-        return Job(
-            finetuned_name(name),
-            self.work,
-            self.data(name),
-            self.recipe.training,
-            flags,
-            files,
-            updates,
-        )
+        return self._job(finetuned_name(name), name, flags, files, updates)
 
     def _shipped(self) -> ModelFolder:
         return ModelFolder(self.recipe.corpus.vocabulary_from)
@@ -142,25 +133,20 @@ class Jobs:
         return self.teacher_init != "none" and not self.teacher_is_a_checkpoint
 
     def _common(self, name: str) -> Flags:
-        recipe, own, kind = self.recipe, self.recipe.sections[name], self.kind(name)
-        training, corpus = recipe.training, recipe.corpus
+        recipe, settings, kind = self.recipe, self.recipe.sections[name], self.kind(name)
+        training = recipe.training
         is_linear = recipe.students.schedule == "linear"
         flags: Flags = {
-            "lr": own.lr or training.lr,
+            "lr": settings.lr or training.lr,
             "lr_scheduler": "polynomial_decay" if is_linear else "inverse_sqrt",
-            "warmup_updates": own.warmup or recipe.students.warmup or training.warmup,
+            "warmup_updates": settings.warmup or recipe.students.warmup or training.warmup,
             "task": f"natlev_{kind}",
             "arch": f"natlev_{kind}_{training.size}",
             "criterion": f"natlev_{kind}",
             "eval_bleu": True,
             "best_checkpoint_metric": "bleu",
             "maximize_best_checkpoint_metric": True,
-            "eval_tokenized_bleu": not (
-                corpus.tokenizer
-                or corpus.sentencepiece_size
-                or corpus.sentencepiece_model
-                or corpus.vocabulary_from
-            ),
+            "eval_tokenized_bleu": not recipe.corpus.is_raw,
         }
         if self.is_pretrained(name):
             flags["optimizer"] = "relative_adam"
@@ -173,33 +159,33 @@ class Jobs:
 
     def _defaults(self, name: str) -> Flags:
         """What a section's start and its settings imply. Any flag that is given wins."""
-        own, origin, flags = self.recipe.sections[name], self.recipe.origin(name), Flags()
+        settings, origin, flags = self.recipe.sections[name], self.recipe.origin(name), Flags()
         if earlier := self._continued(name):
             flags = self._defaults(earlier)
             flags |= {"glancing_ratio": 0.3} if flags.get("glancing_ratio") else {}
         elif (origin is not None and self.kind(origin) == "fertility") or (
-            own.start == "vocabulary_from" and self.kind(name) != self._shipped().manifest.kind
+            settings.start == "vocabulary_from" and self.kind(name) != self._shipped().manifest.kind
         ):
             flags = {"fertility_start": True, "rollin_own": 0}
-        if own.glancing:
+        if settings.glancing:
             flags |= {
                 "copy_encoder_states": self.kind(name) == "fertility",
                 "glancing_ratio": 0.5,
                 "glancing_final_ratio": 0.3,
             }
-            flags["glancing_updates"] = own.updates or None
+            flags["glancing_updates"] = settings.updates or None
         if self.recipe.corpus.draft:
             flags["draft_lang"] = self.recipe.corpus.draft
         return flags
 
     def _given(self, name: str) -> Flags:
         """From the most general section to the student's own."""
-        recipe, own = self.recipe, self.recipe.sections[name]
-        flags = parse_flags(recipe.training.flags, recipe.training.shape, recipe.students.flags)
+        recipe, settings = self.recipe, self.recipe.sections[name]
+        flags = merged(recipe.training.flags, recipe.training.shape, recipe.students.flags)
         if earlier := self._continued(name):
             flags = self._given(earlier)
-        flags |= {key: getattr(own, key) for key in TYPED_FLAGS if getattr(own, key)}
-        return flags | parse_flags(own.flags)
+        flags |= {key: getattr(settings, key) for key in TYPED_FLAGS if getattr(settings, key)}
+        return flags | settings.flags
 
 
 def finetuned_name(name: str) -> str:

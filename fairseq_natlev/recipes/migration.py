@@ -16,7 +16,7 @@ import msgspec
 from fairseq import models
 
 from ..formats.destinations import own_file
-from ..models.checkpoints import load_state
+from ..tasks.checkpoints import load_state
 from .stages import Marker, Stage, Stages, digest
 from .training import Job
 from .work import Work

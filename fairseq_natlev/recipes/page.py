@@ -4,7 +4,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from ..utils.pages import page_head
+_COMMON_STYLE = """body { font: 15px/1.6 system-ui, sans-serif; color: #1f2328; background: #fff;
+  max-width: 66em; margin: 1em auto; padding: 0 1em }
+th, td { text-align: left; vertical-align: top }
+th { font-weight: normal; color: #59636e; white-space: nowrap }"""
+
+
+def page_head(title: str, style: str) -> str:
+    """Its policy lets no script run and nothing load, whatever a user's text holds."""
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>
+{_COMMON_STYLE}{style}</style>
+"""
+
 
 _STYLE = """
 table { border-collapse: collapse; margin: .8em 0; border-top: 1px solid #d0d7de }

@@ -10,11 +10,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from ..errors import NatlevError
-from ..text.hub import is_hub_model
+from ..convert.pretrained import is_hub_model
+from ..messages import NatlevError
 from ..text.reader import read_whole_lines
-from .flags import as_text, parse_flags
-from .settings import STUDENTS, TYPED_FLAGS, Recipe, Student
+from .settings import STUDENTS, TYPED_FLAGS, Recipe, Student, as_list, merged, read_flags
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -25,10 +24,9 @@ else:
 _FOLDERS = (Path(__file__).with_name("examples"), Path(__file__).parents[2] / "examples")
 _SECTIONS = {name: kind for name, kind in Recipe.__annotations__.items() if name != "sections"}
 # Stages and outputs have these names, or names that begin so.
-_TAKEN = re.compile(
-    "prepare|distill|align.*|finetuned?|editor|train|edit|drafted|(tune|test)(-.*)?"
-)
+_TAKEN = re.compile("prepare|distill|align.*|finetuned?|editor|train|(tune|test)(-.*)?")
 _MOST_EXTENDS = 8
+_FLAG_TABLES = ("flags", "shape", "finetune_flags")
 
 Layer = tuple[dict[str, Any], str, Path | None]
 """Values by key, where they were given, and the folder of a file that gave them."""
@@ -50,13 +48,17 @@ def read_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
                 if _TAKEN.fullmatch(section) or not re.fullmatch(r"[a-z][a-z0-9_-]*", section):
                     raise NatlevError(f"{where}: a student cannot be named {section}")
                 students.setdefault(section, Student())
-        _give_way(sections, students, values)
-        for key, value in values.items():
-            _assign(sections | students, key, value, where, folder)
+        known = sections | students
+        checked = {key: _checked(known, key, value, where, folder) for key, value in values.items()}
+        _give_way(sections, students, checked)
+        for key, value in checked.items():
+            section, field = key.split(".")
+            if field in _FLAG_TABLES and value:
+                value = merged(getattr(known[section], field), value)
+            setattr(known[section], field, value)
     recipe = Recipe(**sections, sections=students)
     corpus, teacher = recipe.corpus, recipe.teacher
-    has_subwords = corpus.has_given_subwords or corpus.sentencepiece_size or corpus.bpe_merges
-    if teacher.path and is_hub_model(teacher.path) and not has_subwords:
+    if teacher.path and is_hub_model(teacher.path) and not corpus.has_subwords:
         corpus.vocabulary_from = teacher.path
     recipe.check()
     return recipe
@@ -66,21 +68,17 @@ def _give_way(
     sections: dict[str, Any], students: dict[str, Student], later: dict[str, Any]
 ) -> None:
     """A flag for many models also replaces what earlier files gave to each of them."""
-    narrower = {"students.flags": [*students.values()]}
-    narrower["training.flags"] = [sections["teacher"], sections["students"], *students.values()]
-    narrower["training.shape"] = narrower["training.flags"]
-    for key in narrower.keys() & later.keys():
-        given = parse_flags(str(later[key]))
-        for section in narrower[key]:
-            kept = {n: v for n, v in parse_flags(section.flags).items() if n not in given}
-            typed = (name for name in TYPED_FLAGS if getattr(section, name, 0) and name in given)
-            if key != "training.shape":
-                kept |= {name: given[name] for name in typed}
-            section.flags = as_text(kept)
-    if "training.flags" in later:
-        given, shape = parse_flags(str(later["training.flags"])), sections["training"].shape
-        kept = {name: value for name, value in parse_flags(shape).items() if name not in given}
-        sections["training"].shape = as_text(kept)
+    training, each = sections["training"], [*students.values()]
+    for key in ("training.shape", "training.flags", "students.flags"):
+        given = later.get(key, {})
+        wider = [] if key == "students.flags" else [sections["teacher"], sections["students"]]
+        for section in (*wider, *each):
+            section.flags = {n: v for n, v in section.flags.items() if n not in given}
+            for name in TYPED_FLAGS if key != "training.shape" else ():
+                if name in given and getattr(section, name, None):
+                    section.flags[name] = given[name]
+    given = later.get("training.flags", {})
+    training.shape = {name: value for name, value in training.shape.items() if name not in given}
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -90,7 +88,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 def _find(name: str, beside: Path) -> Path:
     if (beside / name).is_file():
         return beside / name
-    ours = {path.stem: path for folder in _FOLDERS for path in sorted(folder.glob("*.toml"))}
+    ours = {path.stem: path for folder in _FOLDERS for path in sorted(folder.rglob("*.toml"))}
     if name.removesuffix(".toml") not in ours:
         raise NatlevError(f"{name}: no such file, and none of our recipes: {', '.join(ours)}")
     return ours[name.removesuffix(".toml")]
@@ -110,61 +108,45 @@ def _layers(path: Path, extends_left: int) -> list[Layer]:
             raise NatlevError(f"{path}: its `extends` goes round in a circle")
         layers = _layers(_find(str(content.pop("extends")), path.parent), extends_left - 1)
     values: dict[str, Any] = {}
-    for section, own in content.items():
-        values |= (
-            {f"{section}.{n}": v for n, v in own.items()}
-            if isinstance(own, dict)
-            else {section: own}
-        )
+    for section, table in content.items():
+        if isinstance(table, dict):
+            values |= {f"{section}.{name}": value for name, value in table.items()}
+        else:
+            values[section] = table
     return [*layers, (values, str(path), path.parent)]
 
 
-def _assign(
+def _checked(
     sections: dict[str, Any], key: str, value: Any, where: str, folder: Path | None
-) -> None:
+) -> Any:
+    """The value in its setting's type. Without a `folder` it is text from the command line."""
     types = {
         f"{name}.{field.name}": field.type
         for name, section in sections.items()
         for field in msgspec.structs.fields(section)
     }
     if key not in types:
-        raise NatlevError(
-            f"{where}: there is no setting {key}; did you mean {nearest(key, types)}?"
-        )
-    kind, is_text, are_paths = types[key], folder is None, types[key] == list[Path]
-    if is_text and typing.get_origin(kind) is list:
-        # A path may hold spaces.
-        value = re.findall(
-            r'[^\s,"\[\]](?:[^,"\[\]]*[^\s,"\[\]])?' if are_paths else r'[^\s,"\[\]]+', value
-        )
-    is_path = Path in typing.get_args(kind) and not are_paths
+        closest = nearest(key, types)
+        raise NatlevError(f"{where}: there is no setting {key}; did you mean {closest}?")
+    kind, are_flags = types[key], key.partition(".")[2] in _FLAG_TABLES
+    if folder is None and typing.get_origin(kind) is list:
+        separators = r'\s*[,"\[\]]\s*' if kind == list[Path] else r'[\s,"\[\]]'
+        value = [*filter(None, re.split(separators, value.strip()))]
+    stored = {Path | None: str, list[Path]: list[str]}.get(kind, str | kind if are_flags else kind)
     try:
-        stored = str if is_path else list[str] if are_paths else kind
-        value = msgspec.convert(value, stored, strict=not is_text)
+        value = msgspec.convert(value, stored, strict=folder is not None)
     except msgspec.ValidationError as error:
-        is_choice = typing.get_origin(kind) is Literal
-        cause = (
-            f"expected one of {', '.join(map(repr, typing.get_args(kind)))}" if is_choice else error
-        )
+        choices = ", ".join(map(repr, typing.get_args(kind)))
+        cause = f"expected one of {choices}" if typing.get_origin(kind) is Literal else error
         raise NatlevError(f"{where}: {key} cannot be {value!r:.80}: {cause}") from None
-    if are_paths:
-        value = [(folder or Path()) / name for name in value]
-    for path in value if key == "corpus.extra_sources" else ():
+    if are_flags:
+        return read_flags(value)
+    if key in ("teacher.path", "corpus.vocabulary_from"):  # these may also be names on a hub
+        return str(folder / value) if value and folder and (folder / value).exists() else value
+    if Path not in typing.get_args(kind):
+        return value
+    paths = [(folder or Path()) / name for name in as_list(value) if name]
+    for path in paths if key != "report.tests" else ():
         if not path.is_file():
-            raise NatlevError(f"{where}: {key} must be files that exist, not {path}")
-    if is_path:
-        value = (folder or Path()) / value if value else None
-        if value and not value.is_file():
-            raise NatlevError(f"{where}: {key} must be a file that exists, not {value}")
-    # These may also be names on a hub.
-    if (
-        key in ("teacher.path", "corpus.vocabulary_from")
-        and value
-        and folder
-        and (folder / value).exists()
-    ):
-        value = str(folder / value)
-    section, name = key.split(".")
-    if name in ("flags", "shape", "finetune_flags") and value:
-        value = as_text(parse_flags(getattr(sections[section], name), value))
-    setattr(sections[section], name, value)
+            raise NatlevError(f"{where}: {key} must be a file that exists, not {path}")
+    return paths if isinstance(value, list) else next(iter(paths), None)

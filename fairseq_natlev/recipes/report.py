@@ -102,15 +102,13 @@ def _cell(value: Any) -> str:
 
 
 def _remove_outdated(pipeline: Pipeline) -> None:
-    """The scores and the copies of models that today's settings do not make."""
+    """The scores that today's settings do not make."""
     for path in pipeline.work.output.glob("*.json"):
         name = path.name.removesuffix(".json").removesuffix(".choices")
         is_ours = path.with_suffix(".txt").exists() or path.name.endswith(".choices.json")
         if is_ours and name not in (*pipeline.rows, *pipeline.tuned):
             remove(path)
             remove(path.with_suffix(".txt"))
-            if name == "levenshtein-drafted":
-                remove(pipeline.work.drafted)
 
 
 def _compare_with_the_first(rows: Sequence[Row], outputs: dict[str, list[str]], bleu: Any) -> None:
@@ -136,24 +134,17 @@ def _score_as_papers_do(
 
     def tokenized(lines: Sequence[str], splits_compounds: bool) -> list[str]:
         lines = [moses.tokenize(line, return_str=True) for line in lines]
-        return (
-            [re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", line) for line in lines]
-            if splits_compounds
-            else lines
-        )
+        split = [re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", line) for line in lines]
+        return split if splits_compounds else lines
 
-    wanted = {
-        "tokenized_bleu": report.tokenized_bleu,
-        "compound_split_bleu": report.split_compounds,
-    }
-    for key in filter(wanted.__getitem__, wanted):
-        splits = key == "compound_split_bleu"
+    columns = [("tokenized_bleu", False)] * report.tokenized_bleu
+    columns += [("compound_split_bleu", True)] * report.split_compounds
+    for key, splits in columns:
         references = [tokenized(pipeline.scoring.texts[1], splits)]
         bleu = BLEU(force=True, tokenize="none", smooth_method="none", references=references)
         for row in rows:
-            row[key] = round(
-                bleu.corpus_score(tokenized(outputs[row["system"]], splits), None).score, 2
-            )
+            lines = tokenized(outputs[row["system"]], splits)
+            row[key] = round(bleu.corpus_score(lines, None).score, 2)
     for row in rows:
         if row["system"] in report.published:
             row["published_bleu"] = report.published[row["system"]]

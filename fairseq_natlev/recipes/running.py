@@ -3,12 +3,13 @@
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..corpus.prepare import find_text, find_texts
 from ..corpus.toy import write_toy_corpus
-from ..errors import NatlevError
 from ..formats.destinations import locked, new_folder, remove
 from ..formats.manifests import MANIFEST, kind_of
+from ..messages import NatlevError
 from .migration import find_old_trainings, migrate
 from .pipeline import Pipeline
 from .reading import read_recipe
@@ -24,24 +25,17 @@ _SPLITS = ("train", "valid", "test")
 def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[str]) -> None:
     """Runs the stages that are not done yet. Raises NatlevError before any if a setting is bad."""
     recipe, work, folder = read_recipe(name, changes), Work(workdir), corpus or workdir / "corpus"
-    own, teacher = recipe.corpus, recipe.teacher
-    inputs = [
-        folder,
-        own.dictionary,
-        own.bpe_codes,
-        own.sentencepiece_model,
-        own.vocabulary_from,
-        own.target_text,
-    ]
+    text, teacher = recipe.corpus, recipe.teacher
+    inputs: list[Any]
+    inputs = [folder, text.dictionary, text.bpe_codes, text.sentencepiece_model, text.target_text]
+    inputs += [text.vocabulary_from, *text.extra_sources, *recipe.report.tests]
     inputs += [teacher.path, teacher.translations, *(s.checkpoint for s in recipe.trained.values())]
-    work.check(folder, [*inputs, *own.extra_sources, *recipe.report.tests])
+    work.check(folder, inputs)
     if corpus is None:
-        _fetch_corpus(own, folder)
+        _fetch_corpus(text, folder)
     pipeline = Pipeline(recipe, _find_files(folder, recipe), work)
     stages = Stages(work, pipeline.stages())
-    is_version_1 = (
-        workdir.is_dir() and kind_of(workdir) == "work" and not (workdir / MANIFEST).exists()
-    )
+    is_version_1 = kind_of(workdir) == "work" and not (workdir / MANIFEST).exists()
     if not is_version_1:
         work.claim()
     with locked(workdir / "done", busy=f"{workdir}: another run is using it"):

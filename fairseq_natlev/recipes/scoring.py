@@ -1,10 +1,12 @@
 """Tuning a recipe's models on valid, and scoring them on test."""
 
+import csv
 import itertools
 import json
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,15 +14,18 @@ from typing import Any
 from sacrebleu.metrics import TER
 
 from ..export.model import text_options, untuned_options
-from ..export.tuning import Grid, TuneSettings, objective, tune
+from ..export.tuning import Grid, TuneSettings, metrics_for, objective, tune
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import own_file
 from ..formats.model_folder import ModelFolder
+from ..localization.files.entries import Reading
+from ..localization.files.reading import read_entries
+from ..localization.memory import Memory
+from ..localization.translator import Translator
 from ..results import Review
 from ..text.metrics import Metrics, word_set
-from ..text.reader import clean, read_lines, read_texts
-from ..translator.translator import Translator
-from .settings import Corpus
+from ..text.reader import clean, read_lines, read_parallel, read_texts
+from .settings import Recipe
 from .work import Work
 
 _TIMED_ALONE = 20
@@ -32,10 +37,21 @@ Translate = Callable[[slice], tuple[list[str], float | None]]
 class Scoring:
     """`files` maps a split to its source, reference and perhaps draft files."""
 
-    def __init__(self, work: Work, files: Mapping[str, Sequence[Path]], corpus: Corpus) -> None:
-        self.work, self.files, self.encoding = work, files, corpus.encoding or None
-        self.risk_path = work.output / "risk.json"
-        self.target_texts = [*files["train"][1:2], *filter(None, [corpus.target_text])]
+    def __init__(self, work: Work, files: Mapping[str, Sequence[Path]], recipe: Recipe) -> None:
+        self.work, self.files, self.encoding = work, files, recipe.corpus.encoding or None
+        self.recipe, self.risk_path = recipe, work.output / "risk.json"
+
+    @cached_property
+    def memory(self) -> str | None:
+        """An editor of matches has its training pairs as a memory, which this writes."""
+        if not (self.recipe.edits and self.recipe.corpus.memory_drafts):
+            return None
+        with own_file(self.work.path / "memory.tsv") as stream:
+            table = csv.writer(stream, delimiter="\t", lineterminator="\n")
+            table.writerow(["source", "target"])
+            for pair in read_parallel(self.files["train"], self.encoding):
+                table.writerow(clean(line or "") for line in pair)
+        return str(self.work.path / "memory.tsv")
 
     @cached_property
     def texts(self) -> list[list[str]]:
@@ -50,26 +66,27 @@ class Scoring:
         models: Sequence[Path],
         grid: Grid,
         options: Mapping[str, Any],
-        like: Path | None = None,
-        **more: Any,
+        like: Path | None,
     ) -> None:
         """Tunes each model afresh, and lists all that was tried, best first.
 
         What is not tuned stays as in the model `like`.
         """
         source, reference, *drafts = map(str, self.files["valid"])
-        more |= {"encoding": self.encoding, "grid": grid, "options": options, "device": "cpu"}
-        more["drafts"], tried = next(iter(drafts), None), []
+        settings = TuneSettings(Path(), source, reference, next(iter(drafts), None), self.memory)
+        settings = replace(
+            settings, encoding=self.encoding, device="cpu", grid=grid, options=options
+        )
+        tried = []
         for model in models:
             folder = ModelFolder(self.work.newest(model))
             start = text_options(folder.text_settings)
             if like is not None:
                 start |= untuned_options(ModelFolder(like), folder)
-            ranked = tune(TuneSettings(folder.path, source, reference, start=start, **more))
+            ranked = tune(replace(settings, model=folder.path, start=start))
             self.work.publish(model)
-            tried.append(
-                [s | {"model": model.name, "flags": o.as_flags()} for o, s in ranked.items()]
-            )
+            rows = [scores | {"flags": trial.as_flags()} for trial, scores in ranked.items()]
+            tried.append([row | {"model": model.name} for row in rows])
         tried.sort(key=lambda rows: -objective(rows[0]))
         with own_file(self.choices_path(name)) as stream:
             json.dump([row for rows in tried for row in rows], stream, indent=1)
@@ -77,36 +94,40 @@ class Scoring:
     def chosen(self, name: str) -> dict[str, Any]:
         return dict(json.loads(self.choices_path(name).read_bytes())[0])
 
-    def test_model(self, row: str, model: Path, **keywords: Any) -> None:
-        translator = Translator.load(model, verify="never", **keywords)
+    def _load(self, name: str, **options: Any) -> Translator:
+        model = self.work.model(self.chosen(name)["model"])
+        options.setdefault("memory", self.memory)
+        return Translator.load(model, **options)
+
+    def test_drafts(self) -> None:
+        sources, _, *drafts = self.texts
+        if self.memory is not None:
+            languages = self.recipe.corpus.source, self.recipe.corpus.target
+            memory = Memory(read_entries(Reading(Path(self.memory), languages)))
+            drafts = [[match.target if (match := memory.nearest(s, 0)) else "" for s in sources]]
+        self.test("drafts", lambda part: (drafts[0][part], None), timed=False)
+
+    def test_model(self, row: str, name: str, **options: Any) -> None:
+        translator = self._load(name, verify="never", **options)
         sources, _, *drafts = self.texts
 
         def translate(part: slice) -> tuple[list[str], float | None]:
             given = drafts[0][part] if drafts else None
-            results = translator.translate_detailed(
-                sources[part], given, batch_size=128, steps=False
-            )
+            results = translator.translate_detailed(sources[part], given, None, 128, steps=False)
             iterations = round(statistics.fmean(result.iterations for result in results), 2)
             return [result.text for result in results], iterations
 
         self.test(row, translate)
 
-    def test_risk(self, models: Mapping[str, Path], tests: Mapping[str, Sequence[Path]]) -> None:
-        rows, data = [], DataFolder(self.work.data)
-        raw, lowercase = data.pipelines[1].reads_raw_text, data.text_settings.lowercase
-        for (name, model), (test, paths) in itertools.product(models.items(), tests.items()):
-            translator, (sources, references) = (
-                Translator.load(model),
-                read_texts(paths, self.encoding),
-            )
-            metrics = Metrics(sources, references, data.target_lang, raw, None, lowercase)
+    def test_risk(self, names: Sequence[str], tests: Mapping[str, Sequence[Path]]) -> None:
+        rows = []
+        for name, (test, paths) in itertools.product(names, tests.items()):
+            translator = self._load(name)
+            sources, references = read_texts(paths, self.encoding)
+            metrics = metrics_for(translator.folder, sources, references)
             alone = translator.with_options(verify="never").translate_detailed(sources, steps=False)
-            doubts = [Review.DOUBTFUL in result.review for result in alone]
-            row = {
-                "system": name,
-                "test": test,
-                "doubtful": round(100 * statistics.fmean(doubts), 1),
-            }
+            share = statistics.fmean(Review.DOUBTFUL in result.review for result in alone)
+            row = {"system": name, "test": test, "doubtful": round(100 * share, 1)}
             row["bleu"] = metrics([result.text for result in alone], chrf=False)["bleu"]
             if translator.generator.verifier is not None:
                 row["verified_bleu"] = metrics(translator.translate(sources), chrf=False)["bleu"]
@@ -139,19 +160,12 @@ class Scoring:
 
     @cached_property
     def metrics(self) -> Metrics:
-        data, (sources, references, *_) = DataFolder(self.work.data), self.texts
-        raw, lowercase = data.pipelines[1].reads_raw_text, data.text_settings.lowercase
-        targets = (
-            clean(line or "")
-            for path in self.target_texts
-            for line in read_lines(path, self.encoding)
-        )
-        known = word_set(map(str.lower, targets) if lowercase else targets, raw)
-        return Metrics(
-            sources,
-            references,
-            data.target_lang,
-            raw,
-            known.__contains__ if known else None,
-            lowercase,
+        data = DataFolder(self.work.data)
+        paths = [*self.files["train"][1:2], *filter(None, [self.recipe.corpus.target_text])]
+        targets = (clean(line or "") for path in paths for line in read_lines(path, self.encoding))
+        if data.text_settings.lowercase:
+            targets = (line.lower() for line in targets)
+        known = word_set(targets, data.pipelines[1].reads_raw_text)
+        return metrics_for(
+            data, self.texts[0], self.texts[1], known.__contains__ if known else None
         )

@@ -1,12 +1,69 @@
 """A recipe's settings. docs/recipes.md describes each."""
 
+import re
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from ..errors import NatlevError
 from ..formats.manifests import Count
+from ..messages import NatlevError, flag
+
+Flags = dict[str, Any]
+"""Values by the name of their flag. True is a switch, and False or None leaves the flag out."""
+
+
+def split_flags(text: str) -> list[str]:
+    """Single quotes group words. Double quotes stay, since JSON needs them."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.quotes, lexer.commenters, lexer.escape = True, "'", "", ""
+    try:
+        return list(lexer)
+    except ValueError as error:
+        raise NatlevError(f"{text!r}: {error}") from None
+
+
+def read_flags(given: str | Mapping[str, Any]) -> Flags:
+    """From a table, as in `dropout = 0.1`, or from a command line, as in "--dropout 0.1"."""
+    if not isinstance(given, str):
+        words = {n: v if isinstance(v, bool) else [*map(str, as_list(v))] for n, v in given.items()}
+        return {name.replace("-", "_"): value for name, value in words.items()}
+    flags, name = Flags(), None
+    for word in split_flags(given):
+        if match := re.fullmatch(r"--([a-z][\w-]*)(?:=(.*))?", word, re.DOTALL):
+            name = match[1].replace("-", "_")
+            flags[name] = True if match[2] is None else [match[2]]
+        elif name is None:
+            raise NatlevError(f"expected a flag such as --dropout, not {word!r}")
+        else:
+            flags[name] = [word] if flags[name] is True else [*flags[name], word]
+    return flags
+
+
+def merged(*layers: Flags) -> Flags:
+    """A later flag replaces an earlier one, and --no-X removes --X."""
+    flags = Flags()
+    for name, value in (item for layer in layers for item in layer.items()):
+        if not (name.startswith("no_") and flags.pop(name.removeprefix("no_"), None)):
+            flags[name] = value
+    return flags
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def as_arguments(flags: Flags) -> list[str]:
+    arguments = []
+    for name, value in flags.items():
+        if value is True:
+            arguments.append(flag(name))
+        elif value is not False and value is not None:
+            arguments += [flag(name), *map(str, as_list(value))]
+    return arguments
+
 
 Positive = Annotated[int, Meta(ge=1)]
 Rate = Annotated[float, Meta(ge=0, le=1e6)]
@@ -39,10 +96,24 @@ class Corpus(Struct):
     def has_given_subwords(self) -> bool:
         return bool(self.sentencepiece_model or self.bpe_codes or self.vocabulary_from)
 
+    @property
+    def has_subwords(self) -> bool:
+        return bool(self.has_given_subwords or self.sentencepiece_size or self.bpe_merges)
+
+    @property
+    def has_drafts(self) -> bool:
+        return bool(self.draft or self.memory_drafts)
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether it is text as people write it, and not tokenised."""
+        has_pieces = self.sentencepiece_size or self.sentencepiece_model or self.vocabulary_from
+        return bool(self.tokenizer or has_pieces)
+
 
 class Training(Struct):
     size: Literal["tiny", "iwslt", "base", "big"] = "base"
-    shape: str = ""
+    shape: Flags = {}
     tokens_per_update: Count = 4096
     max_tokens: Positive = 8192
     lr: Rate = 0.0005
@@ -50,7 +121,7 @@ class Training(Struct):
     average: Positive = 5
     workers: Count = 0
     bfloat16: bool = False
-    flags: str = ""
+    flags: Flags = {}
 
 
 class TeacherSection(Struct):
@@ -65,14 +136,14 @@ class TeacherSection(Struct):
     distill: bool = True
     min_bleu: Rate = 0.1
     updates: Count = 100_000
-    flags: str = ""
+    flags: Flags = {}
 
 
 class Students(Struct):
     init: Literal["auto", "none", "encoder", "all"] = "auto"
     schedule: Literal["inverse_sqrt", "linear"] = "inverse_sqrt"
     warmup: Count = 0
-    flags: str = ""
+    flags: Flags = {}
     editor_only: bool = True
 
 
@@ -84,13 +155,13 @@ class Student(Struct):
     epochs: Rate = 0.0
     lr: Rate = 0.0
     warmup: Count = 0
-    flags: str = ""
+    flags: Flags = {}
     decoding: str = ""
     glancing: bool = False
     spare_slots: Rate = 0.0
     decoder_layers: Count = 0
     finetune_updates: Count = 0
-    finetune_flags: str = ""
+    finetune_flags: Flags = {}
     real_targets: bool = False
     fast: bool = False
 
@@ -142,8 +213,8 @@ class Recipe(Struct):
     @property
     def trained(self) -> dict[str, Student]:
         """The students that it trains. A recipe with drafts trains only an editor."""
-        chosen = {name: own for name, own in self.sections.items() if own.is_trained}
-        return {n: own for n, own in chosen.items() if n == "levenshtein" or not self.edits}
+        chosen = {name: student for name, student in self.sections.items() if student.is_trained}
+        return {name: chosen[name] for name in chosen if name == "levenshtein" or not self.edits}
 
     @property
     def edits(self) -> bool:
@@ -152,68 +223,52 @@ class Recipe(Struct):
 
     @property
     def trains_a_teacher(self) -> bool:
-        teacher, starts = self.teacher, [own.start for own in self.trained.values()]
+        teacher, starts = self.teacher, [student.start for student in self.trained.values()]
         is_needed = teacher.distill or "teacher" in starts
         return is_needed and not (teacher.path or teacher.translations or self.edits)
 
     @property
     def distills(self) -> bool:
-        teacher = self.teacher
-        return teacher.distill and bool(
-            self.trains_a_teacher or teacher.path or teacher.translations
-        )
+        is_given = self.teacher.path or self.teacher.translations
+        return self.teacher.distill and bool(is_given or self.trains_a_teacher)
 
     @property
-    def new_words(self) -> float:
+    def may_change_sources(self) -> bool:
         """Given translations and drafts fit the sources only as those are."""
-        is_fixed = self.teacher.translations or self.corpus.draft or self.corpus.memory_drafts
-        return 0.0 if is_fixed else self.corpus.new_words
+        return self.distills and not (self.teacher.translations or self.corpus.has_drafts)
 
-    @property
-    def best_fertility_model(self) -> str:
-        return "ctc" if "ctc" in self.trained else "fertility"
+    def model_name(self, section: str) -> str:
+        return "editor" if self.edits else section
 
     def origin(self, name: str) -> str | None:
         """The section whose model a student starts from, if it starts from one."""
         start = self.sections[name].start
         if start == "fertility" and name != "ctc":
-            return self.best_fertility_model
+            return "ctc" if "ctc" in self.trained else start
         return start if start in self.sections else None
 
     def check(self) -> None:
         corpus, teacher, names = self.corpus, self.teacher, list(self.trained)
         if not names:
-            wanted = (
-                "levenshtein.updates" if self.edits else "fertility.updates or levenshtein.updates"
-            )
-            raise NatlevError(f"set {wanted}: there is no student to train")
+            others = "" if self.edits else "fertility.updates or "
+            raise NatlevError(f"set {others}levenshtein.updates: there is no student to train")
         if self.trains_a_teacher and not teacher.updates:
             raise NatlevError("set teacher.path, or teacher.updates to train a teacher")
         has_dictionary = corpus.vocabulary_from or (corpus.dictionary and corpus.has_given_subwords)
         if Path(teacher.path).is_file() and not has_dictionary:
-            raise NatlevError(
-                "a checkpoint as teacher.path needs its corpus.dictionary and its subwords"
-            )
-        if not (corpus.has_given_subwords or corpus.sentencepiece_size or corpus.bpe_merges):
-            raise NatlevError(
-                "set corpus.vocabulary_from, corpus.sentencepiece_size or corpus.bpe_merges"
-            )
-        if corpus.extra_sources and (
-            not self.distills or teacher.translations or self.edits or corpus.memory_drafts
-        ):
+            needed = "its corpus.dictionary and its subwords"
+            raise NatlevError(f"a checkpoint as teacher.path needs {needed}")
+        if not corpus.has_subwords:
+            ways = "corpus.vocabulary_from, corpus.sentencepiece_size or corpus.bpe_merges"
+            raise NatlevError(f"set {ways}")
+        if corpus.extra_sources and not self.may_change_sources:
             raise NatlevError("corpus.extra_sources needs a teacher that translates, and no drafts")
         if "ctc" in names and not self.sections["ctc"].spare_slots:
             raise NatlevError("ctc.spare_slots must be above 0")
         for number, name in enumerate(names):
             start = self.sections[name].start
-            if start == "vocabulary_from" and not corpus.vocabulary_from:
-                raise NatlevError(
-                    f"{name} starts from corpus.vocabulary_from, so set that to a model"
-                )
-            if (
-                start not in ("teacher", "vocabulary_from")
-                and self.origin(name) not in names[:number]
-            ):
-                raise NatlevError(
-                    f"{name} starts from {start}, so it needs {start}.updates, before it"
-                )
+            if start == "vocabulary_from":
+                if not corpus.vocabulary_from:
+                    raise NatlevError(f"{name} starts from corpus.{start}, so set that to a model")
+            elif start != "teacher" and self.origin(name) not in names[:number]:
+                raise NatlevError(f"{name} starts from {start}, so it needs {start}.updates first")

@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..errors import NatlevError
 from ..formats.destinations import own_file, remove
 from ..formats.model_files import checksum_of
+from ..messages import NatlevError
 from .reading import nearest
 from .training import Job
 from .work import Work

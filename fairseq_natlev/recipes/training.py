@@ -16,14 +16,12 @@ import numpy as np
 import torch
 from fairseq import options
 
-from ..errors import NatlevError, flag
 from ..formats.data_folder import DataFolder
 from ..formats.model_files import file_checksum
-from ..models.checkpoints import load_state
-from ..utils.processes import start_python
-from ..utils.progress import progress
-from .flags import Flags, as_arguments
-from .settings import Training
+from ..messages import NatlevError, flag, progress
+from ..processes import start_python
+from ..tasks.checkpoints import load_state
+from .settings import Flags, Training, as_arguments
 from .work import Work
 
 _EVENT = re.compile(r"\| (train_inner|valid) \| (\{.*\})$")
@@ -97,24 +95,20 @@ class Job:
         """The flags, with those that depend on the number of updates."""
         flags, updates = dict(self.flags), self.total_updates()
         scheduler = as_arguments({"_": flags["lr_scheduler"]})[1]
+        is_our_warmup = isinstance(flags["warmup_updates"], int)
         if scheduler == "polynomial_decay":
             flags.setdefault("total_num_update", updates)
-            if isinstance(flags["warmup_updates"], int):
+            if is_our_warmup:
                 flags["warmup_updates"] = min(flags["warmup_updates"], updates // 2)
-        elif scheduler not in ("inverse_sqrt", "fixed") and isinstance(
-            flags["warmup_updates"], int
-        ):
+        elif is_our_warmup and scheduler not in ("inverse_sqrt", "fixed"):
             del flags["warmup_updates"]  # another scheduler may not know it
         if "glancing_updates" in flags:
             flags["glancing_updates"] = flags["glancing_updates"] or updates
         return flags
 
     def _for_this_machine(self) -> Flags:
-        gpus, total, updates = (
-            torch.cuda.device_count(),
-            self.training.tokens_per_update,
-            self.total_updates(),
-        )
+        gpus, updates = torch.cuda.device_count(), self.total_updates()
+        total = self.training.tokens_per_update
         cpus = min(torch.get_num_threads(), max(1, total // _TOKENS_FOR_A_CPU_WORKER))
         workers = self.training.workers or gpus or cpus
         flags: Flags = {
@@ -128,9 +122,8 @@ class Job:
         }
         if gpus:
             # Pretrained weights may overflow in float16.
-            flags["bf16_autocast" if self.flags.get("optimizer") == "relative_adam" else "fp16"] = (
-                True
-            )
+            is_pretrained = self.flags.get("optimizer") == "relative_adam"
+            flags["bf16_autocast" if is_pretrained else "fp16"] = True
         elif self.training.bfloat16 and self.name != "teacher" and _has_bfloat16():
             flags["bf16_autocast"] = True
         return flags
@@ -193,9 +186,7 @@ class Job:
         return progress(self.name, total=self.total_updates(), unit="updates", initial=done)
 
     def last_checkpoints(self, count: int) -> list[Path]:
-        epochs = (
-            path for path in self.folder.iterdir() if re.fullmatch(r"checkpoint\d+", path.stem)
-        )
+        epochs = (p for p in self.folder.iterdir() if re.fullmatch(r"checkpoint\d+", p.stem))
         newest = sorted(epochs, key=lambda path: -int(path.stem.removeprefix("checkpoint")))
         distinct: dict[str, Path] = {}
         for path in (self.folder / "checkpoint_last.pt", *newest[:count]):

@@ -4,12 +4,12 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import NatlevError
 from ..formats.destinations import inside, new_folder, remove, visible_names, write_manifest
 from ..formats.manifests import DESCRIPTIONS, WorkManifest, kind_of, read_manifest
 from ..formats.model_folder import parts_of_model
+from ..messages import NatlevError
 
-_RESULTS = ("data", "mixed", "distilled", "checkpoints", "models", "untuned", "drafted", "earlier")
+_RESULTS = ("data", "mixed", "distilled", "checkpoints", "models", "untuned", "earlier")
 _PARTS = (*_RESULTS, "done", "started", "logs", "output")
 
 
@@ -19,7 +19,7 @@ class Work:
         self.data, self.distilled = path / "data", path / "distilled"
         self.mixed = path / "mixed"
         """The sources that the teacher translates, if there are more than the corpus's."""
-        self.models, self.drafted, self.output = path / "models", path / "drafted", path / "output"
+        self.models, self.output = path / "models", path / "output"
 
     def checkpoints(self, name: str) -> Path:
         return self.path / "checkpoints" / name
@@ -49,35 +49,27 @@ class Work:
 
     def check(self, corpus: Path, inputs: Iterable[str | Path | None]) -> None:
         """Raises NatlevError unless a run can write here without harm to anything of the user's."""
+        results = [(self.path / name).resolve() for name in _RESULTS]
         for path in filter(None, inputs):
-            if any(
-                Path(path).resolve().is_relative_to((self.path / n).resolve()) for n in _RESULTS
-            ):
-                raise NatlevError(
-                    f"{path}: this run may replace it; copy it out of {self.path} first"
-                )
+            if any(map(Path(path).resolve().is_relative_to, results)):
+                raise NatlevError(f"{path}: this run may replace it; copy it out of {self.path}")
         if not self.path.exists():
             return
         if not self.path.is_dir():
             raise NatlevError(f"{self.path}: is a file, not a folder")
         kind = kind_of(self.path)
-        others = [
-            n for n in visible_names(self.path) if (self.path / n).resolve() != corpus.resolve()
-        ]
+        names = visible_names(self.path)
+        others = [name for name in names if (self.path / name).resolve() != corpus.resolve()]
         if kind != "work" and others:
-            content = (
-                DESCRIPTIONS[kind] if kind else f"{min(others)}, which `natlev run` did not make"
-            )
+            foreign = f"{min(others)}, which `natlev run` did not make"
+            content = DESCRIPTIONS[kind] if kind else foreign
             raise NatlevError(f"{self.path}: holds {content}; give the recipe a folder of its own")
         read_manifest(self.path, WorkManifest)
         for part in _PARTS:
             inside(self.path, part)
-            for entry in (
-                [*(self.path / part).glob("*")]
-                if part not in ("data", "mixed", "distilled")
-                else ()
-            ):
-                inside(self.path, entry.relative_to(self.path))
+            if part not in ("data", "mixed", "distilled"):
+                for entry in (self.path / part).glob("*"):
+                    inside(self.path, entry.relative_to(self.path))
 
     def claim(self) -> None:
         write_manifest(self.path, WorkManifest())
@@ -106,10 +98,10 @@ class Work:
 
     def _places(self, name: str, lineage: str) -> list[tuple[Path, Path]]:
         aside = self.aside(name, lineage)
-        own = {
+        places = {
             "checkpoints": self.checkpoints(name),
             "model": self.model(name),
             "untuned": self.untuned(name),
             "log": self.log(name),
         }
-        return [(place, aside / part) for part, place in own.items()]
+        return [(place, aside / part) for part, place in places.items()]

@@ -1,10 +1,5 @@
-"""The two tasks. Importing this package registers them with fairseq."""
+"""What only fairseq needs: the two tasks, their flags and data, checkpoints, and repairs."""
 
-from .. import register
+from ..registration import register
 
 register()
-
-from .fertility import FertilityTask
-from .levenshtein import LevenshteinTask
-
-__all__ = ["FertilityTask", "LevenshteinTask"]

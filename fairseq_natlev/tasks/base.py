@@ -1,6 +1,7 @@
 """What both tasks do: load data, check the command line, own the teacher and build generators."""
 
 import argparse
+import ctypes
 import itertools
 import logging
 from collections.abc import Callable, Sequence
@@ -16,30 +17,26 @@ from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from torch import Tensor
 
-from ..convert.initialise import initialise
-from ..convert.pretrained import Pretrained
+from ..batches import Sentences
+from ..convert.pretrained import Pretrained, is_hub_model
 from ..edits.randomness import SentenceRandom
-from ..errors import NatlevError, flag
 from ..formats.data_folder import DataFolder
 from ..formats.fertilities import JoinedFertilities
 from ..formats.folder import Folder
 from ..formats.manifests import check_dictionaries, checkpoint_stamp
 from ..formats.model_folder import export_of, open_folder
-from ..models.base import NatlevModel
-from ..models.checkpoints import load_model
-from ..models.fertility_pass import FertilityPass
+from ..messages import NatlevError, flag
+from ..models.extensions.ctc import SpareSlots
+from ..models.extensions.starting import initialise
+from ..models.registered import NatlevModel
 from ..modules.network import Vocabularies
 from ..symbols import BLANK, EOS, UNK
-from ..teachers.scorer import TransformerScorer, is_teacher
-from ..text.hub import is_hub_model
-from ..utils.allocator import keep_freed_memory
-from ..utils.batching import Sentences
 from . import bleu, flags
-from .adapter import FairseqGenerator
-from .config import TASK_OPTIONS, TaskConfig
-from .dataset import PairDataset, usable_rows
-from .decoding import build_generator
-from .dictionary import TextDictionary
+from .checkpoints import load_model
+from .dataset import PairDataset, TextDictionary, usable_rows
+from .decoding import FairseqGenerator, build_generator
+from .flags import TASK_OPTIONS, TaskConfig
+from .scorer import TransformerScorer, is_teacher
 
 logger = logging.getLogger(__name__)
 
@@ -185,7 +182,7 @@ class NatlevTask(TranslationTask):
         self.model_in_training = model
         keep_freed_memory()
         self._start(model)
-        if isinstance(model, FertilityPass) and model.cfg.train_on_seen_words:
+        if isinstance(model, SpareSlots) and model.cfg.train_on_seen_words:
             model.seen_words = self._seen_words()
         if self.cfg.eval_bleu:
             self._valid_bleu = bleu.ValidBleu(self.cfg, self.data())
@@ -340,3 +337,14 @@ class NatlevTask(TranslationTask):
             wants_history=getattr(args, "retain_iter_history", False),
             wants_constraints=bool(getattr(args, "constraints", None)),
         )
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def keep_freed_memory() -> None:
+    """Otherwise each step gets its large tensors afresh from the kernel, at half of its time."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is not None:
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)

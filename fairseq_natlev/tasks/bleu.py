@@ -12,13 +12,12 @@ from fairseq.dataclass.configs import GenerationConfig
 from sacrebleu.metrics import BLEU
 from torch import Tensor
 
-from ..errors import NatlevError, flag
 from ..formats.data_folder import DataFolder
+from ..messages import NatlevError, flag
 from ..modules.network import unpad
 from ..symbols import UNK
 from ..text.metrics import bleu_metric
-from .config import TaskConfig
-from .flags import HANDLED_ELSEWHERE
+from .flags import HANDLED_ELSEWHERE, TaskConfig
 
 logger = logging.getLogger(__name__)
 

@@ -1,16 +1,24 @@
-"""fairseq's sentence pairs, with drafts or fertilities beside them."""
+"""fairseq's sentence pairs, with drafts or fertilities beside them, and its dictionary."""
 
 import logging
+import re
 from collections import UserList
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from fairseq.data import BaseWrapperDataset, FairseqDataset, LanguagePairDataset, data_utils
+from fairseq.data import (
+    BaseWrapperDataset,
+    Dictionary,
+    FairseqDataset,
+    LanguagePairDataset,
+    data_utils,
+)
 from numpy.typing import NDArray
 
-from ..errors import NatlevError
-from ..models.base import HostBatch
+from ..messages import NatlevError
+from ..models.registered import HostBatch
 from ..symbols import EOS, PAD
 
 logger = logging.getLogger(__name__)
@@ -106,11 +114,11 @@ class PairDataset(BaseWrapperDataset):
             batch["fertilities"] = UserList([self.fertilities[index] for index in ids])
         if batch.get("target") is not None:
             source = batch["net_input"]["src_tokens"]
-            on_host = HostBatch(batch["id"], source, batch["target"], batch.get("draft"))
+            sides = {} if self.drafts is None else {"draft": batch["draft"]}
             if self.references is not None:
                 references = [self.references[index] for index in ids]
-                on_host.reference = data_utils.collate_tokens(references, PAD)
-            batch["on_host"] = on_host
+                sides["reference"] = data_utils.collate_tokens(references, PAD)
+            batch["on_host"] = HostBatch(batch["id"], source, batch["target"], sides)
         return batch
 
 
@@ -130,3 +138,23 @@ def usable_rows(sample: Sample) -> Sample | None:
         part["fertilities"] = [sample["fertilities"][row] for row in rows]
     part["ntokens"] = int((part["target"] != PAD).sum())
     return part
+
+
+_BYTES = re.compile("(?:<0x[0-9A-F]{2}>)+")
+
+
+class TextDictionary(Dictionary):
+    """With it `--remove-bpe` gives text, whichever kind of subwords it holds."""
+
+    @cached_property
+    def _holds_pieces(self) -> bool:
+        return 10 * sum(symbol.startswith("\u2581") for symbol in self.symbols) > len(self)
+
+    def string(self, tensor: Any, bpe_symbol: str | None = None, *args: Any, **kwargs: Any) -> str:
+        if bpe_symbol not in ("subword_nmt", "@@ ", "sentencepiece") or not self._holds_pieces:
+            return str(super().string(tensor, bpe_symbol, *args, **kwargs))
+        return _BYTES.sub(_as_text, super().string(tensor, "sentencepiece", *args, **kwargs))
+
+
+def _as_text(pieces: re.Match[str]) -> str:
+    return bytes.fromhex(re.sub("<0x|>", "", pieces[0])).decode(errors="ignore")

@@ -1,8 +1,13 @@
-"""The generator for fairseq's commands, from their flags and from what an export stores."""
+"""Our generators behind the interface that fairseq-generate and fairseq-interactive call."""
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
+
+import torch
+from fairseq.token_generation_constraints import unpack_constraints
+from torch import Tensor
 
 from ..backends.base import Scorer
 from ..backends.caching import CachingBackend
@@ -12,13 +17,90 @@ from ..formats.folder import Folder
 from ..formats.model_folder import ModelFolder
 from ..formats.tables import Tables
 from ..generators import Generator, Request, WordBoundaries, make_generator
-from ..options import OPTIONS, DecodingOptions, Use, check_given, overriding
+from ..generators.base import Hypothesis, TokenStep
+from ..messages import NatlevError
+from ..modules.network import unpad
+from ..options import (
+    GENERATOR_OPTIONS,
+    OPTIONS,
+    DecodingOptions,
+    Use,
+    best_options,
+    check_given,
+    overriding,
+)
+from ..symbols import BOS, EOS, PAD, UNK
 from ..translator.loading import carried_teacher
 
 logger = logging.getLogger(__name__)
 
-_CALIBRATION_LINES, _BISECTIONS = 128, 6
-_BLANK_PENALTIES = (-2.0, 10.0)
+
+@dataclass
+class FairseqGenerator:
+    generator: Generator
+    wants_history: bool = False
+    wants_constraints: bool = False
+    eos = EOS
+    symbols_to_strip_from_output = frozenset({BOS, EOS})
+
+    def generate(
+        self,
+        models: Any,
+        sample: dict[str, Any],
+        prefix_tokens: Tensor | None = None,
+        constraints: Tensor | None = None,
+    ) -> list[list[dict[str, Any]]]:
+        if self.wants_constraints and constraints is None:
+            raise NatlevError("--constraints works in fairseq-interactive, which can read them")
+        requests = [Request(source) for source in unpad(sample["net_input"]["src_tokens"])]
+        if "draft" in sample:
+            for request, draft in zip(requests, unpad(sample["draft"]), strict=True):
+                request.draft, request.whole_words = draft, True
+        if prefix_tokens is not None:
+            for request, prefix in zip(requests, prefix_tokens.tolist(), strict=True):
+                request.prefix = [token for token in prefix if token != PAD]
+        if constraints is not None:
+            for request, packed in zip(requests, constraints.cpu(), strict=True):
+                terms = (term.tolist() for term in unpack_constraints(packed))
+                request.terms = [[max(token, UNK) for token in term] for term in terms]
+                if any(UNK in term for term in request.terms):
+                    logger.warning(
+                        "a constraint is not in the dictionary; `natlev translate` keeps such"
+                    )
+        for row, request in enumerate(requests):
+            if not self.generator.fits(request):
+                name = f"sentence {int(sample['id'][row])}" if "id" in sample else "a sentence"
+                logger.warning("%s is too long for the model; its output is left empty", name)
+        results = self.generator.generate(requests, self.wants_history)
+        return [[self._as_dictionary(hypothesis) for hypothesis in ranked] for ranked in results]
+
+    def _as_dictionary(self, hypothesis: Hypothesis) -> dict[str, Any]:
+        # Made outside inference mode, because fairseq divides the scores in place.
+        return {
+            "tokens": torch.tensor([*hypothesis.tokens, EOS]),
+            "score": hypothesis.score,
+            "positional_scores": torch.tensor(hypothesis.token_scores),
+            "steps": max(0, hypothesis.iterations - 1),  # as in fairseq: those after the first
+            "alignment": None,
+            "attention": None,
+            "history": [{"tokens": self._after(step)} for step in hypothesis.steps],
+        }
+
+    def _after(self, step: TokenStep) -> Tensor:
+        """The target sequence after a step. Placeholders show as <unk>, as in stock fairseq."""
+        marked = list(zip(step.tokens, step.marks, strict=True))
+        tokens: Sequence[int] = step.tokens
+        if step.action == "delete":
+            tokens = [token for token, deleted in marked if not deleted]
+        elif step.action == "insert":
+            tokens = [UNK if new else token for token, new in marked]
+        elif step.action == "fertility":
+            tokens = [UNK] * sum(step.marks)
+        return torch.tensor([*tokens, EOS])
+
+
+_CALIBRATION_LINES = 128
+_BLANK_PENALTIES = [step / 2 for step in range(-4, 21)]
 _USUAL_BLANK_PENALTY = 2.0
 
 
@@ -46,9 +128,7 @@ def build_generator(
     name = "first_pass_penalty" if info.kind == "levenshtein" else "eos_penalty"
     writes_too_little = export is None and info.spare_slots and use.makes_a_fertility_pass
     if calibrates and writes_too_little and name not in given:
-        options = overriding(
-            options.changed(), {name: _blank_penalty(generator, name, folder, tables)}
-        )
+        options = replace(options, **{name: _blank_penalty(generator, name, folder)})
         logger.info("for the right length, decoding with %s", options.as_flags())
         generator = make_generator([generator.backend], options, boundaries, teacher, tables)
     return generator
@@ -56,50 +136,39 @@ def build_generator(
 
 def _usable_settings(export: ModelFolder, given: Mapping[str, Any], device: str) -> dict[str, Any]:
     stored = export.manifest.decoding
-    unusable = {name for name in stored if name in OPTIONS and OPTIONS[name].needs_text}
+    unusable = stored.keys() & OPTIONS.keys() - set(GENERATOR_OPTIONS)
     unusable |= {"int8"} if device != "cpu" else set()
     usable = {name: value for name, value in stored.items() if name not in unusable}
-    applied = DecodingOptions(
-        **{name: value for name, value in usable.items() if name not in given}
-    )
+    applied = overriding({n: v for n, v in usable.items() if n not in given}, {})
+    unused = sorted(unusable & stored.keys()) + ["its drafter"] * export.manifest.drafter
     logger.info(
         "settings stored in %s: using %s; overridden by flags: %s; only for natlev translate: %s",
         export.path,
         applied.as_flags() or "none",
         ", ".join(sorted(usable.keys() & given.keys())) or "none",
-        ", ".join(sorted(unusable & stored.keys()) + ["its drafter"] * export.manifest.drafter)
-        or "none",
+        ", ".join(unused) or "none",
     )
     return usable
 
 
-def _blank_penalty(generator: Generator, name: str, folder: Folder, tables: Tables) -> float:
+def _blank_penalty(generator: Generator, name: str, folder: Folder) -> Any:
     """A pass with CTC writes too little. This penalty gives valid the length of its references."""
     if not (isinstance(folder, DataFolder) and folder.has("valid", folder.target_lang)):
         return _USUAL_BLANK_PENALTY
-    sources, references = (
-        side.block(0, _CALIBRATION_LINES).sentences() for side in folder.read("valid")
-    )
-    requests, backend = list(map(Request, sources)), CachingBackend(generator.backend)
-    one_candidate = {"nbest": 1, "candidates": 1, "fertility_decoding": "argmax"}
-    plain = overriding(generator.options.changed(), one_candidate)
-    low, high = _BLANK_PENALTIES
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        trial = make_generator(
-            [backend],
-            overriding(plain.changed(), {name: middle}),
-            generator.boundaries,
-            None,
-            tables,
-        )
-        found = [ranked[0].tokens for ranked in trial.generate(requests)]
-        if _words(found, folder) < _words(references, folder):
-            low = middle
-        else:
-            high = middle
-    return round((low + high) / 2, 2)
+    sources, references = (s.block(0, _CALIBRATION_LINES).sentences() for s in folder.read("valid"))
+    backend = CachingBackend(generator.backend)
 
+    def count_words(sentences: Sequence[list[int]]) -> int:
+        return sum(len(folder.as_text(ids).split()) for ids in sentences)
 
-def _words(sentences: Sequence[list[int]], folder: Folder) -> int:
-    return sum(len(folder.as_text(ids).split()) for ids in sentences)
+    def merit(options: DecodingOptions) -> tuple[int, float]:
+        trial = make_generator([backend], options, generator.boundaries, None, generator.tables)
+        found = [ranked[0].tokens for ranked in trial.generate(list(map(Request, sources)))]
+        surplus = count_words(found) - count_words(references)
+        # Where a step changes nothing, tuning must still go on towards the right length.
+        return -abs(surplus), -surplus * getattr(options, name)
+
+    plain = {"nbest": 1, "candidates": 1, "fertility_decoding": "argmax"}
+    start = overriding(generator.options.changed(), plain | {name: _USUAL_BLANK_PENALTY})
+    ranked = best_options(start, lambda n, _: _BLANK_PENALTIES if n == name else (), merit, True)
+    return getattr(ranked[0], name)

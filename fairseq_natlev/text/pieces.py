@@ -8,7 +8,7 @@ from pathlib import Path
 
 import sentencepiece
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 from ..symbols import ATTACHES, DIGIT, JOINS_LEFT, JOINS_RIGHT
 from .languages import is_unspaced, is_word_character
 from .rare_letters import UNKNOWN, plain_letter

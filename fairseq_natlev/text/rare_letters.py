@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 UNKNOWN = "\ufffd"
 """Stands in a teacher's output for what its pieces cannot spell."""
@@ -76,3 +76,37 @@ class Speller:
             rarest_first = (pair for pair, _ in reversed(counts.most_common()))
             self._lexicon = {gapped: word for gapped, word in rarest_first if word.isalpha()}
         return self._lexicon
+
+
+_NAME = re.compile(r"\b[^\W\d]{4,40}\b")
+_WORD = re.compile(r"\w{2,}")
+_LETTER = r"[\w\ufffd]"
+_MISCOPIED = r"(?:[^\W\x00-\x7f]|\ufffd){0,3}"
+_FEWEST_KNOWN_LETTERS, _MOST_RARE_LETTERS = 3, 4
+
+
+def with_rare_letters(text: str, source: str, readable: Callable[[str], str]) -> str:
+    """A word that the model read with plain letters, and copied, gets its own letters back."""
+    if readable(source) == source:
+        return text
+    words = _WORD.findall(source)
+    typed = {readable(word): word for word in words if readable(word) not in words}
+    return _WORD.sub(lambda word: typed.get(word[0], word[0]), text)
+
+
+def with_names_as_typed(text: str, source: str, known: Container[str]) -> str:
+    """A model may copy Łukasz as Éukasz or ukasz. This puts the source's spelling back.
+
+    `known` holds the letters that the vocabulary has.
+    """
+    if source.isascii():
+        return text
+    for name in _NAME.findall(source):
+        parts = [letter if letter.isascii() or letter in known else _MISCOPIED for letter in name]
+        rare = parts.count(_MISCOPIED)
+        is_telling = 0 < rare <= min(_MOST_RARE_LETTERS, len(name) - _FEWEST_KNOWN_LETTERS)
+        if is_telling and name.istitle() and name not in text:
+            copies = re.finditer(f"(?<!{_LETTER}){''.join(parts)}(?!{_LETTER})", text)
+            if copy := next((copy for copy in copies if copy[0] not in source.split()), None):
+                text = text[: copy.start()] + name + text[copy.end() :]
+    return text

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from xopen import xopen
 
-from ..errors import NatlevError
+from ..messages import NatlevError
 
 MAX_LINE_CHARACTERS = 100_000
 STDIN = "-"

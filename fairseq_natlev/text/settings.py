@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..errors import NatlevError
-from .bpe import CONTINUATION, Merges, Segmenter, read_merges, write_merges
+from ..messages import NatlevError
+from .bpe import (
+    CONTINUATION,
+    Merges,
+    SegmentedElsewhere,
+    Segmenter,
+    TextPipeline,
+    read_merges,
+    write_merges,
+)
 from .pieces import PieceTokenizer, read_model
-from .pipeline import SegmentedElsewhere, TextPipeline
 from .tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from ..formats.manifests import TextManifest
 
 CODES, TARGET_CODES = "codes", "target.codes"
 PIECES, TARGET_PIECES = "sentencepiece.model", "target.sentencepiece.model"
@@ -31,7 +35,7 @@ class TextSettings:
     target_pieces: bytes | None = None
 
     @classmethod
-    def read(cls, folder: Path, manifest: "TextManifest") -> "TextSettings":
+    def read(cls, folder: Path, manifest: Any) -> "TextSettings":
         return cls(
             manifest.tokenizer,
             manifest.lowercase,

@@ -1,1 +1,1 @@
-"""`Translator`: all that lies between lines of text and a search. Needs no torch or fairseq."""
+"""The plain translator: sentences, drafts and terms in; text, scores and links out."""

@@ -1,26 +1,36 @@
-"""From a sentence's text to a search's request, and from a hypothesis back to text."""
+"""From a sentence's text to a generator's request, and from a hypothesis back to text."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from ..formats.model_folder import ModelFolder
 from ..generators import Hypothesis, Request
 from ..results import Step
 from ..symbols import UNK
 from ..text.rare_letters import UNKNOWN, with_gaps_filled
-from ..text.spans import find_spans
 
 PLACEHOLDER = "[_]"
 _WORD = re.compile(r"\w+(?:[.,:/-]\w+)*|[$%\xa3\xa5\u20a0-\u20bf]")  # or a number's unit
 
 
+class Sentence(NamedTuple):
+    source: str
+    draft: str = ""
+    terms: Sequence[str] = ()
+    verbatim: Sequence[str] = ()
+    """Phrases that keep their spaces if the model copies them."""
+    whole_words: bool = True
+    is_own_draft: bool = False
+    matched: str = ""
+    """The text that the draft was made from, for a model that reads what changed."""
+
+
 @dataclass
 class EncodedText:
-    source: str
-    draft: str
-    terms: Sequence[str]
+    sentence: Sentence
     source_tokens: list[str]
     request: Request
     unknown: list[str] = field(default_factory=list)
@@ -33,33 +43,30 @@ class Codec:
         self.source_text, self.target_text = folder.pipelines
         self.source_vocabulary, self.target_vocabulary = folder.vocabularies
 
-    def encode(
-        self, source: str, draft: str, terms: Sequence[str], whole_words: bool, matched: str = ""
-    ) -> EncodedText:
-        """`matched` is the target of the match that the draft was made from."""
+    def encode(self, sentence: Sentence) -> EncodedText:
+        source, draft, terms = sentence[:3]
         tokens = self.source_text.encode(source)
-        request = Request(self.source_vocabulary.encode(tokens))
+        request = Request(self.source_vocabulary.encode(tokens), is_own_draft=sentence.is_own_draft)
         if not (draft or terms):
-            return EncodedText(source, draft, terms, tokens, request)
+            return EncodedText(sentence, tokens, request)
         known, unknown = self.target_vocabulary.ids, dict[str, int]()
 
-        def ids(own: list[str]) -> list[int]:
-            return [known.get(t) or unknown.setdefault(t, -1 - len(unknown)) for t in own]
+        def ids(pieces: list[str]) -> list[int]:
+            return [known.get(t) or unknown.setdefault(t, -1 - len(unknown)) for t in pieces]
 
         draft_tokens = self.target_text.encode(draft)
         request.draft = ids(draft_tokens)
-        if matched:
-            request.changes = self.target_text.changes(
-                draft_tokens, self.target_text.encode(matched)
-            )
+        if sentence.matched:
+            matched = self.target_text.encode(sentence.matched)
+            request.changes = self.target_text.changes(draft_tokens, matched)
         request.terms = [ids(self.target_text.encode(term)) for term in terms]
         request.unknown_boundaries = {i: self.target_text.boundary(t) for t, i in unknown.items()}
         if terms and unknown:
             request.unknown_as = self._rare_word
-        if whole_words and draft:
+        if sentence.whole_words and draft:
             request.whole_words = True
             request.locked = self._shared_names(source, draft, draft_tokens)
-        return EncodedText(source, draft, terms, tokens, request, list(unknown))
+        return EncodedText(sentence, tokens, request, list(unknown))
 
     @cached_property
     def _rare_word(self) -> int:
@@ -99,44 +106,34 @@ class Codec:
         ]
 
     def decode(self, item: EncodedText, found: Hypothesis) -> str:
-        if found.tokens and found.tokens == item.request.draft and not item.terms:
-            return item.draft
-        typed = list(item.terms)
-        if self.target_text.respaces:
-            typed += [span.text for span in find_spans(item.source)]
+        source, draft, terms, verbatim = item.sentence[:4]
+        if found.tokens and found.tokens == item.request.draft and not terms:
+            return draft
+        typed = [*terms, *verbatim]
         tokens = self.spell(item, found.tokens)
         if not (found.verified and UNK in found.tokens):
-            return self.target_text.decode(tokens, typed, item.draft)
-        gapped = [UNKNOWN if i == UNK else own for i, own in zip(found.tokens, tokens, strict=True)]
+            return self.target_text.decode(tokens, typed, draft)
+        gapped = [UNKNOWN if i == UNK else t for i, t in zip(found.tokens, tokens, strict=True)]
         text, tables = self.target_text.decode(gapped, typed, ""), self._folder.tables
         is_word = tables.has_word if "words" in tables else lambda word: False
-        return with_gaps_filled(text, item.source, self._teachers_gaps, is_word)
+        return with_gaps_filled(text, source, self._teachers_gaps, is_word)
 
     @cached_property
     def _teachers_gaps(self) -> list[str]:
         """The letters that the teacher writes as <unk>, the most frequent first."""
         teacher, vocabulary = self._folder.manifest.teacher, self.target_vocabulary
         counts = dict(vocabulary.rows)
-        symbols = (
-            vocabulary.symbols[token] for token in (teacher.unknown_tokens if teacher else ())
-        )
-        added = sorted((own for own in symbols if len(own) == 1), key=lambda own: -counts[own])
-        latin = (chr(code) for code in range(0xC0, 0x180))
-        return added + [own for own in latin if own.isalpha() and own not in vocabulary.ids]
+        symbols = [vocabulary.symbols[n] for n in teacher.unknown_tokens] if teacher else []
+        added = sorted((s for s in symbols if len(s) == 1), key=lambda letter: -counts[letter])
+        latin = filter(str.isalpha, map(chr, range(0xC0, 0x180)))
+        return added + [letter for letter in latin if letter not in vocabulary.ids]
 
     def steps(self, item: EncodedText, found: Hypothesis) -> tuple[Step, ...]:
-        sources = self.source_vocabulary.symbols
-        return tuple(
-            Step(
-                iteration,
-                action,
-                tuple(
-                    [sources[i] for i in ids] if action == "fertility" else self.spell(item, ids)
-                ),
-                tuple(marks),
-            )
-            for iteration, action, ids, marks in found.steps
-        )
+        steps, sources = [], self.source_vocabulary.symbols
+        for iteration, action, ids, marks in found.steps:
+            tokens = [sources[i] for i in ids] if action == "fertility" else self.spell(item, ids)
+            steps.append(Step(iteration, action, tuple(tokens), tuple(marks)))
+        return tuple(steps)
 
     def unknown_characters(self, item: EncodedText) -> int:
         if UNK not in item.request.source:

@@ -1,17 +1,53 @@
-"""Opening exported models on a back end."""
+"""Opening exported models on a back end, with the teacher that they may carry."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..backends.base import Backend, Scorer
-from ..errors import NatlevError
+from ..backends import torch_side
+from ..backends.base import Backend, Cache, ScoredSources, Scorer, States
+from ..batches import Floats, Sentences
+from ..formats.manifests import Graphs
 from ..formats.model_folder import GRAPHS, MODEL_FILE, TEACHER, ModelFolder
 from ..generators import Generator, WordBoundaries, make_generator
+from ..messages import NatlevError
 from ..options import DecodingOptions
-from ..utils.optional import needed_for
-from .teacher import CarriedTeacher
+from ..registration import fairseq_loader
+
+# Tokens in a pass, over all its lines, that cost little more than one.
+_TOKENS_FOR_A_CPU, _TOKENS_FOR_A_GPU, _MOST_AHEAD = 4, 1024, 8
+
+
+class CarriedTeacher:
+    """It loads when a line first needs it."""
+
+    def __init__(self, graphs: Graphs, load: Callable[[], Any], on_gpu: bool) -> None:
+        self.limits = (graphs.info.source_limit, graphs.info.target_limit)
+        self.start_token, self.can_verify = graphs.info.start_token, graphs.has_cache
+        self.unknown_tokens = frozenset(graphs.unknown_tokens)
+        self._tokens = _TOKENS_FOR_A_GPU if on_gpu else _TOKENS_FOR_A_CPU
+        self._load, self._loaded, self._lock = load, list[Any](), threading.Lock()
+
+    @property
+    def _teacher(self) -> Any:
+        with self._lock:
+            self._loaded = self._loaded or [self._load()]
+        return self._loaded[0]
+
+    def lookahead(self, lines: int) -> int:
+        return min(max(self._tokens // lines, 1), _MOST_AHEAD)
+
+    def read(self, sources: Sentences) -> ScoredSources:
+        return self._teacher.read(sources)
+
+    def begin(self, sources: Sentences, states: Sequence[States | None]) -> Cache:
+        return self._teacher.begin(sources, states)
+
+    def attention(self, source: Sequence[int], tokens: Sequence[int]) -> Floats:
+        return self._teacher.source_attention(source, [self.start_token, *tokens])[:, :-1].mean(0)
+
 
 BACKENDS = ("auto", "torch", "onnx")
 
@@ -48,16 +84,13 @@ def _sees_a_gpu() -> bool:
     if not any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")):
         return False
     try:
-        from ..backends.devices import choose_device
-    except ModuleNotFoundError:
+        return bool(torch_side("a GPU").choose_device(None).type == "cuda")
+    except NatlevError:
         return False
-    return choose_device(None).type == "cuda"
 
 
 def import_plugin(user_dir: str | Path) -> None:
-    with needed_for("--user-dir"):
-        from ..patches.plugin import import_user_dir
-    import_user_dir(user_dir)
+    fairseq_loader("plugin", "--user-dir")(user_dir)
 
 
 def load_generator(
@@ -74,9 +107,7 @@ def load_generator(
     ]
     scorer: Scorer | None = None
     if teacher is not None:
-        with needed_for("--teacher"):
-            from ..teachers.scorer import TransformerScorer
-        scorer = loaded = TransformerScorer.load(teacher, first)
+        scorer = loaded = fairseq_loader("teacher", "--teacher")(teacher, first)
         if not on_onnx:
             loaded.to(models[0].device, models[0].output_table.dtype)
     boundaries = WordBoundaries.of(first.joiners[1], first.symbols[1])
@@ -95,12 +126,7 @@ def carried_teacher(folder: ModelFolder, student: Any) -> CarriedTeacher | None:
         return OnnxTeacher(student, f"{TEACHER}/{GRAPHS}", graphs, folder.sizes)
 
     def on_torch() -> Any:
-        from ..backends.torch_teacher import TorchTeacher
-        from ..backends.weights import load_network
-
-        network = load_network(folder, f"{TEACHER}/{MODEL_FILE}").to(student.output_table)
-        network.start_token = graphs.info.start_token
-        return TorchTeacher(network, "encoder" in graphs.shares)
+        return torch_side("a teacher").load_teacher(folder, graphs, student)
 
     if isinstance(student, Backend):
         return CarriedTeacher(graphs, on_onnx, on_gpu=False)
@@ -119,14 +145,9 @@ def _torch_network(folder: ModelFolder, runtime: Runtime) -> Any:
     purpose = "--backend torch"
     if folder.manifest.network is None:
         purpose = f"{folder.path}, which has no ONNX graphs (see `natlev upgrade`),"
-    with needed_for(purpose):
-        from ..backends.devices import place
-        from ..backends.weights import load_network
-
-        if folder.manifest.architecture:
-            from ..models.checkpoints import load_model
-
-            network = load_model([folder.path / MODEL_FILE], folder)
-        else:
-            network = load_network(folder, MODEL_FILE)
-    return place(network, runtime.device, runtime.fp16, runtime.threads)
+    on_torch = torch_side(purpose)
+    if folder.manifest.architecture:
+        network = fairseq_loader("model", purpose)([folder.path / MODEL_FILE], folder)
+    else:
+        network = on_torch.load_network(folder, MODEL_FILE)
+    return on_torch.place(network, runtime.device, runtime.fp16, runtime.threads)

@@ -12,8 +12,8 @@ from lxml import etree
 from translate.storage import pypo
 
 from fairseq_natlev import NatlevError, Translator
-from fairseq_natlev.bilingual.entries import pick_language
-from fairseq_natlev.text.directives import FLAGS
+from fairseq_natlev.localization.directives import FLAGS
+from fairseq_natlev.localization.files.entries import pick_language
 
 HEADER = 'msgid ""\nmsgstr ""\n"Content-Type: text/plain; charset=UTF-8\\n"\n"Language: de\\n"\n'
 EMPTY = '\nmsgid "The dog sees the cat."\nmsgstr ""\n'

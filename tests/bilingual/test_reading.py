@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_natlev import NatlevError
-from fairseq_natlev.bilingual import po
-from fairseq_natlev.bilingual.entries import Reading
-from fairseq_natlev.bilingual.reading import read_entries
 from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.localization.files import po
+from fairseq_natlev.localization.files.entries import Reading
+from fairseq_natlev.localization.files.reading import read_entries
 
 
 def read(path, target="de", **settings):

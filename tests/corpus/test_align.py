@@ -17,7 +17,7 @@ from commands import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_natlev.corpus.links import format_links, parse_links
+from fairseq_natlev.corpus.align import format_links, parse_links
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ import pytest
 import torch
 from commands import BIN, assert_refused, contents, generate, lines_of, natlev, prepare, write
 
-from fairseq_natlev.corpus import distill as distilling
+from fairseq_natlev.distillation import distill as distilling
+from fairseq_natlev.distillation.checkpoint import CheckpointTeacher
+from fairseq_natlev.distillation.teachers import Dropped, TeacherOptions
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.formats.destinations import workplace
 from fairseq_natlev.formats.manifests import SplitFacts
-from fairseq_natlev.teachers.base import Dropped, TeacherOptions
-from fairseq_natlev.teachers.checkpoint import CheckpointTeacher
-from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.tasks.scorer import TransformerScorer
 
 
 @pytest.fixture(scope="module")

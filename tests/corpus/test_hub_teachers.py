@@ -8,9 +8,9 @@ import torch
 from commands import assert_refused, natlev, write
 from hub import PROMPT
 
-from fairseq_natlev.corpus.distill import DistillSettings, open_teacher
+from fairseq_natlev.distillation.distill import DistillSettings, open_teacher
+from fairseq_natlev.distillation.teachers import Dropped, Source, TeacherOptions
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.teachers.base import Dropped, Source, TeacherOptions
 
 FRENCH = ("--prompt", "translate English to French:")
 

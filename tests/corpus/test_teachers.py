@@ -20,14 +20,14 @@ from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_natlev import NatlevError
-from fairseq_natlev.corpus.distill import DistillSettings, distill
 from fairseq_natlev.corpus.prepare import PrepareSettings
 from fairseq_natlev.corpus.prepare import prepare as prepare_here
+from fairseq_natlev.distillation.checkpoint import CheckpointTeacher
+from fairseq_natlev.distillation.distill import DistillSettings, distill
+from fairseq_natlev.distillation.teachers import Source, TeacherOptions
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.models import checkpoints
-from fairseq_natlev.teachers.base import Source, TeacherOptions
-from fairseq_natlev.teachers.checkpoint import CheckpointTeacher
-from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.tasks import checkpoints
+from fairseq_natlev.tasks.scorer import TransformerScorer
 
 CPU = torch.device("cpu")
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_natlev.backends.cuda_graphs import GraphedBackend, torch_backend
+from fairseq_natlev.backends.cuda_graphs import GraphedBackend
 from fairseq_natlev.backends.torch import TorchBackend
-from fairseq_natlev.modules.heads import NETWORKS
+from fairseq_natlev.backends.torch_loading import torch_backend
+from fairseq_natlev.models.extensions import NETWORKS
 from fairseq_natlev.modules.network import Vocabularies
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -20,7 +20,7 @@ from commands import (
 )
 
 from fairseq_natlev import Translator
-from fairseq_natlev.models.checkpoints import load_state
+from fairseq_natlev.tasks.checkpoints import load_state
 from fairseq_natlev.text.reader import read_texts
 
 

@@ -8,7 +8,7 @@ import pytest
 from commands import ROOT, assert_fairseq_refused, generate, interactive, train
 from fairseq.dataclass.configs import GenerationConfig
 
-from fairseq_natlev.errors import flag
+from fairseq_natlev.messages import flag
 from fairseq_natlev.tasks.flags import CANNOT_MATTER, FROM_FAIRSEQ, HANDLED_ELSEWHERE
 
 # A value other than the default for every field that takes one.

@@ -9,15 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_natlev import NatlevError, Translator
-from fairseq_natlev.backends.base import Backend, Choices, Restrictions, log_softmax
+from fairseq_natlev.backends.base import Backend, Choices, Restrictions
 from fairseq_natlev.backends.torch import top_k_on_device
+from fairseq_natlev.batches import log_softmax
 from fairseq_natlev.corpus import ngrams
 from fairseq_natlev.formats.binarized import Block
 from fairseq_natlev.formats.hashing import BACKOFF_BITS, BACKOFF_STEP, COST_STEP, hash_of, look_up
 from fairseq_natlev.formats.model_folder import ModelFolder
 from fairseq_natlev.formats.tables import Tables
 from fairseq_natlev.generators import WordBoundaries
-from fairseq_natlev.generators.ngram_search import NgramSearch
+from fairseq_natlev.generators.extensions.ngram_search import NgramSearch
 from fairseq_natlev.options import DecodingOptions
 from fairseq_natlev.symbols import CONTROL_SYMBOLS
 

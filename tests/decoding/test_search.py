@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.generators import Request
 from fairseq_natlev.generators import fertility as fertility_generator
-from fairseq_natlev.generators.canvas import Canvas
+from fairseq_natlev.generators.levenshtein import Canvas
 from fairseq_natlev.modules.network import pack
 
 

@@ -22,12 +22,12 @@ from hypothesis import strategies as st
 
 from fairseq_natlev import NatlevError, Review, Translator
 from fairseq_natlev.backends.base import Verdicts
+from fairseq_natlev.convert.pretrained import load_pretrained
 from fairseq_natlev.export import tuning
 from fairseq_natlev.formats import model_files
-from fairseq_natlev.generators.hypotheses import Hypothesis
-from fairseq_natlev.generators.verifying import verify
+from fairseq_natlev.generators.base import Hypothesis
+from fairseq_natlev.generators.extensions.verifying import verify
 from fairseq_natlev.symbols import EOS
-from fairseq_natlev.text.hub import load_pretrained
 from fairseq_natlev.text.rare_letters import with_gaps_filled
 
 PROMPT = "translate English to German:"

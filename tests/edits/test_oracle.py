@@ -3,6 +3,7 @@ import threading
 
 import pytest
 import torch
+from fairseq_natlev.edits.rollin import drop_random_share, insertion_labels
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.utils.rnn import pad_sequence
@@ -10,8 +11,6 @@ from torch.nn.utils.rnn import pad_sequence
 from fairseq_natlev.edits import MAX_LENGTH, oracle_actions
 from fairseq_natlev.edits.operations import delete_tokens, insert_placeholders
 from fairseq_natlev.edits.randomness import SentenceRandom, sample_classes
-from fairseq_natlev.edits.reference import edit_cost
-from fairseq_natlev.edits.rollin import drop_random_share, insertion_labels
 
 HOLE = -7
 lengths = st.integers(0, 12) | st.sampled_from([61, 62, 63, 64, 65, 66, 126, 127, 128, 129, 130])

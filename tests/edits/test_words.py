@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import LCSseq
 
 from fairseq_natlev.edits.operations import as_batch
-from fairseq_natlev.edits.rollin import PLANTING_DRAWS, with_errors
-from fairseq_natlev.edits.words import word_actions
-from fairseq_natlev.generators.canvas import JOINED, STARTS_WORD, Canvas
+from fairseq_natlev.generators.extensions.drafts import JOINED, STARTS_WORD
+from fairseq_natlev.generators.levenshtein import Canvas
+from fairseq_natlev.models.extensions.rollins import PLANTING_DRAWS, with_errors
+from fairseq_natlev.models.extensions.word_edits import word_actions
 from fairseq_natlev.symbols import JOINS_LEFT, JOINS_RIGHT
 
 # As in BPE: tokens 4 and 5 are unfinished, and 6 and 7 end a word.

@@ -21,9 +21,9 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.models import checkpoints
 from fairseq_natlev.modules.network import pack
-from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.tasks import checkpoints
+from fairseq_natlev.tasks.scorer import TransformerScorer
 
 
 def test_the_stock_checkpoint_gives_the_stock_output(real_data, tmp_path):

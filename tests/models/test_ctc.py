@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from sacrebleu import corpus_bleu
 
 from fairseq_natlev import NatlevError, Translator
-from fairseq_natlev.generators.copying import round_fertilities, without_blanks
-from fairseq_natlev.models.ctc import Alignments, spare_copies
+from fairseq_natlev.copies import round_fertilities
+from fairseq_natlev.generators.extensions.ctc import without_blanks
+from fairseq_natlev.models.extensions.ctc import Alignments, spare_copies
 from fairseq_natlev.modules import Layout
 from fairseq_natlev.modules.scoring import smoothed_cross_entropy
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 
+from fairseq_natlev.copies import copy_indices, least_sure_of_zero, uniform_copy_indices
 from fairseq_natlev.criterions import FertilityFinetuneCriterion
 from fairseq_natlev.criterions.config import FinetuneCriterionConfig
 from fairseq_natlev.edits.randomness import SentenceRandom
-from fairseq_natlev.generators.copying import copy_indices, least_sure_of_zero, uniform_copy_indices
 from fairseq_natlev.models import FertilityModel
 from fairseq_natlev.models.config import FertilityConfig
 from fairseq_natlev.modules.config import SIZES

@@ -6,11 +6,10 @@ from commands import OPTIMISER, lines_of, natlev, prepare, run, write
 from hub import PROMPT
 
 from fairseq_natlev import NatlevError, Translator
-from fairseq_natlev.backends.torch_scoring import TorchScorer
-from fairseq_natlev.convert.pretrained import Pretrained
+from fairseq_natlev.backends.torch_teacher import TorchTeacher
+from fairseq_natlev.convert.pretrained import Pretrained, load_pretrained
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.models.checkpoints import load_model
-from fairseq_natlev.text.hub import load_pretrained
+from fairseq_natlev.tasks.checkpoints import load_model
 
 SOURCE, TARGET = "the old dog sees the mice .", "der alte hund sieht die maus ."
 
@@ -47,7 +46,7 @@ def theirs(original, prompt):
 def test_the_imported_teacher_has_the_originals_states_and_scores(original, folder):
     prompt = PROMPT if "T5" in original.name else ""
     prompt_ids = " ".join(map(str, folder.as_ids(prompt, 0)))
-    scorer = TorchScorer(Pretrained(original).network(folder, prompt_ids))
+    scorer = TorchTeacher(Pretrained(original).network(folder, prompt_ids))
     states, logits, labels = theirs(original, prompt)
     source, target = folder.as_ids(SOURCE, 0), folder.as_ids(TARGET)
     assert torch.allclose(scorer.network.encode([source]).states, states, atol=1e-4)

@@ -14,7 +14,6 @@ from fairseq_natlev.modules import (
     StackShape,
     make_table,
 )
-from fairseq_natlev.modules.dropout import dropout
 from fairseq_natlev.modules.scoring import smoothed_cross_entropy
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -8,10 +8,10 @@ from commands import ROOT, SMALL, assert_refused, lines_of, natlev, write
 
 from fairseq_natlev import NatlevError
 from fairseq_natlev.cli import build_parser
-from fairseq_natlev.corpus.distill import DistillSettings
+from fairseq_natlev.distillation.distill import DistillSettings
+from fairseq_natlev.distillation.teachers import TeacherOptions
 from fairseq_natlev.recipes.pipeline import shard_command
 from fairseq_natlev.recipes.reading import read_recipe
-from fairseq_natlev.teachers.base import TeacherOptions
 
 NEEDED = {
     "adapt": ["corpus.vocabulary_from=MODEL"],

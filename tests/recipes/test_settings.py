@@ -18,11 +18,11 @@ from commands import (
 
 from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.models.checkpoints import load_state
 from fairseq_natlev.options import DecodingOptions
 from fairseq_natlev.recipes.jobs import Jobs
 from fairseq_natlev.recipes.reading import read_recipe
 from fairseq_natlev.recipes.work import Work
+from fairseq_natlev.tasks.checkpoints import load_state
 
 
 def jobs(recipe, *changes):

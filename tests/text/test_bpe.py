@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from fairseq_natlev import NatlevError
 from fairseq_natlev.symbols import CONTROL_SYMBOLS
-from fairseq_natlev.text.bpe import Segmenter, learn_merges, read_merges
-from fairseq_natlev.text.pipeline import ESCAPE, TextPipeline
+from fairseq_natlev.text.bpe import ESCAPE, Segmenter, TextPipeline, learn_merges, read_merges
 
 PARTS = [
     "a",

@@ -6,13 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_natlev.text.dialects import numbered
+from fairseq_natlev.localization.dialects import numbered
+from fairseq_natlev.localization.spans import find_spans
+from fairseq_natlev.localization.splitting import split_clauses, split_layout, split_sentences
+from fairseq_natlev.text.bpe import TextPipeline
 from fairseq_natlev.text.languages import base_language
-from fairseq_natlev.text.layout import split_layout
 from fairseq_natlev.text.metrics import bleu_tokenizer
-from fairseq_natlev.text.pipeline import TextPipeline
-from fairseq_natlev.text.sentences import split_clauses, split_sentences
-from fairseq_natlev.text.spans import find_spans
 
 WHOLE = r"""%<count>d|%<price>.2f|%,d|%(user.name)s|$1|% d|%USERNAME%|%#@files@|%L1|%10
 |%I64d|%<PRIu64>

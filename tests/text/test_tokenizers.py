@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.formats.model_folder import ModelFolder
+from fairseq_natlev.text.bpe import TextPipeline
 from fairseq_natlev.text.metrics import Metrics
-from fairseq_natlev.text.pipeline import TextPipeline
 from fairseq_natlev.text.reader import clean
 
 

@@ -7,7 +7,8 @@ from commands import ROOT, assert_refused, generate, natlev, spawn, text_of, tra
 
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.models import LevenshteinModel, checkpoints
+from fairseq_natlev.models import LevenshteinModel
+from fairseq_natlev.tasks import checkpoints
 
 
 def test_hydra_gets_the_named_size(data, tmp_path):

@@ -14,9 +14,9 @@ from fairseq.trainer import Trainer
 
 from benchmarks import gpu_check
 from fairseq_natlev.criterions import FertilityFinetuneCriterion, LevenshteinCriterion
+from fairseq_natlev.distillation.teachers import TeacherOptions
 from fairseq_natlev.edits import oracle
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.models import checkpoints
 from fairseq_natlev.modules import (
     Embedder,
     Encoder,
@@ -25,10 +25,9 @@ from fairseq_natlev.modules import (
     TableProjection,
     make_table,
 )
-from fairseq_natlev.patches import optimizers
 from fairseq_natlev.recipes.training import batching
-from fairseq_natlev.teachers.base import TeacherOptions
-from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.tasks import checkpoints, optimizers
+from fairseq_natlev.tasks.scorer import TransformerScorer
 
 
 def test_attention_never_tries_cudnn(monkeypatch):

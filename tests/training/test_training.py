@@ -17,8 +17,8 @@ from commands import (
 from sacrebleu import corpus_bleu
 
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.models import checkpoints
-from fairseq_natlev.teachers.scorer import TransformerScorer
+from fairseq_natlev.tasks import checkpoints
+from fairseq_natlev.tasks.scorer import TransformerScorer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
 
 from fairseq_natlev import Review, Translator
-from fairseq_natlev.bilingual.entries import Entry
 from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.localization.files.entries import Entry
 from fairseq_natlev.localization.memory import Memory
 
 sentences = st.lists(st.sampled_from("abcdefg"), min_size=1, max_size=7).map(" ".join)

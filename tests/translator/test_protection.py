@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from fairseq_natlev import NatlevError, Review, Translator
 from fairseq_natlev.localization.checking import has_the_parts
-from fairseq_natlev.localization.names import with_names_as_typed
+from fairseq_natlev.localization.spans import find_spans
+from fairseq_natlev.localization.splitting import split_sentences
+from fairseq_natlev.text.rare_letters import with_names_as_typed
 from fairseq_natlev.text.reader import clean
-from fairseq_natlev.text.sentences import split_sentences
-from fairseq_natlev.text.spans import find_spans
 
 SPANS = [
     *"2048 299.50 12/03/2026 A4-0123/99 https://example.org/a_(b)?id=7 team@example.org".split(),

@@ -10,17 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_natlev import Review, Translator
+from fairseq_natlev.localization.finishing import Finisher
 from fairseq_natlev.localization.glossary import Glossary, apply_terms
 from fairseq_natlev.localization.masking import Masker
 from fairseq_natlev.localization.memory import Memory
 from fairseq_natlev.localization.output import Output, even_links
+from fairseq_natlev.localization.segments import Segment
+from fairseq_natlev.localization.splitting import split_sentences
 from fairseq_natlev.options import DecodingOptions
 from fairseq_natlev.results import Translation
 from fairseq_natlev.text.pieces import PieceTokenizer, learn_model
 from fairseq_natlev.text.reader import read_texts
-from fairseq_natlev.text.sentences import split_sentences
-from fairseq_natlev.translator.finishing import Finisher
-from fairseq_natlev.translator.segments import Segment
 
 
 def finished(language, source, text):

@@ -22,9 +22,9 @@ from fairseq_natlev.backends.torch import TorchBackend
 from fairseq_natlev.export.graphs import write_graphs
 from fairseq_natlev.export.tuning import coordinate_search
 from fairseq_natlev.formats.model_files import ModelFiles, file_checksum
+from fairseq_natlev.models.extensions import NETWORKS
 from fairseq_natlev.modules import Layout
 from fairseq_natlev.modules.config import SIZES
-from fairseq_natlev.modules.heads import NETWORKS
 from fairseq_natlev.modules.network import Vocabularies
 from fairseq_natlev.options import DecodingOptions
 

@@ -1,0 +1,99 @@
+"""The commands that write a model: `export`, `upgrade` and `tune`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..formats.folder import split_paths
+from ..options import OPTIONS, DecodingOptions, add_decoding_flags
+from .arguments import Arguments, Parser, add_data, add_shared, given
+
+
+def add_export(parser: Parser) -> None:
+    """make a self-contained, tuned model from checkpoints"""
+    parser.set_defaults(run=_export)
+    add_data(parser)
+    add = parser.add_argument
+    add("--path", required=True, help="a checkpoint, or a.pt:b.pt to average")
+    add("--no-tune", action="store_false", dest="tune", help="neither search nor tune")
+    add("--teacher", type=Path, help="carry this checkpoint, T5 or Marian (default: its start)")
+    add("--no-teacher", action="store_const", const=False, dest="teacher", help="carry none")
+    add("--target-text", type=Path, metavar="FILE", help="real text for the search's tables")
+    text = parser.add_argument_group("text", "needed only where DATA does not record them")
+    add_shared(text, "--bpe-codes", "--target-bpe-codes", "--sentencepiece-model")
+    add_shared(text, "--tokenizer", "--lowercase")
+    add_shared(parser, "--destdir", "--user-dir", "--overwrite")
+    add_decoding_flags(parser, "stored in the model, and not tuned")
+
+
+def _export(args: Arguments) -> None:
+    from ..export.model import ExportSettings, export
+    from ..formats.destinations import sole_writer
+    from ..formats.model_folder import open_folder
+    from ..translator.loading import import_plugin
+
+    if args.user_dir is not None:
+        import_plugin(args.user_dir)
+    settings = ExportSettings(given(args, DecodingOptions), **given(args, ExportSettings))
+    with sole_writer(args.destdir):  # DATA may be the destination
+        data = open_folder(args.data, args.source_lang, args.target_lang)
+        export(data, split_paths(args.path), args.destdir, settings)
+
+
+def add_upgrade(parser: Parser) -> None:
+    """bring an exported model to the current format"""
+    parser.set_defaults(run=_upgrade)
+    parser.add_argument("model", type=Path, metavar="MODEL")
+    parser.add_argument("--destdir", type=Path, help="default: in place")
+    add_shared(parser, "--overwrite")
+
+
+def _upgrade(args: Arguments) -> None:
+    from ..export.model import upgrade
+
+    upgrade(args.model, args.destdir, args.overwrite)
+
+
+def _values(text: str) -> tuple[str, list[Any]]:
+    name, _, values = text.replace("_", "-").partition("=")
+    name = name.replace("-", "_")
+    if name not in OPTIONS or isinstance(getattr(DecodingOptions, name), bool | tuple):
+        raise argparse.ArgumentTypeError(f"expected a decoding option with numbers, not {text!r}")
+    return name, [type(getattr(DecodingOptions, name))(value) for value in values.split(",")]
+
+
+def add_tune(parser: Parser) -> None:
+    """find a model's best decoding settings on a valid set, and store them in it"""
+    parser.set_defaults(run=_tune)
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="from natlev export")
+    add("--input", required=True, metavar="FILE")
+    add("--reference", required=True, metavar="FILE")
+    add("--drafts", metavar="FILE", help="tune for editing drafts like these")
+    add(
+        "--try",
+        type=_values,
+        action="append",
+        dest="tries",
+        metavar="OPTION=A,B",
+        help="such as eos-penalty=0,1",
+    )
+    add_shared(parser, "--memory", "--device", "--threads", "--encoding", "--user-dir")
+    add_decoding_flags(parser, "stored as given, and not searched")
+
+
+def _tune(args: Arguments) -> None:
+    from ..export.tuning import TuneSettings, tune
+    from ..formats.destinations import sole_writer
+    from ..formats.model_folder import ModelFolder
+
+    chosen: dict[str, Any] = {
+        "grid": dict(args.tries or ()),
+        "options": given(args, DecodingOptions),
+    }
+    with sole_writer(args.model):
+        if ModelFolder(args.model).manifest.version == 1:  # it has no checksums to store
+            from ..export.model import upgrade
+
+            upgrade(args.model)
+        tune(TuneSettings(**given(args, TuneSettings), **chosen))

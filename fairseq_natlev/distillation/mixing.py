@@ -1,0 +1,71 @@
+"""Several source texts as one data folder, for a teacher to translate."""
+
+import heapq
+import itertools
+import random
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..corpus.prepare import PrepareSettings, lines_with_text, prepare
+from ..formats.data_folder import DataFolder
+from ..text.settings import CODES, PIECES
+from .altering import NewWords, with_new_words
+
+
+def prepare_mixed(
+    settings: PrepareSettings,
+    sources: Sequence[Path],
+    target_text: Path | None,
+    new_words: float,
+    destdir: Path,
+) -> None:
+    """Like the folder that `settings` made, but it trains on `sources` and has no targets.
+
+    The share `new_words` of the first text's lines get words that the texts hardly use.
+    """
+    data, encoding = settings.destdir, settings.encodings[0]
+    settings = replace(settings, destdir=destdir, target_text=target_text)
+    if settings.bpe_merges:
+        settings.bpe_codes, settings.bpe_merges = data / CODES, None
+    if settings.sentencepiece_size:
+        settings.sentencepiece_model, settings.sentencepiece_size = data / PIECES, None
+    if not settings.vocabulary_from:
+        settings.srcdict = DataFolder(data).dictionary_path(settings.source_lang)
+    with tempfile.TemporaryDirectory() as scratch:
+        settings.trainpref = f"{scratch}/train"
+        texts = [lines_with_text(path, encoding) for path in sources]
+        if new_words:
+            words = NewWords(_mixed([lines_with_text(p, encoding) for p in sources]), _words(data))
+            texts[0] = _with_new_words(texts[0], words, new_words)
+        lines = itertools.islice(_mixed(texts), settings.max_pairs)
+        path = Path(f"{settings.trainpref}.{settings.source_lang}")
+        with path.open("w", encoding=encoding or "utf-8") as stream:
+            stream.writelines(f"{line}\n" for line in lines)
+        prepare(settings)
+
+
+def _words(data: Path) -> Iterator[str]:
+    """The source's subwords that begin a word."""
+    folder = DataFolder(data)
+    spellings = map(folder.pipelines[0].spelling, folder.symbols[0])
+    return (spelling[1:] for spelling in spellings if spelling.startswith(" "))
+
+
+def _with_new_words(lines: Iterator[str], words: NewWords, share: float) -> Iterator[str]:
+    chance = random.Random(1)
+    for line in lines:
+        yield with_new_words(line, words, chance) if chance.random() < share else line
+
+
+def _mixed(texts: Sequence[Iterator[str]]) -> Iterator[str]:
+    """Any start of it has as many characters from each text, until one of them ends."""
+
+    def counted(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
+        total = 0
+        for line in lines:
+            yield total, line
+            total += len(line)
+
+    return (line for _, line in heapq.merge(*map(counted, texts)))

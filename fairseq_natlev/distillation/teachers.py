@@ -1,0 +1,177 @@
+"""What every teacher is asked, and how its answers become a student's targets."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from enum import Enum
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from ..formats.data_folder import DataFolder
+from ..messages import NatlevError
+from ..text.languages import ATOM
+from ..text.reader import clean, count_to_last_text, read_lines
+
+
+class Source(NamedTuple):
+    number: int
+    """Its place in its split."""
+    text: str
+    """As the user gave it."""
+    ids: list[int]
+
+
+class Dropped(str, Enum):
+    """Why a source has no usable translation."""
+
+    EMPTY = "empty"
+    LOOPING = "looping"
+    OVERLONG = "overlong"
+    UNSPELLED = "with unknown letters"
+
+
+Answer = list[int] | str | Dropped
+"""The data's own token ids, or text, or a reason."""
+
+
+class Teacher(Protocol):
+    def translate(self, sources: Sequence[Source]) -> list[Answer]:
+        """An answer for each source. None of them is empty."""
+
+
+@dataclass(frozen=True)
+class TeacherOptions:
+    engine: str = "auto"
+    beam: int = 4
+    lenpen: float = 1.0
+    precision: str = "auto"
+    max_tokens: int | None = None
+    prompt: str | None = None
+    source_code: str | None = None
+    target_code: str | None = None
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that change the output. The engines agree."""
+        settings = asdict(replace(self, engine="auto", max_tokens=None))
+        return {name: value for name, value in settings.items() if value is not None}
+
+    def precision_on(self, device: torch.device, is_t5: bool = False) -> str:
+        """A GPU gets half precision. T5 overflows in float16, so it never runs in that."""
+        precision = self.precision
+        if precision == "auto":
+            precision = "float16" if device.type == "cuda" else "float32"
+        return "float32" if is_t5 and precision == "float16" else precision
+
+    def batch_tokens(self, device: torch.device) -> int:
+        """On a GPU, batches grow with its memory."""
+        if self.max_tokens or device.type != "cuda":
+            return self.max_tokens or 2000
+        gigabytes = torch.cuda.get_device_properties(device).total_memory >> 30
+        return min(max(2000, 2000 * gigabytes // self.beam), 32_000)
+
+
+def length_limit(source_length: int, most: int) -> int:
+    """Far beyond any real translation: an output that gets here is a loop."""
+    return min(3 * source_length + 20, most)
+
+
+# A phrase of up to this many tokens that repeats this often in a row is a loop.
+_LOOP_PERIOD, _LOOP_REPEATS = 8, 4
+_LEAST_WORDS_TO_TELL = 40
+
+Target = list[int] | Dropped
+
+
+def translate(teacher: Teacher, sources: Sequence[Source], data: DataFolder) -> list[str]:
+    """As text, for scoring. A source that has no translation gets an empty one."""
+    answers = iter(teacher.translate([source for source in sources if source.ids]))
+    found = (next(answers) if source.ids else "" for source in sources)
+    return [
+        "" if isinstance(a, Dropped) else clean(a) if isinstance(a, str) else data.as_text(a)
+        for a in found
+    ]
+
+
+def targets(teacher: Teacher, sources: Sequence[Source], data: DataFolder) -> list[Target]:
+    answers = iter(teacher.translate([source for source in sources if source.ids]))
+
+    def target(source: Source) -> Target:
+        answer = next(answers) if source.ids else Dropped.EMPTY
+        if isinstance(answer, Dropped):
+            return answer
+        ids = data.as_ids(clean(answer)) if isinstance(answer, str) else answer
+        if not ids:
+            return Dropped.EMPTY
+        if len(ids) > data.manifest.max_length:
+            return Dropped.OVERLONG
+        return Dropped.LOOPING if has_loop(ids) and not has_loop(source.ids) else ids
+
+    return list(map(target, sources))
+
+
+def has_loop(tokens: Sequence[int]) -> bool:
+    for period in range(1, _LOOP_PERIOD + 1):
+        run = 0
+        for earlier, token in zip(tokens, tokens[period:], strict=False):
+            run = run + 1 if token == earlier else 0
+            if run >= period * (_LOOP_REPEATS - 1):
+                return True
+    return False
+
+
+def check_language(translations: Sequence[str], references: Sequence[str], name: str) -> None:
+    """Raises NatlevError if a teacher's words are mostly foreign to the references.
+
+    The yardstick is the share of the references' words that they have more than once.
+    """
+    written, known = (Counter(_words(lines)) for lines in (translations, references))
+    if min(written.total(), known.total()) < _LEAST_WORDS_TO_TELL:
+        return
+    share = sum(count for word, count in written.items() if word in known) / written.total()
+    usual = sum(count for count in known.values() if count > 1) / known.total()
+    if share < usual / 2:
+        raise NatlevError(
+            f"{name}: seems to write another language than that of valid's references, such as "
+            f"{max(translations[:8], key=len)[:80]!r}; check --prompt and --target-code"
+        )
+
+
+def _words(lines: Sequence[str]) -> list[str]:
+    return [word for line in lines for word in ATOM.findall(line.lower()) if word.isalpha()]
+
+
+class GivenTranslations:
+    """Ready translations: a line for each training source, also those that `prepare` dropped."""
+
+    def __init__(self, path: Path, data: DataFolder, encoding: str | None) -> None:
+        if not path.is_file():
+            raise NatlevError(f"{path}: no such file; it is read twice, so a pipe will not do")
+        if "train1" in data.splits():
+            raise NatlevError("--translations cannot be used with the numbered parts of train")
+        dropped, facts = set[int](), data.manifest.splits.get("train")
+        if data.dropped_path.exists():
+            dropped = set(json.loads(data.dropped_path.read_bytes()))
+        elif facts and any(facts.dropped.values()):
+            raise NatlevError(
+                f"{data.path}: does not say which pairs it dropped; run `natlev prepare` again"
+            )
+        sources = len(data.read("train", data.source_lang)[0]) + len(dropped)
+        needed = 1 + max(number for number in range(sources) if number not in dropped)
+        given = sum(1 for _ in read_lines(path, encoding))
+        with_text = count_to_last_text(read_lines(path, encoding))
+        if given < needed or (with_text > sources and not (facts and facts.is_cut)):
+            count = given if given < needed else with_text
+            raise NatlevError(f"{path}: has {count} lines for {sources} training sources")
+        numbered = enumerate(read_lines(path, encoding))
+        self._lines = enumerate(line for number, line in numbered if number not in dropped)
+
+    def translate(self, sources: Sequence[Source]) -> list[Answer]:
+        """The sources must come in their order."""
+        wanted = {source.number for source in sources}
+        lines = (line for number, line in self._lines if number in wanted)
+        found = itertools.islice(lines, len(wanted))
+        return [Dropped.OVERLONG if line is None else line for line in found]

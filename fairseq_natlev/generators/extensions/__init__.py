@@ -1,0 +1,1 @@
+"""Decoding that the papers lack. Each file overrides hooks of a paper's generator."""

@@ -1,0 +1,24 @@
+"""What the papers lack, each in a file. With its flags off, an extension changes nothing."""
+
+from ...modules.config import FertilitySettings, LevenshteinSettings, NetworkSettings
+from ...modules.network import Network, ScoringNetwork
+from ..fertility import FertilityNAT
+from .first_pass import FirstPass
+from .glancing import Glancing
+from .pretrained import PretrainedDecoder
+from .rollins import EditingRollIns
+
+
+class FertilityNetwork(Glancing, PretrainedDecoder, FertilityNAT):
+    cfg: FertilitySettings
+
+
+class LevenshteinNetwork(FirstPass, Glancing, PretrainedDecoder, EditingRollIns):
+    cfg: LevenshteinSettings
+
+
+NETWORKS: dict[str, tuple[type[Network], type[NetworkSettings]]] = {
+    "fertility": (FertilityNetwork, FertilitySettings),
+    "levenshtein": (LevenshteinNetwork, LevenshteinSettings),
+    "teacher": (ScoringNetwork, NetworkSettings),
+}

@@ -1,0 +1,122 @@
+"""Training a fertility pass with CTC (Graves et al. 2006; Libovický and Helcl 2018).
+
+The pass gets its own expected fertilities and some spare slots, as it will in decoding. Any way
+of spreading the target over them counts, with blanks and repeats in the rest.
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...batches import Sentences
+from ...copies import copy_indices, mean_fertilities, round_fertilities
+from ...edits.randomness import SentenceRandom
+from ...messages import NatlevError
+from ...modules import Layout, to_device
+from ...modules.bfloat16 import linear
+from ...modules.network import Encoded
+from ...modules.scoring import Prediction, SoftPrediction
+from ...symbols import BLANK, FIRST_WORD
+from ..fertility import FertilityOutput, FertilityPass, Labels, Slots
+
+_BLANK_COLUMN = 0
+
+
+class SpareSlots(FertilityPass):
+    seen_words: np.ndarray | None = None
+    """For `--train-on-seen-words`: the blank and the training targets' tokens, in order."""
+
+    def abilities(self) -> dict[str, Any]:
+        return super().abilities() | {"spare_slots": self.cfg.spare_slots}
+
+    def labels(
+        self, encoded: Encoded, targets: Sentences, fertilities: Sentences | None, logits: Tensor
+    ) -> Labels:
+        labels, spare = super().labels(encoded, targets, fertilities, logits), self.cfg.spare_slots
+        if not spare:
+            return labels
+        copies = spare_copies(logits, encoded.sources, targets, spare, self.info.target_limit)
+        return labels._replace(copies=copies, targets=targets)
+
+    def predict_tokens(
+        self,
+        encoded: Encoded,
+        slots: Slots,
+        targets: Sentences,
+        random: SentenceRandom,
+        places: Tensor | None = None,
+    ) -> Prediction | SoftPrediction:
+        if not self.cfg.spare_slots:
+            return super().predict_tokens(encoded, slots, targets, random, places)
+        states = self.decode(slots, encoded.source_cache)
+        if self.seen_words is None or not self.training:
+            return Alignments(targets, slots.layout).prediction(self.word_logits(states))
+        rows = to_device(self.seen_words, self.device)
+        logits = linear(states, *self.word_output.weights(self.output_table, rows))
+        return Alignments(targets, slots.layout, self.seen_words).prediction(logits)
+
+    def tokens_of(self, classes: Tensor) -> Tensor:
+        """The tokens that the classes of a training step stand for."""
+        if self.seen_words is None:
+            return classes + FIRST_WORD
+        return to_device(self.seen_words, self.device)[classes]
+
+    def aligned_logits(self, encoded: Encoded, output: FertilityOutput) -> Tensor:
+        if self.cfg.spare_slots:
+            raise NatlevError("the paper's fine-tuning does not apply to --spare-slots")
+        return super().aligned_logits(encoded, output)
+
+
+def _writable(targets: Sentences) -> list[list[int]]:
+    return [[token for token in target if token != BLANK] for target in targets]
+
+
+def spare_copies(
+    logits: Tensor, sources: Sentences, targets: Sentences, spare: float, limit: int
+) -> list[list[int]]:
+    """The copy indices that decoding would use, changed where training needs it.
+
+    There are always enough slots for the target, and never the dozens of an untrained head.
+    """
+    wanted, copies = mean_fertilities(logits.detach().float().cpu().numpy()) + spare, []
+    for slots, source, target in zip(wanted, sources, _writable(targets), strict=True):
+        slots = slots[: len(source)]
+        needed = max(1, len(target) + sum(a == b for a, b in itertools.pairwise(target)))
+        total = np.clip(slots.sum(), needed, (2 + spare) * max(needed, len(source)))
+        fertilities = round_fertilities(slots * (min(total, limit) / slots.sum()))
+        copies.append(copy_indices(fertilities.tolist(), len(source), False))
+    return copies
+
+
+class Alignments:
+    """All the ways to spread each target over its slots."""
+
+    def __init__(self, targets: Sentences, layout: Layout, words: np.ndarray | None = None) -> None:
+        """The logits are for the sorted tokens `words`, or else for all the output classes."""
+        targets, self.layout = _writable(targets), layout
+        lengths = [len(target) for target in targets]
+        self.lengths: tuple[Any, Any] = list(layout.lengths), lengths  # lists stay on the host
+        # CTC sees only each sentence's own classes: the blank, then its target's tokens.
+        tokens = np.full((len(targets), 2 + max(lengths)), BLANK)
+        for row, target in zip(tokens, targets, strict=True):
+            row[1 : 1 + len(target)] = target
+        first_places = (tokens[:, 1:, None] == tokens[:, None, :]).argmax(2)
+        self.columns = to_device(first_places, layout.device)
+        classes = tokens - FIRST_WORD if words is None else words.searchsorted(tokens)
+        self.classes = to_device(classes.repeat(layout.lengths, 0), layout.device)
+
+    def prediction(self, logits: Tensor) -> SoftPrediction:
+        """Each slot's labels by their posterior, whose cross-entropy has CTC's gradient."""
+        relevant = logits.detach().gather(1, self.classes).float().requires_grad_()
+        with torch.enable_grad(), torch.autocast(logits.device.type, enabled=False):
+            scores = self.layout.pad(relevant.log_softmax(1), -1).transpose(0, 1)
+            loss = F.ctc_loss(
+                scores, self.columns, *self.lengths, _BLANK_COLUMN, "sum", zero_infinity=True
+            )
+            (gradient,) = torch.autograd.grad(loss, relevant)
+        shares = (relevant.detach().softmax(1) - gradient).clamp_(min=0)
+        return SoftPrediction(logits, self.classes, shares)

@@ -1,5 +1,0 @@
-"""Repairs to fairseq, and checks on what its commands read."""
-
-from .. import register
-
-register()

@@ -1,0 +1,87 @@
+"""Loading our models from checkpoints, ours, stock fairseq's or a plugin's, and averaging them."""
+
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fairseq import checkpoint_utils, models, utils
+
+from ..backends.torch_loading import check_finite, load_weights
+from ..convert import stock
+from ..formats.folder import Folder
+from ..formats.manifests import check_dictionaries, is_our_checkpoint
+from ..messages import NatlevError, progress
+from ..models.config import LevenshteinConfig
+from ..models.registered import LevenshteinModel, NatlevModel
+from ..modules.config import TRAINING_ONLY
+from ..modules.network import Vocabularies
+
+
+def load_state(path: str | Path) -> dict[str, Any]:
+    state: dict[str, Any] = checkpoint_utils.load_checkpoint_to_cpu(str(path))
+    if state.get("cfg") is None or "model" not in state:
+        raise NatlevError(f"{path}: is not a fairseq checkpoint")
+    return state
+
+
+def architecture(state: Mapping[str, Any]) -> str:
+    config = state["cfg"].model
+    return str(getattr(config, "_name", None) or getattr(config, "arch", None))
+
+
+def load_model(paths: Sequence[str | Path], folder: Folder) -> NatlevModel:
+    """Our model from the mean of checkpoints, ours or stock `levenshtein_transformer`'s."""
+    model = _load_one(paths[0], folder)
+    if len(paths) > 1:
+        totals = {name: weight.double() for name, weight in model.state_dict().items()}
+        for path in progress("averaging", paths[1:], unit="checkpoints"):
+            other = _load_one(path, folder)
+            if _structure(other) != _structure(model):
+                raise NatlevError(f"{path}: cannot be averaged with {paths[0]}: the models differ")
+            for name, weight in other.state_dict().items():
+                totals[name] += weight
+        model.load_state_dict({name: total / len(paths) for name, total in totals.items()})
+    check_finite(model.state_dict(), paths[0])
+    return model.eval()
+
+
+def _structure(model: NatlevModel) -> tuple[Any, ...]:
+    settings = {k: v for k, v in asdict(model.cfg).items() if not TRAINING_ONLY.fullmatch(k)}
+    return model.kind, settings
+
+
+def _load_one(path: str | Path, folder: Folder) -> NatlevModel:
+    state, symbols = load_state(path), folder.symbols
+    name, vocabularies = architecture(state), Vocabularies.of(*symbols)
+    if name.startswith("levenshtein_transformer"):
+        stock.check_stock_dictionaries(state, folder, path)
+        config = LevenshteinConfig.rebuild(stock.levenshtein_settings(state, path))
+        converted = LevenshteinModel(config, vocabularies)
+        weights = stock.levenshtein_weights(state, config)
+        converted.load_state_dict(stock.with_placeholder_row(weights, converted))
+        converted.is_converted = True
+        return converted
+    stamp, model_class = state.get("task_state") or {}, models.ARCH_MODEL_REGISTRY.get(name, object)
+    if not issubclass(model_class, NatlevModel):
+        if is_our_checkpoint(state, path):
+            raise NatlevError(f"{path}: holds a {name}; pass the --user-dir that registers it")
+        raise NatlevError(
+            f"{path}: holds a {name}, not a natlev model or a levenshtein_transformer"
+        )
+    check_dictionaries(stamp, symbols, str(path))
+    model: NatlevModel = model_class(
+        model_class.config_class.rebuild(state["cfg"].model), vocabularies
+    )
+    if "name" not in vars(model_class):  # registered with fairseq's own @register_model
+        model.name = name
+    load_weights(model, state["model"], path)
+    return model
+
+
+def import_user_dir(path: str | Path) -> None:
+    try:
+        utils.import_user_module(Namespace(user_dir=str(path)))
+    except FileNotFoundError:
+        raise NatlevError(f"--user-dir {path}: no such folder") from None

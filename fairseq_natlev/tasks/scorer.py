@@ -1,0 +1,151 @@
+"""A fairseq `transformer` checkpoint, to score with or to start a student from."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from fairseq import models
+from fairseq.data import Dictionary, data_utils
+from fairseq.models.transformer import TransformerModelBase
+from torch import Tensor
+
+from ..backends.torch_teacher import Decode, TorchScoredSources, TorchTeacher
+from ..batches import Sentences
+from ..convert import stock
+from ..convert.stock import SIDES
+from ..formats.data_folder import DataFolder
+from ..formats.folder import Folder
+from ..messages import NatlevError
+from ..modules.config import NetworkSettings
+from ..modules.network import ScoringNetwork, Vocabularies
+from ..symbols import EOS, PAD
+from . import checkpoints
+
+
+def is_teacher(model: Any) -> bool:
+    stock_nat = type(model).__module__.startswith("fairseq.models.nat")
+    return isinstance(model, TransformerModelBase) and not stock_nat
+
+
+class TransformerScorer:
+    """Deliberately no `nn.Module`, so that nothing saves, wraps or trains it."""
+
+    def __init__(self, model: Any, name: str, state: dict[str, Any] | None = None) -> None:
+        if not is_teacher(model):
+            raise NatlevError(f"{name}: a teacher must be an autoregressive fairseq transformer")
+        self.model, self.name, self.state = model, name, state
+        model.eval()  # after fairseq has prepared it for inference, this returns None
+
+    @classmethod
+    def load(cls, path: str | Path, folder: Folder) -> "TransformerScorer":
+        state = checkpoints.load_state(path)
+        kind = models.ARCH_MODEL_REGISTRY.get(checkpoints.architecture(state), object)
+        if not issubclass(kind, TransformerModelBase):
+            raise NatlevError(f"{path}: a teacher must be an autoregressive fairseq transformer")
+        stock.check_stock_dictionaries(state, folder, path)
+        source, target = (
+            Dictionary.load(str(folder.dictionary_path(language)))
+            for language in (folder.source_lang, folder.target_lang)
+        )
+        task = SimpleNamespace(source_dictionary=source, target_dictionary=target)
+        with torch.random.fork_rng([]):  # a student's start must not depend on having a teacher
+            model = models.build_model(state["cfg"].model, task, from_checkpoint=True)
+        model.load_state_dict(state.pop("model"), model_cfg=state["cfg"].model)
+        state.pop("last_optimizer_state", None)
+        teacher = cls(model, str(path), state)
+        if isinstance(folder, DataFolder):
+            teacher._check_understands(folder)
+        return teacher
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The most source and target tokens, without </s>."""
+        source, target = self.model.max_positions()
+        return source - 1, target - 1
+
+    def to(self, device: torch.device, dtype: torch.dtype = torch.float32) -> "TransformerScorer":
+        weight = next(self.model.parameters())
+        if (weight.device, weight.dtype) != (device, dtype):
+            self.model.to(device, dtype)
+            self.__dict__.pop("network", None)
+        return self
+
+    def follow(self, device: torch.device) -> "TransformerScorer":
+        """Moves to the student's device, in the precision that it has."""
+        return self.to(device, next(self.model.parameters()).dtype)
+
+    @cached_property
+    def network(self) -> ScoringNetwork | None:
+        """The same weights in our own layers, or None if those lack one of its parts."""
+        try:
+            config = self.settings()
+        except NatlevError:
+            return None
+        sizes = Vocabularies.of(*(getattr(self.model, s).dictionary.symbols for s in SIDES))
+        with torch.random.fork_rng([]):
+            network = ScoringNetwork(config, sizes)
+        weights: stock.Weights = {}
+        for side in SIDES:
+            layers = stock.stock_layers(f"{side}.layers", config.shape(side).layers)
+            weights |= stock.convert_side(self.model.state_dict(), side, layers)
+        network.load_state_dict(weights)
+        weight = next(self.model.parameters())
+        return network.to(weight.device, weight.dtype).eval().requires_grad_(False)
+
+    @torch.no_grad()
+    def read(self, sources: Sentences) -> TorchScoredSources:
+        if self.network is not None:
+            return TorchTeacher(self.network).read(sources)
+        decoder, decode = self.model.decoder, self._stock_decode(sources)
+        return TorchScoredSources(decode, decoder.output_layer, decoder.embed_tokens.weight)
+
+    def batch(self, sentences: Sentences, left_pad: bool) -> Tensor:
+        rows = [torch.tensor(sentence) for sentence in sentences]
+        padded = data_utils.collate_tokens(rows, PAD, left_pad=left_pad)
+        return padded.to(next(self.model.parameters()).device)  # type: ignore[no-any-return]
+
+    def _stock_decode(self, sources: Sentences) -> Decode:
+        if self.model.decoder.adaptive_softmax is not None:
+            raise NatlevError(f"{self.name}: a teacher with an adaptive softmax cannot score")
+        tokens = self.batch([[*source, EOS] for source in sources], left_pad=True)
+        encoded = self.model.encoder(tokens, (tokens != PAD).sum(1))
+
+        def decode(rows: Sequence[int], outputs: Sentences) -> Tensor:
+            chosen = self.model.encoder.reorder_encoder_out(encoded, tokens.new_tensor(list(rows)))
+            previous = self.batch([[EOS, *output] for output in outputs], left_pad=False)
+            states = self.model.decoder.extract_features(previous, chosen)[0]
+            return states[previous != PAD]
+
+        return decode
+
+    def settings(self) -> NetworkSettings:
+        return NetworkSettings.rebuild(
+            stock.stock_settings(self.model.cfg, NetworkSettings, self.name)
+        )
+
+    def _check_understands(self, folder: DataFolder) -> None:
+        """Catches another dictionary of the same size: to a trained teacher its text is noise."""
+        trained = (
+            self.state is not None and self.state["optimizer_history"][-1]["num_updates"] >= 1000
+        )
+        splits = [split for split in folder.splits() if folder.has(split, folder.target_lang)]
+        if not trained or not splits or self.model.decoder.adaptive_softmax is not None:
+            return
+        sides = (side.block(0, 64).sentences() for side in folder.read(splits[-1]))
+        pairs = [
+            pair for pair in zip(*sides, strict=True) if max(map(len, pair)) < min(self.limits)
+        ]
+        if len(pairs) < 16:
+            return
+        sources, targets = zip(*pairs, strict=True)
+        scores = self.read(sources).token_scores(range(len(pairs)), targets)
+        counts = torch.tensor(folder.vocabularies[1].frequencies()).float()
+        guessed = (counts / counts.sum()).log()[[token for target in targets for token in target]]
+        if sum(sum(sentence[:-1]) for sentence in scores) < guessed.sum():
+            raise NatlevError(
+                f"{self.name}: predicts {folder.path} worse than word counts do; "
+                "was it trained with another dictionary or in the other direction?"
+            )

@@ -1,0 +1,123 @@
+"""The two tasks that fairseq knows by name, and the loaders that the lower layers get."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from fairseq.data import data_utils
+from fairseq.tasks import register_task
+
+from ..backends.torch import TorchBackend
+from ..batches import Sentences
+from ..corpus.tables import cached_tables
+from ..formats.data_folder import MEMORY_LANG, REFERENCES, DataFolder
+from ..formats.tables import Tables
+from ..generators import FertilityGenerator, WordBoundaries
+from ..generators.base import Request
+from ..localization.translator import Translator
+from ..messages import NatlevError
+from ..models.registered import LevenshteinModel
+from ..options import GeneratorOptions
+from ..registration import LOADERS
+from .base import NatlevTask
+from .checkpoints import import_user_dir, load_model
+from .flags import TaskConfig
+from .scorer import TransformerScorer
+
+
+@register_task("natlev_fertility", dataclass=TaskConfig)
+class FertilityTask(NatlevTask):
+    kind = "fertility"
+    unsupported = (*NatlevTask.unsupported, "draft_lang", "truncate_source")
+
+
+_SAMPLED_SENTENCES = 5000
+
+
+class TrainingTargets:
+    """Each part is read only if roll-in asks for it."""
+
+    def __init__(self, task: NatlevTask) -> None:
+        self._task = task
+
+    @cached_property
+    def boundaries(self) -> WordBoundaries:
+        folder = self._task.folder()
+        return WordBoundaries.of(folder.joiners[1], folder.symbols[1])
+
+    @cached_property
+    def words(self) -> Sentences:
+        targets = self._task.data().read(self._task.cfg.train_subset or "train")[1]
+        sentences = targets.block(0, _SAMPLED_SENTENCES).sentences()
+        return [word for sentence in sentences for word in self.boundaries.words(sentence)]
+
+    @cached_property
+    def tables(self) -> Tables:
+        return cached_tables(self._task.data())
+
+    def first_pass(self, model: LevenshteinModel, sources: Sentences) -> Sentences:
+        # An untrained head asks for dozens of copies of each token, so the length has a limit.
+        options = GeneratorOptions(max_len_a=5, max_len_b=5, eos_penalty=1, collapse_repeats=True)
+        boundaries, tables = WordBoundaries(model.target_size, lambda token: 0), Tables()
+        if model.cfg.rollin_search:
+            options = replace(options, search=True, length_bonus=1)
+            boundaries, tables = self.boundaries, self.tables
+        generator = FertilityGenerator(TorchBackend(model), options, boundaries, None, tables)
+        return [ranked[0].tokens for ranked in generator.generate(list(map(Request, sources)))]
+
+    def __deepcopy__(self, memo: Any) -> "TrainingTargets":
+        return self
+
+
+@register_task("natlev_levenshtein", dataclass=TaskConfig)
+class LevenshteinTask(NatlevTask):
+    kind = "levenshtein"
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        edits_matches = not from_checkpoint and self.cfg.draft_lang == MEMORY_LANG
+        if edits_matches and self.data().manifest.has_change_marks:
+            cfg.change_marks = True
+        model = super().build_model(cfg, from_checkpoint)
+        if isinstance(model, LevenshteinModel):
+            model.target_text = TrainingTargets(self)
+        return model
+
+    def extra_sides(self, folder: DataFolder, split: str, pairs: Any) -> dict[str, Any]:
+        sides, language = super().extra_sides(folder, split, pairs), self.cfg.draft_lang
+        model = self.model_in_training
+        plants_errors = isinstance(model, LevenshteinModel) and model.cfg.rollin_planted
+        if plants_errors and folder.has(split, REFERENCES) and folder.training_splits() == [split]:
+            sides["references"] = self._side(folder, split, REFERENCES)
+        if language is None:
+            return sides
+        if not folder.has(split, language):
+            advice = "make them with `natlev prepare --draft-lang`"
+            raise NatlevError(
+                f"--draft-lang {language}: {folder.path} has none for {split}; {advice}"
+            )
+        if len(folder.read(split, folder.source_lang, language)[0]) != len(pairs):
+            raise NatlevError(f"--draft-lang cannot be used with the numbered parts of {split}")
+        return sides | {"drafts": self._side(folder, split, language)}
+
+    def _side(self, folder: DataFolder, split: str, language: str) -> Any:
+        return data_utils.load_indexed_dataset(str(folder.prefix(split, language)), self.tgt_dict)
+
+
+class HubTranslator(Translator):
+    """What `from_pretrained` gives: it also answers the calls that people make on a hub model."""
+
+    @property
+    def models(self) -> Any:
+        return self.generator.models
+
+    def eval(self) -> "HubTranslator":
+        return self
+
+    def translate(self, sentences: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sentences, str):
+            return super().translate([sentences], *args, **kwargs)[0]
+        return super().translate(sentences, *args, **kwargs)
+
+
+LOADERS.update(plugin=import_user_dir, model=load_model)
+LOADERS.update(teacher=TransformerScorer.load, translator=HubTranslator.load)

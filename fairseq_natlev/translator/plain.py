@@ -1,0 +1,80 @@
+"""Batches of sentences through a generator. It knows nothing of markup, glossaries or memories."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..batches import Floats, by_length
+from ..formats.model_folder import ModelFolder
+from ..generators.base import Generator, Hypothesis
+from ..messages import progress
+from ..results import Review, Translation, too_long
+from ..text.rare_letters import UNKNOWN, with_rare_letters
+from ..text.tokenizer import Range
+from .codec import Codec, EncodedText, Sentence
+
+
+class Links(NamedTuple):
+    weights: Floats
+    """[output tokens, source tokens]. Each row sums to 1."""
+    output_offsets: list[Range]
+    source_offsets: list[Range]
+
+
+class Candidate(NamedTuple):
+    translation: Translation
+    links: Callable[[str], Links]
+    """For the translation's text, or a respelling of it. They cost a pass."""
+
+
+class PlainTranslator:
+    def __init__(self, folder: ModelFolder, generator: Generator) -> None:
+        self.generator, self.codec = generator, Codec(folder)
+
+    def translate(
+        self, sentences: Sequence[Sentence], batch_size: int, steps: bool, show_progress: bool
+    ) -> list[list[Candidate]]:
+        """Each sentence's candidates, best first."""
+        items = list(map(self.codec.encode, sentences))
+        lengths = [max(len(item.request.source), len(item.request.draft)) + 1 for item in items]
+        batches = by_length(lengths, self.generator.tokens_at_once, batch_size)
+        results: list[list[Candidate]] = [[] for _ in items]
+        for rows in progress("translating", batches, unit="batches") if show_progress else batches:
+            ranked = self.generator.generate([items[row].request for row in rows], steps)
+            for row, hypotheses in zip(rows, ranked, strict=True):
+                for found in hypotheses:
+                    links = functools.partial(self._links, items[row], found)
+                    results[row].append(Candidate(self._translation(items[row], found), links))
+        return results
+
+    def _translation(self, item: EncodedText, found: Hypothesis) -> Translation:
+        source, codec = item.sentence.source, self.codec
+        if not self.generator.fits(item.request):
+            return too_long(source)
+        text, review = codec.decode(item, found), [Review.DOUBTFUL] * found.is_doubtful
+        if found.verified and UNKNOWN in text:
+            text, review = text.replace(UNKNOWN, ""), [*review, Review.UNSPELLED]
+        if text != item.sentence.draft:
+            text = with_rare_letters(text, source, codec.source_text.readable)
+        return Translation(
+            source,
+            text,
+            found.score,
+            found.iterations,
+            found.converged,
+            found.hit_length_limit,
+            steps=codec.steps(item, found),
+            unknown_characters=codec.unknown_characters(item),
+            review=tuple(review),
+            verified=found.verified,
+        )
+
+    def _links(self, item: EncodedText, found: Hypothesis, text: str) -> Links:
+        weights, codec = self.generator.attention(item.request, found), self.codec
+        return Links(
+            weights / np.maximum(weights.sum(1, keepdims=True), 1e-9),
+            codec.target_text.offsets(codec.spell(item, found.tokens), text),
+            codec.source_text.offsets(item.source_tokens, item.sentence.source),
+        )
