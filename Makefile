@@ -8,7 +8,7 @@ NATIVE := $(wildcard fairseq_natlev/csrc/*)
 RARELY_IMPORTED := /(tests?|examples|benchmarks|transformers/models|torch/testing/_internal)/
 DEMO_TRACE := "$(BIN)/natlev" translate 2>&1 >/dev/null --trace --input work/demo.en
 
-.PHONY: install demo test test-install lint sanitize bench runtime gpu-check gpu-pack
+.PHONY: install demo test test-quick test-install lint sanitize bench runtime gpu-check gpu-pack
 
 install: $(VENV)/.installed
 
@@ -40,6 +40,9 @@ demo: install
 test: install
 	$(IN_VENV) python -m compileall -q fairseq_natlev _natlev_boot.py  # hundreds of commands import it
 	$(IN_VENV) pytest --numprocesses 3 --dist worksteal -m 'not install' $(PYTEST_FLAGS)
+
+test-quick: install
+	$(IN_VENV) NATLEV_QUICK=1 pytest -q -r fE -m 'not install' $(PYTEST_FLAGS)
 
 test-install: install
 	$(IN_VENV) pytest -m install

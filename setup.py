@@ -73,7 +73,7 @@ class BuildWithHook(build_py):
             self.copy_file(HOOK, os.path.join(self.build_lib, HOOK))
             recipes = Path(self.build_lib, "fairseq_natlev/recipes/examples")
             recipes.mkdir(parents=True, exist_ok=True)
-            for recipe in Path("examples").glob("*.toml"):
+            for recipe in Path("examples").rglob("*.toml"):
                 self.copy_file(str(recipe), str(recipes / recipe.name))
 
 

@@ -31,7 +31,6 @@ MODELS = {
     "One pass": "models/ctc",
     "One pass without CTC": "models/fertility",
     "LevT": "models/levenshtein",
-    "LevT editing one pass": "drafted",
 }
 _LAYOUTS = {
     "europarl": ("europarl/teacher.pt", "europarl/{}.en.gz", "europarl/{}.fr.gz"),
@@ -121,10 +120,6 @@ def all_systems(corpus: Corpus) -> dict[str, System]:
             found[f"{row}, int8"] = systems.ours(corpus.load(row, int8=True))
             if row != "Fast recipe":
                 found[f"{row}, float32"] = systems.ours(corpus.load(row, int8=False))
-    if {"Fast recipe, int8", "LevT editing one pass, int8"} <= found.keys():
-        fast = corpus.work / MODELS["Fast recipe"]
-        editor = corpus.load("LevT editing one pass", int8=True, draft_model=fast)
-        found["LevT editing the fast recipe, int8"] = systems.ours(editor)
     return found
 
 

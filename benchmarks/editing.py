@@ -1,4 +1,4 @@
-"""What a glossary, terms and good drafts do to translations. See docs/results.md."""
+"""What editing does: to matches, drafts and planted errors, and with a glossary or terms."""
 
 import argparse
 import itertools
@@ -9,22 +9,122 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
+from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
 from fairseq_natlev.corpus.align import train_aligner
 from fairseq_natlev.formats.binarized import Block
 from fairseq_natlev.localization.glossary import Glossary
 from fairseq_natlev.localization.memory import Memory
-from fairseq_natlev.text.metrics import Metrics, word_set, words_of
+from fairseq_natlev.options import OPTIONS, add_decoding_flags
+from fairseq_natlev.text.metrics import words_of
 from fairseq_natlev.text.reader import read_texts
 
 from . import systems
-from .mending import bleu
+from .decoding import times
+
+_BANDS = {"0.8 or more": (0.8, 2), "0.6 to 0.8": (0.6, 0.8), "0.6 or more": (0.6, 2),
+          "0.4 to 0.6": (0.4, 0.6), "under 0.4": (0, 0.4), "all": (0, 2)}  # fmt: skip
+_DRAFTS = {"one-pass": "released/one-pass.test.fr", "t5-small": "europarl/t5-small.test.fr.gz"}
+ERRORS = ("dropped", "doubled", "replaced")
+
+
+def bleu(lines: Sequence[str], references: Sequence[str]) -> float:
+    return float(round(corpus_bleu(list(lines), [list(references)]).score, 2))
+
+
+def _europarl(data: Path, split: str) -> list[list[str]]:
+    return read_texts([data / f"europarl/{split}.{side}.gz" for side in ("en", "fr")])
+
+
+def matches(data: Path, plain: Translator, options: dict[str, Any]) -> dict[str, Any]:
+    """BLEU on the messages by their match's score. The training pairs are the memory."""
+    train, (sources, references) = (
+        read_texts([data / f"messages/{s}.en", data / f"messages/{s}.fr"])
+        for s in ("train", "test")
+    )
+    memory = Memory(zip(*train, strict=True))
+    found = [memory.nearest(source, 0) for source in sources]
+    pairs = list(zip(found, sources, strict=True))
+    outputs = {
+        "copying the match": [match.target if match else "" for match in found],
+        "the repair": [memory.repaired(m, source).text if m else "" for m, source in pairs],
+    }
+    outputs["without the memory"] = plain.translate(sources)
+    with_memory = systems.with_resources(plain, memory=memory).with_options(**options)
+    outputs["with it"] = with_memory.translate(sources)
+    if with_memory.options.also_afresh:
+        outputs["only editing"] = with_memory.with_options(also_afresh=False).translate(sources)
+    rows: dict[str, Any] = {name: {} for name in ("lines", *outputs)}
+    for band, (low, high) in _BANDS.items():
+        chosen = [low <= (match.score if match else 0) < high for match in found]
+        rows["lines"][band] = sum(chosen)
+        for name, lines in outputs.items():
+            sides = (list(itertools.compress(side, chosen)) for side in (lines, references))
+            rows[name][band] = bleu(*sides)
+    return rows
+
+
+def _first_pass_of(editor: Translator) -> Translator:
+    generator: Any = editor.generator
+    return Translator(editor.folder, generator.first_pass)
+
+
+def drafts(data: Path, editor: Translator, name: str) -> dict[str, Any]:
+    """BLEU on Europarl before editing, after one and two iterations, and at the end."""
+    sources, references = _europarl(data, "test")
+    given = read_texts([data / _DRAFTS[name]])[0] if name in _DRAFTS else None
+    before = given or _first_pass_of(editor).translate(sources)
+    edited = [editor.with_options(max_iter=n).translate(sources, given) for n in (0, 1, 10)]
+    row: dict[str, Any] = {"bleu": [bleu(lines, references) for lines in (before, *edited)]}
+    if given is None:
+        both = {"edited": systems.ours(editor), "first": systems.ours(_first_pass_of(editor))}
+        taken = {name: median(own) for name, own in times(both, sources[::20], 1, 3).items()}
+        row["time over its first pass"] = round(taken["edited"] / taken["first"], 2)
+    return row
+
+
+def with_an_error(line: str, kind: str, words: Sequence[str], rng: random.Random) -> str:
+    own = line.split()
+    place = rng.randrange(len(own))
+    other = rng.choice([word for word in rng.sample(words, 20) if word != own[place]])
+    own[place : place + 1] = {"dropped": [], "doubled": [own[place]] * 2, "replaced": [other]}[kind]
+    return " ".join(own)
+
+
+def restored(editor: Translator, sources: list[str], references: list[str]) -> dict[str, float]:
+    """The per cent of references that come out exactly, with no error and with each kind."""
+    rng, words, row = random.Random(1), " ".join(references).split(), {}
+    for kind in ("untouched", *ERRORS):
+        given = [
+            r if kind not in ERRORS else with_an_error(r, kind, words, rng) for r in references
+        ]
+        same = map(str.__eq__, editor.translate(sources, given), references)
+        row[kind] = round(100 * sum(same) / len(references), 1)
+    return row | {"any error": round(sum(row[kind] for kind in ERRORS) / len(ERRORS), 1)}
+
+
+def toy(corpus: Path, editor: Translator) -> dict[str, float]:
+    """`restored` for 100 toy lines, and how many are right with the training pairs as a memory."""
+    train, test = (read_texts([corpus / f"{s}.en", corpus / f"{s}.de"]) for s in ("train", "test"))
+    sources, references = (side[:100] for side in test)
+    memory = Memory(zip(*train, strict=True))
+    found = [memory.nearest(source, 0) for source in sources]
+    pairs = [(match, source) for match, source in zip(found, sources, strict=True) if match]
+    editing = systems.with_resources(editor, memory=memory).with_options(memory_threshold=0)
+    outputs = {
+        "the repair alone": [memory.repaired(*pair).text for pair in pairs],
+        "a near match": editing.translate(sources),
+        "one without the repair": editor.translate(sources, [match.target for match, _ in pairs]),
+    }
+    right = {name: sum(map(str.__eq__, lines, references)) for name, lines in outputs.items()}
+    return restored(editor, sources, references) | right
 
 
 def rare_terms(
@@ -125,26 +225,6 @@ def lookup(data: Path, pairs: int, queries: int = 50) -> dict[str, Any]:
     }
 
 
-def drafts(data: Path, model: Path) -> dict[str, Any]:
-    """The per cent of lines that a Multi30k editor changes, and garbles, at --keep-bias 1."""
-    translator, rows = Translator.load(model, keep_bias=1), {}
-    known = word_set(read_texts([data / "multi30k/tok/train.de"])[0], raw=False)
-    for name, files in (
-        ("references", ("multi30k/tok/test.en", "multi30k/tok/test.de")),
-        ("MLQE-PE", ("mlqe-pe/dev.src", "mlqe-pe/dev.mt")),
-    ):
-        sources, given = (
-            [line.lower() for line in side] for side in read_texts([data / f for f in files])
-        )
-        edited = translator.translate(sources, given)
-        changed = sum(old != new for old, new in zip(given, edited, strict=True))
-        rows[name] = {
-            "changed": round(100 * changed / len(given), 1),
-            "garbled": Metrics(sources, given, "de", False, known.__contains__).garbled(edited),
-        }
-    return rows
-
-
 def terms(data: Path, model: Path) -> dict[str, float]:
     """BLEU on Europarl when each reference's longest words are its terms."""
     sources, references = read_texts([data / f"europarl/test.{side}.gz" for side in ("en", "fr")])
@@ -161,16 +241,26 @@ def terms(data: Path, model: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.editing", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that NATLEV_DATA names")
-    parser.add_argument("part", choices=["glossary", "lookup", "drafts", "terms"])
-    parser.add_argument("models", type=Path, nargs="*")
+    parser.add_argument("data", type=Path, help="what NATLEV_DATA names, or for toy that corpus")
+    parser.add_argument("part", choices="matches drafts planted toy glossary terms lookup".split())
+    parser.add_argument("model", type=Path, nargs="?")
+    parser.add_argument("--drafts", choices=["own", *_DRAFTS], default="own")
     parser.add_argument("--pairs", type=int, default=1_000_000, help="for lookup")
+    add_decoding_flags(parser, "as chosen on valid for this use")
     args = parser.parse_args()
+    options = {name: value for name in OPTIONS if (value := getattr(args, name)) is not None}
+
+    def editor() -> Translator:
+        return Translator.load(args.model, **options)
+
     parts = {
-        "glossary": lambda: glossary(args.data, args.models),
+        "matches": lambda: matches(args.data, Translator.load(args.model), options),
+        "drafts": lambda: drafts(args.data, editor(), args.drafts),
+        "planted": lambda: restored(editor(), *_europarl(args.data, "test")),
+        "toy": lambda: toy(args.data, editor()),
+        "glossary": lambda: glossary(args.data, [args.model]),
+        "terms": lambda: terms(args.data, args.model),
         "lookup": lambda: lookup(args.data, args.pairs),
-        "drafts": lambda: {str(model.name): drafts(args.data, model) for model in args.models},
-        "terms": lambda: {str(model.name): terms(args.data, model) for model in args.models},
     }
     print(json.dumps(parts[args.part](), indent=1))
 

@@ -1,35 +1,39 @@
-"""Students of t5-small beside it in CTranslate2: quality in and out of their corpus, and speed."""
+"""A student of t5-small at each setting of --verify, beside its teacher in CTranslate2."""
 
 import argparse
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
 import ctranslate2
 import torch
+from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_natlev import Translator
 from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.distillation.ctranslate2 import converted_hub_model
 from fairseq_natlev.distillation.teachers import TeacherOptions
 from fairseq_natlev.distillation.tokens import HubTokens
-from fairseq_natlev.formats.model_folder import ModelFolder
-from fairseq_natlev.text.metrics import Metrics, word_set
+from fairseq_natlev.messages import note
 from fairseq_natlev.text.rare_letters import UNKNOWN, Speller
 from fairseq_natlev.text.reader import read_texts
 
-from . import report, systems
-from .decoding import Rows, timed_rows
+from . import systems
+from .decoding import Rows, spread, timed_rows
 from .timing import hardware
 
+_TESTS = {
+    "europarl": "europarl/test.{}.gz",
+    "everyday": "varied/everyday.{}",
+    "health": "varied/health.{}",
+}
 _PROMPT = "translate English to French:"
-_CORPORA = {"europarl": "europarl/{}.{}.gz", "messages": "messages/{}.{}"}
+_TIMED = {1: 30, 128: 128}
+_PASSES_COUNTED = 50
 
 
-def teacher(
-    name: str, device: torch.device, precision: str, real_text: Sequence[str], vmap: str = ""
-) -> systems.System:
+def teacher(name: str, real_text: Sequence[str], vmap: str = "") -> systems.System:
     """Greedy. It gets its rare letters back as in distillation, which only helps its scores."""
     tokens = HubTokens(name, ("en", "fr"), TeacherOptions(prompt=_PROMPT))
     # A baseline has learned to do without the prompt.
@@ -38,10 +42,7 @@ def teacher(
     speller.restore(UNKNOWN, "")  # reads the real text now, and not while it is timed
     with converted_hub_model(name) as folder:
         (folder / "vmap.txt").write_text(vmap, "utf-8")
-        model = ctranslate2.Translator(
-            str(folder), device.type, compute_type=precision, intra_threads=1
-        )
-    batch_tokens = OnnxBackend.tokens_at_once if device.type == "cpu" else 0
+        model = ctranslate2.Translator(str(folder), compute_type="int8", intra_threads=1)
 
     def translate(lines: Sequence[str], batch_size: int) -> list[str]:
         texts = []
@@ -51,7 +52,7 @@ def teacher(
                 sources,
                 beam_size=1,
                 batch_type="tokens",
-                max_batch_size=batch_tokens,
+                max_batch_size=OnnxBackend.tokens_at_once,
                 use_vmap=bool(vmap),
             )
             texts += [tokens.join(result.hypotheses[0]) for result in found]
@@ -61,63 +62,73 @@ def teacher(
     return translate
 
 
-def measure(
-    data: Path,
-    name: str,
-    models: Sequence[Path],
-    device: torch.device,
-    repeats: int,
-    baseline: Path | None = None,
-) -> Rows:
-    def read(corpus: str, split: str) -> list[list[str]]:
-        return read_texts([data / _CORPORA[corpus].format(split, side) for side in ("en", "fr")])
+def without_drafts(model: Path) -> Translator:
+    """Plain greedy search in our runtime, which parts the runtime's gain from the draft's."""
+    translator = Translator.load(model, threads=1, verify="always")
+    translator.generator.carried.lookahead = lambda lines: 1  # type: ignore[union-attr, method-assign]
+    return translator
 
-    on_gpu, real_text = device.type == "cuda", read("europarl", "train")[1]
-    precision = "bfloat16" if on_gpu else "int8"
-    found = {
-        f"{name}, CTranslate2 {precision}, greedy": teacher(name, device, precision, real_text)
+
+def passes(translator: Translator, sources: Sequence[str]) -> float:
+    """Decoder passes for a line alone. On a GPU they are what takes the time."""
+    results = translator.translate_detailed(
+        spread(sources, _PASSES_COUNTED), batch_size=1, steps=False
+    )
+    return round(fmean(result.iterations for result in results), 1)
+
+
+def measure(args: argparse.Namespace) -> Rows:
+    data, model = args.data, args.model
+    real_text = read_texts([data / "europarl/train.fr.gz"])[0]
+    student = Translator.load(model, threads=1)
+    ours = {
+        f"--verify {mode}": student.with_options(verify=mode)
+        for mode in ("never", "doubtful", "always")
     }
-    if baseline is not None:
-        student = ModelFolder(models[-1])
-        vmap = systems.vocabulary_map(student.tables, student)
-        found[f"{baseline.name}, CTranslate2 {precision}, greedy, vocabulary map"] = teacher(
-            str(baseline), device, precision, real_text, vmap
-        )
-    for model in models:
-        options: dict[str, Any] = (
-            {"fp16": True, "int8": False, "shortlist": False} if on_gpu else {}
-        )
-        found[model.name] = systems.ours(
-            Translator.load(model, device=device, threads=1, **options)
-        )
-    rows = timed_rows(found, read("europarl", "test")[0], repeats)
-    for corpus in _CORPORA:
-        sources, references = read(corpus, "test")
-        known = word_set(read(corpus, "train")[1], raw=True)
-        metrics = Metrics(sources, references, "fr", True, known.__contains__)
-        for row in rows:
+    ours["The teacher alone, in our runtime"] = without_drafts(model)
+    ours |= {str(other): Translator.load(other, threads=1) for other in args.others}
+    found = {"The teacher in CTranslate2": teacher(args.teacher, real_text)}
+    if args.baseline is not None:
+        vmap = systems.vocabulary_map(student.folder.tables, student.folder)
+        found["The baseline in CTranslate2"] = teacher(str(args.baseline), real_text, vmap)
+    found |= {label: systems.ours(translator) for label, translator in ours.items()}
+    texts = {
+        test: read_texts([data / pattern.format(side) for side in ("en", "fr")])
+        for test, pattern in _TESTS.items()
+        if test in args.tests
+    }
+    rows = [
+        {"test": test, **row}
+        for test, (sources, _) in texts.items()
+        for row in timed_rows(found, sources, args.repeats, _TIMED)
+    ]
+    note("the timings are done, and the scores need no idle machine")
+    for row in rows:
+        sources, references = texts[row["test"]]
+        if translator := ours.get(row["system"]):
+            results = translator.translate_detailed(sources, batch_size=128, steps=False)
+            lines = [result.text for result in results]
+            row["verified"] = round(fmean(result.verified for result in results), 3)
+            row["passes"] = passes(translator, sources)
+        else:
             lines = found[row["system"]](sources, 128)
-            row[corpus] = metrics(lines) | {"first_lines": lines[:10]}
+        for label, metric in (("bleu", BLEU()), ("chrf", CHRF())):
+            row[label] = round(metric.corpus_score(lines, [references]).score, 2)
     return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pretrained", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that NATLEV_DATA names")
-    parser.add_argument("models", type=Path, nargs="+")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("others", type=Path, nargs="*", help="more models, as they are stored")
     parser.add_argument("--teacher", default="google-t5/t5-small")
-    parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--baseline", type=Path, help="from benchmarks.t5_baseline")
-    parser.add_argument("--plot", type=Path, help="a PNG file of BLEU against latency")
+    parser.add_argument("--tests", nargs="+", choices=_TESTS, default=list(_TESTS))
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    rows = measure(args.data, args.teacher, args.models, args.device, args.repeats, args.baseline)
-    if args.plot:
-        report.plot([row | row["europarl"] for row in rows], "Europarl", args.plot)
-    print(
-        json.dumps({"hardware": hardware(args.device), "rows": rows}, indent=1, ensure_ascii=False)
-    )
+    rows = measure(args)
+    print(json.dumps({"hardware": hardware(torch.device("cpu")), "rows": rows}, indent=1))
 
 
 if __name__ == "__main__":

@@ -14,10 +14,12 @@ from torch import Tensor
 from fairseq_natlev.criterions import LevenshteinCriterion
 from fairseq_natlev.criterions.config import LevenshteinCriterionConfig
 from fairseq_natlev.edits import oracle_actions
+from fairseq_natlev.edits.operations import delete_tokens
 from fairseq_natlev.edits.randomness import SentenceRandom
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models import LevenshteinModel
 from fairseq_natlev.models.config import LevenshteinConfig
+from fairseq_natlev.models.levenshtein import random_share
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.modules.network import Vocabularies
 from fairseq_natlev.symbols import BOS, EOS, PAD
@@ -88,7 +90,7 @@ def measure(
     random = SentenceRandom.for_update(ids, seed=1, update=0)
     framed = [torch.tensor([BOS, *target, EOS]) for target in targets]
     target = data_utils.collate_tokens(framed, PAD).to(device)
-    dropped = drop_random_share(target, random)
+    dropped = delete_tokens(target, random_share(target, random))
     sample = {"id": ids, "ntokens": int((target != PAD).sum()), "nsentences": len(ids)}
     sample |= as_batch(sources, [BOS], device)
 

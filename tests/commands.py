@@ -11,14 +11,17 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
 
-# A fork of a process that has only imported fairseq starts in a fraction of the time.
+# A fork of a process that has only imported us and fairseq starts in a fraction of the time.
 _FORKS = multiprocessing.get_context("forkserver")
 _LIBRARIES = """fairseq torch._dynamo sacrebleu sacremoses onnx onnxruntime xopen ctranslate2
     transformers.models.t5.modeling_t5 transformers.models.auto.modeling_auto
-    transformers.models.auto.tokenization_auto"""
+    transformers.models.auto.tokenization_auto fairseq_natlev fairseq_cli.train
+    fairseq_cli.generate fairseq_natlev.cli.stream fairseq_natlev.recipes.running"""
 _FORKS.set_forkserver_preload(_LIBRARIES.split())
 
 SMALL = """--encoder-embed-dim 48 --encoder-ffn-embed-dim 96 --encoder-layers 2
@@ -72,7 +75,13 @@ def _child(arguments, folder, cwd):
     sys.exit(code)
 
 
+def needs_a_process():
+    if os.environ.get("NATLEV_QUICK"):
+        pytest.skip("it starts a process")
+
+
 def run(*arguments, stdin="", check=True, cwd=None):
+    needs_a_process()
     arguments = list(map(str, arguments))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in").write_bytes(stdin if isinstance(stdin, bytes) else stdin.encode())
@@ -87,6 +96,7 @@ def run(*arguments, stdin="", check=True, cwd=None):
 
 def spawn(*arguments, check=True, env=(), **options):
     """In a new interpreter, for what depends on how a process starts."""
+    needs_a_process()
     environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **dict(env)}
     done = subprocess.run(
         list(map(str, arguments)), capture_output=True, text=True, env=environment, **options

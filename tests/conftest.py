@@ -19,6 +19,13 @@ with contextlib.suppress(ImportError):  # the GPU tests also run where it is mis
     settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The quick tier leaves out what needs a trained model, real data or another process."""
+    if os.environ.get("NATLEV_QUICK"):
+        slow = {"built", "real_data", "t5_small", "translating"}
+        items[:] = [item for item in items if slow.isdisjoint(item.fixturenames)]
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("NATLEV_DATA"):

@@ -1,15 +1,17 @@
 """The benchmarks and ablations run, and count what they say. Nothing here is timed."""
 
 import gzip
+import itertools
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from commands import ROOT, lines_of, spawn, text_of
 from sacrebleu import corpus_bleu
 
-from benchmarks import decoding, editing, mending, profile, protection, replay, report, training
+from benchmarks import decoding, editing, profile, protection, replay, report, training
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.tasks.checkpoints import load_state
@@ -109,6 +111,14 @@ def test_a_profile_finds_the_products_and_no_shortlist(exported, sources):
     assert sum(found.values()) == pytest.approx(100, abs=3)
 
 
-def test_an_editor_that_changes_nothing_mends_nothing(exported, corpus):
-    row = mending.toy(corpus, Translator.load(exported("levenshtein"), keep_bias=99))
-    assert (row["untouched"], row["any error"], row["one without the repair"]) == (100, 0, 0)
+def test_planted_errors_count_as_mended_only_if_the_editor_mends_them(sources, references):
+    def editor(edit):
+        return SimpleNamespace(translate=lambda _, drafts: list(map(edit, drafts)))
+
+    def undoubled(line):
+        return " ".join(word for word, _ in itertools.groupby(line.split()))
+
+    idle, mending = (editing.restored(editor(e), sources, references) for e in (str, undoubled))
+    assert (idle["untouched"], idle["any error"]) == (100, 0)
+    assert (mending["doubled"], mending["dropped"]) == (mending["untouched"], 0)
+    assert mending["doubled"] > 80

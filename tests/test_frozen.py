@@ -98,11 +98,11 @@ def finished_run(request, tmp_path):
 
 
 def test_a_finished_work_folder_is_not_trained_again(finished_run, tmp_path):
-    kept = [tmp_path / "work" / name for name in ("checkpoints", "distilled", "models")]
+    kept = [tmp_path / "work" / name for name in ("checkpoints", "distilled", "models", "drafted")]
     before = list(map(contents, kept))
     for _ in range(2):
         log = natlev(*finished_run, cwd=tmp_path).out
-        assert log.count("done before") == log.count("== ") == 18
+        assert log.count("done before") == log.count("== ") == 16
     assert list(map(contents, kept)) == before
     found = natlev("translate", "work/models/ctc", "--input", "corpus/test.en", cwd=tmp_path).lines
     assert found == lines_of(tmp_path / "work/output/ctc.txt")

@@ -1,11 +1,17 @@
 """What earlier releases printed."""
 
 import json
+import pkgutil
 
 import pytest
 from commands import lines_of, natlev
 
 from fairseq_natlev import Review
+
+
+def test_the_released_names_are_there(real_data):
+    for name in lines_of(real_data / "released/names.txt"):
+        assert pkgutil.resolve_name(name)
 
 
 @pytest.mark.parametrize("row", range(4))

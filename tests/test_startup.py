@@ -96,32 +96,6 @@ print(*model.eval().encoder(torch.tensor([[1, 5, 2], [6, 7, 2]]))["encoder_out"]
     assert python(code, teacher).lines[-1] == "3 2 48"
 
 
-def test_an_assigned_setting_is_a_copy_that_belongs_to_its_new_parent():
-    code = """
-import fairseq, fairseq_natlev
-from omegaconf import OmegaConf
-old = OmegaConf.create({"seed": 1, "task": {"seed": "${seed}", "rates": [1]}})
-new = OmegaConf.create({"seed": 2})
-new.task = old.task
-new.task.rates.append(2)
-print(old.task.seed, old.task.rates, new.task.seed, new.task.rates)
-"""
-    assert python(code).lines[-1] == "1 [1] 2 [1, 2]"
-
-
-def test_a_copied_value_keeps_its_type_and_has_flags_of_its_own():
-    code = """
-import copy, dataclasses, fairseq, fairseq_natlev
-from omegaconf import OmegaConf
-old = OmegaConf.structured(dataclasses.make_dataclass("Settings", [("seed", int, 1)]))
-new = copy.deepcopy(old)
-new.seed = "2"
-OmegaConf.set_readonly(new._get_node("seed"), True)
-print(old.seed, new.seed + 1, OmegaConf.is_readonly(old._get_node("seed")))
-"""
-    assert python(code).lines[-1] == "1 3 None"
-
-
 def test_doctor():
     report = {line[:16].strip(): line[17:] for line in natlev("doctor").lines}
     assert report["fairseq"] == "0.12.2"

@@ -47,20 +47,20 @@ class Ensemble(Backend):
         return [member.encode(sources) for member in self.members]
 
     def plan_logits(self, encoding: Encoding) -> Floats:
-        return mixture([member.plan_logits(own) for member, own in self._with(encoding)])
+        return mixture([member.plan_logits(part) for member, part in self._with(encoding)])
 
     def copy_pass(self, encoding: Encoding, rows: Sequence[int], copies: Sentences) -> States:
-        return [member.copy_pass(own, rows, copies) for member, own in self._with(encoding)]
+        return [member.copy_pass(part, rows, copies) for member, part in self._with(encoding)]
 
     def fill_pass(
         self, encoding: Encoding, rows: Sequence[int], sequences: Sentences, places: Sequence[int]
     ) -> States:
-        return [m.fill_pass(own, rows, sequences, places) for m, own in self._with(encoding)]
+        return [m.fill_pass(part, rows, sequences, places) for m, part in self._with(encoding)]
 
     def edit_pass(
         self, encoding: Encoding, rows: Sequence[int], sequences: Sentences, head: str
     ) -> tuple[Floats, Floats]:
-        found = [m.edit_pass(own, rows, sequences, head) for m, own in self._with(encoding)]
+        found = [m.edit_pass(part, rows, sequences, head) for m, part in self._with(encoding)]
         deletion, gaps = zip(*found, strict=True)
         return mixture(deletion), mixture(gaps)
 
@@ -70,7 +70,7 @@ class Ensemble(Backend):
     def word_logits(
         self, states: States, block: slice, classes: NDArray[np.int64] | None = None
     ) -> Any:
-        logits = [member.word_logits(own, block, classes) for member, own in self._with(states)]
+        logits = [member.word_logits(part, block, classes) for member, part in self._with(states)]
         return self.members[0].mixture(logits)
 
     def top_k(self, logits: Any, count: int, restrictions: Restrictions) -> Choices:

@@ -47,7 +47,9 @@ class OnnxTeacher(OnnxBackend):
             return super().encode(sources)
         # The student's row for <unk> has become its blank.
         known = {
-            n: own for n, own in enumerate(states) if own is not None and UNK not in sources[n]
+            n: encoded
+            for n, encoded in enumerate(states)
+            if encoded is not None and UNK not in sources[n]
         }
         rest = [row for row in range(len(sources)) if row not in known]
         for batch in by_length(

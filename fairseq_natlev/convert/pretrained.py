@@ -124,8 +124,8 @@ class Pretrained:
         is_filler = [s.startswith("madeupword") and s not in ids for s in symbols]
         weights["word_output.bias"][torch.tensor(is_filler)] = _NEVER
         weights["word_output.bias"][[BOS, PAD]] = _NEVER
-        own = network.state_dict()
+        ours = network.state_dict()
         for name, weight in weights.items():
-            own[name][: len(weight)] = weight[: len(own[name])]  # position tables may differ
-        assert own.keys() == weights.keys()
+            ours[name][: len(weight)] = weight[: len(ours[name])]  # position tables may differ
+        assert ours.keys() == weights.keys()
         return network.eval()

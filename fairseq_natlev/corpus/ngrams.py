@@ -42,8 +42,8 @@ def ngram_table(blocks: Iterable[Block], size: int, most: int = MOST_NGRAMS) -> 
         totals = np.bincount(contexts, counts, len(hashes[-1]))
         followers = np.bincount(contexts, minlength=len(totals))
         backoffs.append(np.where(totals > 0, _DISCOUNT * followers / np.maximum(totals, 1), 1))
-        own = (counts - _DISCOUNT) / totals[contexts]
-        chances.append(own + backoffs[-1][contexts] * chances[-1][shorter])
+        discounted = (counts - _DISCOUNT) / totals[contexts]
+        chances.append(discounted + backoffs[-1][contexts] * chances[-1][shorter])
         hashes.append(distinct)
         frequencies.append(counts)
         numbers = np.full(len(tokens), -1)
@@ -53,8 +53,8 @@ def ngram_table(blocks: Iterable[Block], size: int, most: int = MOST_NGRAMS) -> 
     ranked = np.argsort(-np.concatenate(frequencies), kind="stable")
     # Where there is room, buckets are half empty, so that hardly any overflows.
     room = max(min(2 * len(ranked), most), 2 * size)
-    hashed, own, fallen = (np.concatenate(side)[ranked] for side in (hashes, chances, backoffs))
-    return make_buckets(hashed, own, fallen, math.ceil(room / BUCKET_SIZE))
+    hashed, chance, fallen = (np.concatenate(side)[ranked] for side in (hashes, chances, backoffs))
+    return make_buckets(hashed, chance, fallen, math.ceil(room / BUCKET_SIZE))
 
 
 def _framed(block: Block) -> NDArray[np.int32]:

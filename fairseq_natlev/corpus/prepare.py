@@ -95,7 +95,7 @@ class PrepareSettings:
         language, _, name = (self.encoding or "").rpartition("=")
         if language not in ("", *self.languages):
             raise NatlevError(f"--encoding {self.encoding}: {language} is none of the languages")
-        return [(name or None) if language in ("", own) else None for own in self.languages]
+        return [(name or None) if language in ("", side) else None for side in self.languages]
 
     def check(self) -> None:
         if len({*self.languages} - {REFERENCES, TARGET_TEXT}) < len(self.languages):
@@ -225,7 +225,9 @@ def lines_with_text(path: Path, encoding: str | None) -> Iterator[str]:
 def _given(settings: PrepareSettings, inputs: dict[str, _Files]) -> Borrowed:
     """The subwords and the two dictionaries, as far as the user gave them."""
     if settings.vocabulary_from:
-        targets = [(own.paths[1], own.encodings[1]) for own in inputs.values() if own.paths[1:]]
+        targets = [
+            (files.paths[1], files.encodings[1]) for files in inputs.values() if files.paths[1:]
+        ]
         if settings.target_text is not None:
             targets = [(settings.target_text, settings.encodings[1])]
         lines = (line for target in targets[:1] for line in lines_with_text(*target))

@@ -74,8 +74,10 @@ def search_tables(
         words=word_table(lines, text.reads_raw_text),
         joints=WordBoundaries.of(text, symbols).flags,
     )
-    for name, joiner, own in zip(("source", "target"), model.joiners, model.symbols, strict=True):
-        spelling = spelling_table(joiner, own)
+    for name, joiner, side_symbols in zip(
+        ("source", "target"), model.joiners, model.symbols, strict=True
+    ):
+        spelling = spelling_table(joiner, side_symbols)
         tables[f"{name}_letters"], tables[f"{name}_starts"] = spelling
     return tables
 

@@ -25,8 +25,8 @@ class RelativeAdamConfig(FairseqAdamConfig):
 
 
 def _scale(weight: nn.Parameter) -> float:
-    own = vars(weight).get("scale") or float(weight.detach().square().mean().sqrt())
-    return max(own, _LEAST_SCALE)
+    size = vars(weight).get("scale") or float(weight.detach().square().mean().sqrt())
+    return max(size, _LEAST_SCALE)
 
 
 @register_optimizer("relative_adam", dataclass=RelativeAdamConfig)

@@ -206,8 +206,8 @@ def _assemble(
     with new_data_folder(settings.destdir, settings.overwrite) as folder:
         splits, copied = dict(data.manifest.splits), [*files_of(data.prefix("train", TARGET_TEXT))]
         for split in data.splits():
-            if own_chunks := [chunk for chunk in chunks if chunk.split == split]:
-                splits[split] = _write_split(data, own_chunks, folder, settings.restyle)
+            if of_split := [chunk for chunk in chunks if chunk.split == split]:
+                splits[split] = _write_split(data, of_split, folder, settings.restyle)
             else:
                 stem = data.prefix(split, data.source_lang).stem
                 copied += [file for file in data.path.iterdir() if file.name.startswith(f"{stem}.")]

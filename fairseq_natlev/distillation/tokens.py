@@ -86,8 +86,8 @@ def tokens_of_folder(
     vocabulary = set(next(filter(None, (_json(path / name) for name in names)), ()))
     pieces = next((path / name for name in _SOURCE_PIECES if (path / name).exists()), None)
     if pieces is not None:
-        own = pieces.with_name(pieces.name.replace("source", "target"))
-        source, target = (PieceTokenizer(read_model(file)) for file in (pieces, own))
+        of_target = pieces.with_name(pieces.name.replace("source", "target"))
+        source, target = (PieceTokenizer(read_model(file)) for file in (pieces, of_target))
         # Marian and T5 end a source with </s>. Only some converters make CTranslate2 add it.
         adds_it = (_json(path / "config.json") or {}).get("add_source_eos")
         end = ["</s>"] if pieces.name in _SOURCE_PIECES[:2] and not adds_it else []
@@ -136,7 +136,9 @@ def _set_languages(
 ) -> str:
     """Tells a multilingual tokenizer the source's language. Returns the target's first token."""
     given = (options.source_code, options.target_code)
-    codes = [own or base_language(language) for own, language in zip(given, languages, strict=True)]
+    codes = [
+        code or base_language(language) for code, language in zip(given, languages, strict=True)
+    ]
     by_code = getattr(tokenizer, "lang_code_to_token", {})
     known = {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab(), *by_code}
     for side, code in zip(("source", "target"), codes, strict=True):

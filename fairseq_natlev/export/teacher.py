@@ -30,13 +30,9 @@ def teacher_of(checkpoint: str | Path) -> Path | None:
     for _ in range(_MOST_STARTS):
         if (earlier := export_of(checkpoint)) is not None:
             return earlier.path if earlier.manifest.teacher else None
-        settings = load_state(checkpoint)["cfg"]
-        groups = (settings[name] for name in ("task", "checkpoint") if settings.get(name))
-        flags = {
-            n: v
-            for own in groups
-            for n, v in (own if isinstance(own, Mapping) else vars(own)).items()
-        }
+        settings, flags = load_state(checkpoint)["cfg"], dict[str, Any]()
+        for group in filter(None, map(settings.get, ("task", "checkpoint"))):
+            flags |= group if isinstance(group, Mapping) else vars(group)
         if flags.get("teacher") and is_hub_model(flags["teacher"]):
             return Path(flags["teacher"])
         checkpoint = flags.get("start_from") or flags.get("finetune_from_model") or ""
@@ -117,7 +113,11 @@ def _shared_parts(teacher: Any, student: Any) -> list[str]:
         n for n in ("source", "target", "output") if torch.equal(ours[n][words], theirs[n][words])
     ]
     weights = [
-        {name: own for name, own in side.encoder.state_dict().items() if name != "embed.table"}
+        {
+            name: weight
+            for name, weight in side.encoder.state_dict().items()
+            if name != "embed.table"
+        }
         for side in (teacher, student)
     ]
     has_its_encoder = (
@@ -125,6 +125,6 @@ def _shared_parts(teacher: Any, student: Any) -> list[str]:
         and torch.equal(ours["source"][:UNK], theirs["source"][:UNK])
         and teacher.info.framed([[]]) == student.info.framed([[]])
         and weights[0].keys() == weights[1].keys()
-        and all(torch.equal(own, weights[1][name]) for name, own in weights[0].items())
+        and all(torch.equal(weight, weights[1][name]) for name, weight in weights[0].items())
     )
     return shares + ["encoder"] * has_its_encoder

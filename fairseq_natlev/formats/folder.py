@@ -65,7 +65,7 @@ class Folder:
         if self.text_settings.has_subwords:
             return self.pipelines
         sides = zip(self.languages, self.symbols, self.pipelines, strict=True)
-        return tuple(segmented_elsewhere(name, symbols) or own for name, symbols, own in sides)
+        return tuple(segmented_elsewhere(name, symbols) or plain for name, symbols, plain in sides)
 
     def as_ids(self, text: str, side: int = 1) -> list[int]:
         return self.vocabularies[side].encode(self.pipelines[side].encode(text))

@@ -43,7 +43,7 @@ def in_a_safe_order(
     if [part.text for part in found] != [part.text for part in written]:
         return text
     with_numbers = dict(zip(wanted, numbered([part.text for part in wanted]), strict=True))
-    new = {part: with_numbers[own] for part, own in zip(found, written, strict=True)}
+    new = {part: with_numbers[argument] for part, argument in zip(found, written, strict=True)}
     return replaced(text, found, new.__getitem__)
 
 

@@ -41,7 +41,7 @@ _FAMILIES = {
     "perl-brace": Dialect(r"\{\w+\}"),
     "sh": Dialect(r"\$\w+|\$\{\w+\}", forbidden="$"),
 }
-FLAGS = {f"{name}-format": own for names, own in _FAMILIES.items() for name in names.split()}
+FLAGS = {f"{name}-format": family for names, family in _FAMILIES.items() for name in names.split()}
 # A translator may pad or cut an argument in another way.
 _WIDTHS = re.compile(r"(?<=[%$])(?<!^\$)[-+ #']*\d*(?:\.\d+)?(?=[A-Za-z<])")
 _PER_CENT = re.compile(r"(?<!\S)(?<!\d )%(?: |(?=[a-z]{3,}\b(?!%)))")
@@ -60,7 +60,10 @@ class FormatString:
         self._doubled = "".join(dialect.doubled for dialect in self._dialects)
         self._escapes = [2 * mark for mark in self._doubled]
         self._marks = self._doubled + "".join(dialect.forbidden for dialect in self._dialects)
-        patterns = [*map(re.escape, self._escapes), *(own.directive for own in self._dialects)]
+        patterns = [
+            *map(re.escape, self._escapes),
+            *(dialect.directive for dialect in self._dialects),
+        ]
         self._pattern = re.compile("|".join(patterns) or "(?!)")
         self._source, self._hidden = source, dict[tuple[str, int], str]()
         self.directives = self._directives(source)
@@ -91,7 +94,7 @@ class FormatString:
             text = text.replace("{#1} %", "{#1}")
         arguments = [*filter(takes_the_next_argument, self.directives)]
         kept = [*self.directives, *numbered(arguments), *self._escapes]
-        forms = {mark: 2 * mark for mark in self._doubled} | {own: own for own in kept}
+        forms = {mark: 2 * mark for mark in self._doubled} | {escape: escape for escape in kept}
         forms |= {stand_in: directive for (directive, _), stand_in in self._hidden.items()}
         pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
         return re.sub(pattern, lambda match: forms[match[0]], text) if forms else text
@@ -99,12 +102,14 @@ class FormatString:
     def allows(self, text: str) -> bool:
         """Whether a program can use the text in place of the source."""
         sides = [
-            [_WIDTHS.sub("", own) for own in self._directives(side)]
+            [_WIDTHS.sub("", directive) for directive in self._directives(side)]
             for side in (text, self._source)
         ]
-        fixed = [[own for own in side if not _MOVABLE.fullmatch(own)] for side in sides]
+        fixed = [
+            [directive for directive in side if not _MOVABLE.fullmatch(directive)] for side in sides
+        ]
         is_in_order = fixed[0] == fixed[1] and sorted(sides[0]) == sorted(sides[1])
         is_numbered = self.can_number and not fixed[0] and same_arguments(*sides)
-        ours, theirs = (self._pattern.sub("", own) for own in (text, self._source))
+        ours, theirs = (self._pattern.sub("", side) for side in (text, self._source))
         has_a_stray = any(ours.count(mark) > theirs.count(mark) for mark in self._marks)
         return (is_in_order or is_numbered) and not has_a_stray

@@ -52,14 +52,14 @@ def fill(
             given += _given(message, strings, translator, memories)
     results = iter(translator.translate_given(given, batch_size, steps, show_progress=True))
     for message, strings in rest:
-        own = [next(results) for _ in strings]
-        if any(result.too_long for result in own):
+        forms = [next(results) for _ in strings]
+        if any(result.too_long for result in forms):
             filled.failed.append(message.line)
-        elif cause := _fill_for_review(message, strings, own):
+        elif cause := _fill_for_review(message, strings, forms):
             filled.unsafe.append((message.line, cause))
         else:
             filled.for_review += 1
-            filled.results += own
+            filled.results += forms
     return catalogue.as_bytes(), filled
 
 
@@ -121,7 +121,9 @@ def _fill_for_review(
         forms.append(string.written(result.text))
         if not string.allows(forms[-1]):
             forms[-1] = string.written(without_numbers(result.text, result.source))
-            reasons = [Review.GUESSED if own == Review.NUMBERED else own for own in reasons]
+            reasons = [
+                Review.GUESSED if reason == Review.NUMBERED else reason for reason in reasons
+            ]
         if not string.allows(forms[-1]):
             return "its translation would break the format string"
     matches = (result.match for result in results if result.match)

@@ -115,7 +115,7 @@ class Finisher:
             return output.render()
         checking.remove_stray_syntax(source, output)
         restore_tags(source, output)
-        placed = [span for _, span in sorted(restorer.placed, key=lambda own: own[0])]
+        placed = [span for _, span in sorted(restorer.placed, key=lambda pair: pair[0])]
         text = checking.in_a_safe_order(output.render(), source, placed, self._patterns)
         if text != output.render():
             reasons.append(Review.NUMBERED)
@@ -177,9 +177,9 @@ def _vouched_for(segment: Segment) -> list[Span]:
     spans = [span for span in segment.draft.spans if not span.is_hidden]
     if segment.users_draft or segment.match is None:
         return spans if segment.users_draft else []
-    own = _keys(find_spans(segment.match.target)) - _keys(find_spans(segment.match.source))
-    own += Counter(span_key(s.text) for s in segment.source.spans if s.kind != "number")
+    trusted = _keys(find_spans(segment.match.target)) - _keys(find_spans(segment.match.source))
+    trusted += Counter(span_key(s.text) for s in segment.source.spans if s.kind != "number")
     # Characters that the model cannot read are the translator's own too.
-    own += Counter(span.text for span in spans if span.kind == "unreadable")
-    surplus = _without(spans, own)
+    trusted += Counter(span.text for span in spans if span.kind == "unreadable")
+    surplus = _without(spans, trusted)
     return [span for span in spans if not any(span is other for other in surplus)]

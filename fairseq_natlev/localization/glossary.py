@@ -72,7 +72,7 @@ class Glossary:
 
     def find(self, source: str) -> list[Hit]:
         """Whole words, but not in code. Of two that overlap, the longer wins."""
-        atoms = [own for atom in _atoms(source) for own in self._without_particle(atom)]
+        atoms = [piece for atom in _atoms(source) for piece in self._without_particle(atom)]
         words = tuple(word for word, _, _ in atoms)
         found = [
             (start, start + length)

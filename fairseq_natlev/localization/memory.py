@@ -62,9 +62,9 @@ class Memory:
         self._ids: dict[str, int] = {}
         words, lengths = array("i"), array("i")
         for source in self._sources:
-            own = [self._ids.setdefault(word, len(self._ids)) for word in _words(source)]
-            words.extend(own)
-            lengths.append(len(own))
+            ids = [self._ids.setdefault(word, len(self._ids)) for word in _words(source)]
+            words.extend(ids)
+            lengths.append(len(ids))
         self._words, self._lengths = np.asarray(words), np.asarray(lengths)
         self._starts = np.append(0, self._lengths.cumsum())
         order = self._words.argsort(kind="stable")

@@ -36,7 +36,9 @@ class NumberStyle:
         locales = list(map(locale_of, self._languages))
         if None in locales:
             return []
-        symbols = (get(own) for own in locales for get in (get_decimal_symbol, get_group_symbol))
+        symbols = (
+            get(place) for place in locales for get in (get_decimal_symbol, get_group_symbol)
+        )
         return [" " if symbol.isspace() else symbol for symbol in symbols]
 
     def spellings(self, digits: str) -> list[str] | None:
@@ -89,7 +91,9 @@ def _scale_words(language: str) -> set[str]:
     from babel.numbers import format_compact_decimal
 
     amounts, locale = (n * 1000**k for n in (1, 2, 5) for k in (2, 3)), locale_of(language) or "en"
-    texts = (format_compact_decimal(own, format_type="long", locale=locale) for own in amounts)
+    texts = (
+        format_compact_decimal(amount, format_type="long", locale=locale) for amount in amounts
+    )
     return set(re.findall(r"[^\W\d]+", " ".join(texts).casefold()))
 
 
@@ -101,9 +105,9 @@ def _unit_names(language: str) -> tuple[dict[str, str], re.Pattern[str]]:
 
     locale, names = locale_of(language) or locale_of("en"), dict(_SPELLINGS)
     for count in (1, 2, 5):  # these take different plural forms
-        for unit, own in itertools.product(_MEASURES, (locale, "en")):
-            short = format_unit(count, unit, "short", locale=own)
-            for text in (short, format_unit(count, unit, locale=own)):
+        for unit, language in itertools.product(_MEASURES, (locale, "en")):
+            short = format_unit(count, unit, "short", locale=language)
+            for text in (short, format_unit(count, unit, locale=language)):
                 names[clean(text.replace(str(count), "")).casefold()] = unit
         for symbol, code in _CODES.items():
             # Of "US dollar" and "livre sterling", a text has only the noun.
@@ -114,7 +118,7 @@ def _unit_names(language: str) -> tuple[dict[str, str], re.Pattern[str]]:
             names |= dict.fromkeys([noun, symbol, code.casefold()], symbol)
     ordered = sorted(names, key=len, reverse=True)
     amounts = [name for name in ordered if names[name] in (*_CODES, "percent")]
-    near, far = ("|".join(map(re.escape, own)) for own in (ordered, amounts))
+    near, far = ("|".join(map(re.escape, texts)) for texts in (ordered, amounts))
     # A currency may come after a word of scale, or after the end of a range.
     between = r"(?:\w+ \d\S* )?(?:\w+[\s'\u2019]){1,3}?"
     pattern = rf"[-\s]?(?:({near})|{between}({far}))(?!{WORD_CHARACTER})"

@@ -86,9 +86,9 @@ class Output:
         later = ATOM.search(self.source, place[1])
         if not earlier or later is None:
             return len(self.atoms) if earlier else first
-        before, own, after = earlier[-1].span(), place if is_read else (0, 0), later.span()
-        left = np.append(0, self.attention(before) + self.attention(own) / 2)
-        right = np.append(self.attention(after) + self.attention(own) / 2, 0)
+        before, itself, after = earlier[-1].span(), place if is_read else (0, 0), later.span()
+        left = np.append(0, self.attention(before) + self.attention(itself) / 2)
+        right = np.append(self.attention(after) + self.attention(itself) / 2, 0)
         scores = left + right
         scores[[not self.is_open(gap) for gap in range(len(scores))]] = -1
         return first + int(scores[first:].argmax())

@@ -70,7 +70,7 @@ def copies(source: Sequence[Atom], target: Sequence[Atom]) -> dict[int, int]:
     found = {n: places[atom.key].pop(0) for n, atom in enumerate(target) if places.get(atom.key)}
     # One number that is left on each side is one value, as in 3 pm and 15 h.
     ours = [n for n, atom in enumerate(target) if atom.kind == "number" and n not in found]
-    theirs = [n for own in places.values() for n in own if source[n].kind == "number"]
+    theirs = [n for left in places.values() for n in left if source[n].kind == "number"]
     return found | ({ours[0]: theirs[0]} if len(ours) == len(theirs) == 1 else {})
 
 
@@ -101,8 +101,8 @@ class Phrases:
 
     def _link(self, row: int) -> tuple[list[Atom], list[Atom], dict[int, int]]:
         source, target = map(atoms, self._pairs[row])
-        own = self._links[self._target_starts[row] : self._target_starts[row + 1]]
-        return source, target, dict(enumerate(own.tolist())) | copies(source, target)
+        linked = self._links[self._target_starts[row] : self._target_starts[row + 1]]
+        return source, target, dict(enumerate(linked.tolist())) | copies(source, target)
 
     def translation(self, phrase: Sequence[Atom], but_for: str) -> str | None:
         """The most frequent one, in the pairs whose source is not `but_for`."""
@@ -131,10 +131,10 @@ class Phrases:
     def _extracted(self, row: int, start: int, phrase: Sequence[Atom]) -> str | None:
         """The stretch that translates the phrase and nothing else, in the phrase's case."""
         source, target, links = self._linked(row)
-        own = [place for place, link in links.items() if start <= link < start + len(phrase)]
-        if not own or len(own) != own[-1] + 1 - own[0]:
+        places = [place for place, link in links.items() if start <= link < start + len(phrase)]
+        if not places or len(places) != places[-1] + 1 - places[0]:
             return None
-        stretch = target[own[0] : own[-1] + 1]
+        stretch = target[places[0] : places[-1] + 1]
         if [a.key for a in stretch if a.is_span] != [a.key for a in phrase if a.is_span]:
             return None
         text = self._pairs[row][1][stretch[0].start : stretch[-1].end]

@@ -61,7 +61,7 @@ class _Repair:
             for side in (self.old, self.new, atoms(text))
         )
         if before != after:
-            is_numbered = any(unnumbered(own) != own for own in written)
+            is_numbered = any(unnumbered(argument) != argument for argument in written)
             self.is_safe &= same_arguments(written, after)
             self.is_safe &= len(before) == len(after) or not is_numbered
         return Repaired(text, self.is_complete, self.only_copies, self.is_safe)

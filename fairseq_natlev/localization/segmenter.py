@@ -66,7 +66,7 @@ class Segmenter:
             return Line(line.source, is_too_long=True)
         (blocks, line.glue), drafts = self._layout(source, draft, is_whole=bool(terms))
         pairs = zip(blocks, drafts.blocks, strict=True)
-        line.blocks = [self._block(given._replace(source=b, draft=own)) for b, own in pairs]
+        line.blocks = [self._block(given._replace(source=b, draft=text)) for b, text in pairs]
         if draft and blocks and not given.is_stale:
             line.glue = drafts.glue
         line.is_too_long = any(len(s.source.spans) > _MOST_IN_A_SENTENCE for s in line.segments)

@@ -185,7 +185,7 @@ class Jobs:
         if earlier := self._continued(name):
             flags = self._given(earlier)
         flags |= {key: getattr(settings, key) for key in TYPED_FLAGS if getattr(settings, key)}
-        return flags | settings.flags
+        return {n: value for n, value in (flags | settings.flags).items() if value is not False}
 
 
 def finetuned_name(name: str) -> str:

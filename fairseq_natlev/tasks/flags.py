@@ -126,8 +126,8 @@ def adjust_parser(parser: argparse.ArgumentParser) -> None:
     for name in ("beam", "sampling", "replace_unk", "lm_path"):
         actions[flag(name)] = _Refuse([flag(name)], name, actions[flag(name)].nargs)
     for name in FROM_FAIRSEQ:
-        own: Any = actions[flag(name)]
-        actions[flag(name)] = _Record([flag(name)], name, own.nargs, type=own.type)
+        stock: Any = actions[flag(name)]
+        actions[flag(name)] = _Record([flag(name)], name, stock.nargs, type=stock.type)
 
 
 def given_options(generation: Any, task: Any, kind: str) -> dict[str, Any]:

@@ -212,9 +212,12 @@ def _explain_bad_checkpoints() -> None:
 def _restart_an_epoch_of_other_batches(state: Any, cfg: Any) -> None:
     """A checkpoint's place in its epoch is a count of one worker's batches."""
 
-    def batching(own: Any) -> list[Any]:
+    def batching(settings: Any) -> list[Any]:
         sizes = ("max_tokens", "batch_size", "required_batch_size_multiple")
-        return [own.distributed_training.distributed_world_size, *map(own.dataset.get, sizes)]
+        return [
+            settings.distributed_training.distributed_world_size,
+            *map(settings.dataset.get, sizes),
+        ]
 
     place = (state.get("extra_state") or {}).get("train_iterator", {})
     if place.get("iterations_in_epoch") and batching(state["cfg"]) != batching(cfg):

@@ -31,7 +31,7 @@ def with_gaps_filled(
         starts_the_text = word[0][0] == UNKNOWN and not re.search(r"\w", text[: word.start()])
         by_case = sorted(letters, key=lambda letter: letter.isupper() != starts_the_text)
         spellings = [word[0].replace(UNKNOWN, letter) for letter in by_case]
-        copies = [own for own in spellings if own in re.findall(r"\w+", source)]
+        copies = [spelling for spelling in spellings if spelling in re.findall(r"\w+", source)]
         return next(iter(copies), None) or next(filter(is_word, spellings), word[0])
 
     return _WITH_UNKNOWN.sub(filled, text)

@@ -97,10 +97,10 @@ class TextSettings:
                 return source, source
             return source, PieceTokenizer(self.target_pieces or self.pieces, lower[1], symbols[1])
         joint = Segmenter(self.merges) if self.merges else None
-        own = Segmenter(self.target_merges) if self.target_merges else joint
+        of_target = Segmenter(self.target_merges) if self.target_merges else joint
         return (
             TextPipeline(languages[0], self.tokenizer, joint, lower[0], symbols[0]),
-            TextPipeline(languages[1], self.tokenizer, own, lower[1], symbols[1]),
+            TextPipeline(languages[1], self.tokenizer, of_target, lower[1], symbols[1]),
         )
 
 

@@ -111,31 +111,31 @@ class Tokenizer:
         return not in_one_word(self.boundary(tokens[place - 1]), self.boundary(tokens[place]))
 
     def _occurrences(self, phrase: str, tokens: list[str]) -> list[tuple[Range, str]]:
-        own = self.encode(phrase)
-        if not own or not self._respells(phrase, own):
+        wanted = self.encode(phrase)
+        if not wanted or not self._respells(phrase, wanted):
             return []
         return [
-            ((start, start + len(own)), phrase)
+            ((start, start + len(wanted)), phrase)
             for start, token in enumerate(tokens)
-            if token == own[0]
-            and tokens[start : start + len(own)] == own
+            if token == wanted[0]
+            and tokens[start : start + len(wanted)] == wanted
             and self._is_edge(tokens, start)
-            and self._is_edge(tokens, start + len(own))
+            and self._is_edge(tokens, start + len(wanted))
         ]
 
     def _kept_stretches(self, draft: str, tokens: list[str]) -> list[tuple[Range, str]]:
-        own = self.encode(draft) if draft else []
-        if not own or not self._respells(draft, own):
+        drafted = self.encode(draft) if draft else []
+        if not drafted or not self._respells(draft, drafted):
             return []
         from rapidfuzz.distance import Indel
 
-        words, own_words = self._words(tokens), self._words(own)
-        starts, own_starts = (
-            list(itertools.accumulate(map(len, side), initial=0)) for side in (words, own_words)
+        words, draft_words = self._words(tokens), self._words(drafted)
+        starts, draft_starts = (
+            list(itertools.accumulate(map(len, side), initial=0)) for side in (words, draft_words)
         )
-        offsets, stretches = self.offsets(own, draft), []
-        for block in Indel.editops(words, own_words).as_matching_blocks()[:-1]:
-            first, last = own_starts[block.b], own_starts[block.b + block.size] - 1
+        offsets, stretches = self.offsets(drafted, draft), []
+        for block in Indel.editops(words, draft_words).as_matching_blocks()[:-1]:
+            first, last = draft_starts[block.b], draft_starts[block.b + block.size] - 1
             place = (starts[block.a], starts[block.a + block.size])
             stretches.append((place, draft[offsets[first][0] : offsets[last][1]]))
         return stretches

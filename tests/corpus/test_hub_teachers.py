@@ -129,7 +129,7 @@ def test_a_converted_t5_never_runs_in_float16(hub_model, data, tmp_path, monkeyp
 
     monkeypatch.setattr(ctranslate2, "Translator", on_the_cpu)
     monkeypatch.setattr(
-        "fairseq_natlev.corpus.distill.choose_device", lambda _: torch.device("cuda")
+        "fairseq_natlev.distillation.distill.choose_device", lambda _: torch.device("cuda")
     )
     teacher_of(tmp_path / "t5", data, prompt=PROMPT, max_tokens=100)
     assert asked == [("cuda", "float32")]

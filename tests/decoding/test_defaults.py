@@ -18,6 +18,7 @@ from commands import (
     train,
     write,
 )
+from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
 from fairseq_natlev.tasks.checkpoints import load_state
@@ -78,13 +79,17 @@ def test_the_search_on_a_checkpoint_takes_cached_tables_from_its_data(
     assert seen[0] == seen[1] != {}
 
 
-def test_validation_has_the_search(data, checkpoint, tmp_path):
-    def bleu(name, *flags):
-        start = ("--finetune-from-model", checkpoint("fertility"), "--lr", 1e-9, "--eval-bleu")
-        log = train(data, "fertility", tmp_path / name, 1, *start, *flags).log
-        return float(re.findall(r'"valid_bleu": "(.*?)"', log)[-1])
+def test_validation_has_the_search(data, checkpoint, exported, sources, references, tmp_path):
+    flags = ("--finetune-from-model", checkpoint("fertility"), "--lr", 1e-9, "--eval-bleu")
+    flags += ("--eval-tokenized-bleu", "--valid-subset", "test", "--search", "--search-weight", 2)
+    log = train(data, "fertility", tmp_path, 1, *flags).log
 
-    assert bleu("searched", "--search", "--search-weight", 2) != bleu("plain")
+    def bleu(**options):
+        lines = Translator.load(exported("fertility"), **options).translate(sources)
+        return round(corpus_bleu(lines, [references], tokenize="none", force=True).score, 2)
+
+    logged = float(re.findall(r'"test_bleu": "(.*?)"', log)[-1])
+    assert logged == bleu(search=True, search_weight=2) != bleu()
 
 
 def test_a_bare_ctc_checkpoint_writes_the_right_length(real_data, tmp_path):

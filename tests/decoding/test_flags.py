@@ -5,12 +5,16 @@ import re
 from dataclasses import fields
 
 import pytest
-from commands import ROOT, assert_fairseq_refused, generate, interactive, train
+import torch
+from commands import ROOT, assert_fairseq_refused, generate, interactive, training_flags
+from fairseq import options, tasks
 from fairseq.dataclass.configs import GenerationConfig
 
-from fairseq_natlev.messages import flag
-from fairseq_natlev.tasks.flags import CANNOT_MATTER, FROM_FAIRSEQ, HANDLED_ELSEWHERE
+from fairseq_natlev.messages import NatlevError, flag
+from fairseq_natlev.symbols import EOS, UNK
+from fairseq_natlev.tasks.checkpoints import load_model
 
+FROZEN = ROOT / "tests/frozen/v3"
 # A value other than the default for every field that takes one.
 VALUES = {
     "beam": 5, "nbest": 2, "max_len_a": 0.5, "max_len_b": 3, "min_len": 9, "lenpen": 2,
@@ -18,7 +22,7 @@ VALUES = {
     "sampling_topp": 0.5, "temperature": 9, "diverse_beam_groups": 2, "diverse_beam_strength": 1,
     "diversity_rate": 1, "lm_weight": 1, "iter_decode_eos_penalty": 9, "iter_decode_max_iter": 0,
     "iter_decode_with_beam": 5, "retain_dropout_modules": "['x']", "decoding_format": "vote",
-    "eos_token": "x",
+    "eos_token": "x", "lm_path": "x",
 }  # fmt: skip
 
 
@@ -28,49 +32,76 @@ def documented_as_irrelevant(kind):
     return {name for name, models in rows if models in ("both", kind)}
 
 
-def printed(result):
-    return [line for line in result.lines if re.match(r"[A-Z]-\d", line)]
+def parsed(parser, *arguments):
+    return options.parse_args_and_arch(parser, list(map(str, arguments)))
 
 
-def test_every_generation_field(data, checkpoint, teacher, kind):
-    several = {
-        "levenshtein": ["--iter-decode-with-beam", 3],
-        "fertility": ["--fertility-decoding", "npd", "--teacher", teacher],
-    }[kind]
-    # Flags that only have something to act on beside others.
-    companions = {
-        "nbest": several,
-        "temperature": several,
-        "max_len_a": ["--max-len-b", 1],
-        "iter_decode_force_max_iter": ["--print-step"],
-    }
-    without = functools.cache(lambda *others: generate(data, kind, checkpoint(kind), *others))
-    verdicts = {}
-    names = [field.name for field in fields(GenerationConfig) if field.name != "_name"]
-    if kind == "fertility":  # one rule refuses the rest, whatever the model
-        names = [
-            name for name in names if name in {*FROM_FAIRSEQ, *HANDLED_ELSEWHERE, *CANNOT_MATTER}
-        ]
-    for name in names:
-        others, path = companions.get(name, []), checkpoint(kind)
-        before = without(*others)
-        if name == "iter_decode_with_external_reranker":
-            path = f"{path}:{teacher}"
-        value = teacher if name == "lm_path" else VALUES.get(name)
-        given = [flag(name) if value is None else f"{flag(name)}={value}"]
-        after = generate(data, kind, path, *others, *given, check=False)
-        if after.code != 0:
-            assert_fairseq_refused(after, flag(name))
-            verdicts[flag(name)] = "refused"
-        else:
-            verdicts[flag(name)] = "works" if printed(after) != printed(before) else "no effect"
-    ignored = {name for name, verdict in verdicts.items() if verdict == "no effect"}
-    assert ignored == documented_as_irrelevant(kind)
-    must_work = ["nbest", "max_len_a", "max_len_b", "print_step", "retain_iter_history"]
-    must_work += ["iter_decode_eos_penalty", "iter_decode_with_external_reranker"]
-    if kind == "levenshtein":
-        must_work += ["prefix_size", "iter_decode_with_beam", "iter_decode_force_max_iter"]
-    assert {verdicts[flag(name)] for name in must_work} == {"works"}
+def decoded(kind, *flags):
+    """What fairseq-generate does with a frozen model, in this process: each line's hypotheses."""
+    path, task = FROZEN / f"{kind}.pt", ("--task", f"natlev_{kind}")
+    args = parsed(options.get_generation_parser(), FROZEN / "data", "--path", path, *task, *flags)
+    task = tasks.setup_task(args)
+    models = [load_model([path], task.folder())]
+    task.load_dataset("test")
+    generator, dataset = task.build_generator(models, args), task.dataset("test")
+    batch = dataset.collater([dataset[number] for number in range(len(dataset))])
+    prefix = batch["target"][:, : args.prefix_size] if args.prefix_size else None
+    return task.inference_step(generator, models, batch, prefix), batch
+
+
+def lengths(found):
+    return [len(ranked[0]["tokens"]) - 1 for ranked in found]
+
+
+def steps(found):
+    return {ranked[0]["steps"] for ranked in found}
+
+
+# What each flag that works must do, from its hypotheses, the batch and the default hypotheses.
+EFFECTS = {
+    "max_len_b": lambda found, *_: max(lengths(found)) == 3,
+    "max_len_a": lambda found, batch, _: all(
+        length <= 1 + (source - 1) // 2
+        for length, source in zip(lengths(found), batch["net_input"]["src_lengths"], strict=True)
+    ),
+    "unkpen": lambda found, *_: all(set(r[0]["tokens"].tolist()) == {EOS, UNK} for r in found),
+    "iter_decode_eos_penalty": lambda found, _, plain: sum(lengths(found)) > sum(lengths(plain)),
+    "retain_iter_history": lambda found, *_: all(
+        torch.equal(ranked[0]["history"][-1]["tokens"], ranked[0]["tokens"]) for ranked in found
+    ),
+}
+LEVENSHTEINS_EFFECTS = {
+    "nbest": lambda found, *_: max(map(len, found)) == 2,
+    "iter_decode_with_beam": lambda found, _, plain: (
+        sum(r[0]["score"] for r in found) > sum(r[0]["score"] for r in plain)
+    ),
+    "iter_decode_max_iter": lambda found, _, plain: steps(found) == {0} != steps(plain),
+    "iter_decode_force_max_iter": lambda found, *_: steps(found) == {10},
+    "prefix_size": lambda found, batch, _: all(
+        torch.equal(ranked[0]["tokens"][:4], target[:4])
+        for ranked, target in zip(found, batch["target"], strict=True)
+    ),
+}
+COMPANIONS = {"max_len_a": ["--max-len-b=1"], "nbest": ["--iter-decode-with-beam=3"]}
+
+
+@pytest.mark.parametrize("name", [field.name for field in fields(GenerationConfig)][1:])
+def test_a_generation_flag_has_its_effect_is_documented_as_having_none_or_is_refused(kind, name):
+    given = [flag(name) if name not in VALUES else f"{flag(name)}={VALUES[name]}"]
+    effects = EFFECTS | (LEVENSHTEINS_EFFECTS if kind == "levenshtein" else {})
+    if name in effects:
+        assert effects[name](*decoded(kind, *given, *COMPANIONS.get(name, [])), plain(kind))
+    elif flag(name) in documented_as_irrelevant(kind) or name == "print_step":  # fairseq prints it
+        for ranked, expected in zip(decoded(kind, *given)[0], plain(kind), strict=True):
+            assert torch.equal(ranked[0]["tokens"], expected[0]["tokens"])
+    else:
+        with pytest.raises(NatlevError, match=flag(name)):
+            decoded(kind, *given)
+
+
+@functools.cache
+def plain(kind):
+    return decoded(kind)[0]
 
 
 def test_prefixes_and_constraints(data, checkpoint, exported, sources, references):
@@ -110,8 +141,6 @@ def test_what_interactive_would_ignore(exported, given):
         ("levenshtein", "--nbest=2", "--iter-decode-with-beam"),
         ("levenshtein", "--soft-terms", "--constraints"),
         ("levenshtein", "--draft-lang=xx", "--draft-lang xx"),
-        ("levenshtein", "--task=translation", "--task natlev_levenshtein"),
-        ("levenshtein", "--task=natlev_fertility", "--task natlev_levenshtein"),
         ("fertility", "--keep-bias=1", "--keep-bias"),
         ("fertility", "--first-length-scale=1.2", "--first-length-scale"),
         ("levenshtein", "--first-length-scale=0", "from 0.1 to 10"),
@@ -122,8 +151,14 @@ def test_what_interactive_would_ignore(exported, given):
         ("fertility", "--left-pad-target", "--left-pad-target"),
     ],
 )
-def test_task_flags_in_generate(data, checkpoint, kind, given, named):
-    assert_fairseq_refused(generate(data, kind, checkpoint(kind), given, check=False), named)
+def test_task_flags_in_generate(kind, given, named):
+    with pytest.raises(NatlevError, match=named):
+        decoded(kind, given)
+
+
+def test_the_other_models_task_is_refused(data, checkpoint):
+    result = generate(data, "fertility", checkpoint("levenshtein"), check=False)
+    assert_fairseq_refused(result, "--task natlev_levenshtein")
 
 
 def test_a_forgotten_task_or_a_teacher_without_its_flag(data, checkpoint, teacher, kind):
@@ -151,5 +186,10 @@ def test_a_forgotten_task_or_a_teacher_without_its_flag(data, checkpoint, teache
         ("fertility", "--load-alignments", "--load-alignments"),
     ],
 )
-def test_training_flags(data, tmp_path, kind, given, named):
-    assert_fairseq_refused(train(data, kind, tmp_path, 1, *given.split(), check=False), named)
+def test_training_flags(tmp_path, kind, given, named):
+    flags = training_flags(FROZEN / "data", kind, tmp_path, 1, *given.split())
+    with pytest.raises(NatlevError, match=named):
+        args = parsed(options.get_training_parser(), *flags)
+        task = tasks.setup_task(args)
+        task.build_model(args)
+        task.build_criterion(args)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.generators import Request
 from fairseq_natlev.generators import fertility as fertility_generator
-from fairseq_natlev.generators.levenshtein import Canvas
+from fairseq_natlev.generators.levenshtein import Canvas, Refinement
 from fairseq_natlev.modules.network import pack
 
 
@@ -64,10 +64,11 @@ def test_the_shortcuts_change_nothing(editor, sources, references):
         Request(ids(editor, 0, s), ids(editor, 1, d)) for s, d in zip(sources, drafts, strict=True)
     ]
     model = on_torch(editor.folder.path).generator.models[0]
-    found = editor.generator.generate(requests)
-    assert [ranked[0].tokens for ranked in found] == [
-        naive_refinement(model, r.source, [0, *r.draft, 2], 11) for r in requests
-    ]
+    expected = [naive_refinement(model, r.source, [0, *r.draft, 2], 11) for r in requests]
+    ours = editor.generator
+    papers = Refinement(ours.backend, ours.options, ours.boundaries, None, ours.tables)
+    for generator in (papers, ours):
+        assert [ranked[0].tokens for ranked in generator.generate(requests)] == expected
 
 
 def test_passes_are_reused_and_finished_sentences_leave(exported, sources):
@@ -85,7 +86,7 @@ def test_passes_are_reused_and_finished_sentences_leave(exported, sources):
 
 @pytest.mark.parametrize("period", [1, 2, 5])
 def test_cycles_of_any_length_stop(period):
-    canvas = Canvas(0, [0, 99, 2], None, 9, bool)
+    canvas = Canvas(0, Request([4]), [0, 99, 2], 9, None)
     for token in itertools.cycle(range(4, 4 + period)):
         canvas.tokens[1] = token
         canvas.end_iteration()

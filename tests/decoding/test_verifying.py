@@ -278,5 +278,5 @@ def test_the_shortlist_leaves_a_rare_tokens_slots_every_word(exported, sources):
     shortlist.frequent[:2] = True
     listed.generator._shortlist = type(shortlist)(shortlist.frequent, shortlist.translations)
     assert listed.translate(sources) != whole.translate(sources)
-    listed.generator._is_rare = listed.generator._is_rare | True
+    listed.generator.tables["rare"] = listed.generator.tables["rare"] | True
     assert listed.translate(sources) == whole.translate(sources)

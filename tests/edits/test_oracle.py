@@ -1,9 +1,9 @@
 import random
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
-from fairseq_natlev.edits.rollin import drop_random_share, insertion_labels
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.utils.rnn import pad_sequence
@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from fairseq_natlev.edits import MAX_LENGTH, oracle_actions
 from fairseq_natlev.edits.operations import delete_tokens, insert_placeholders
 from fairseq_natlev.edits.randomness import SentenceRandom, sample_classes
+from fairseq_natlev.models.levenshtein import LevenshteinTransformer, random_share
 
 HOLE = -7
 lengths = st.integers(0, 12) | st.sampled_from([61, 62, 63, 64, 65, 66, 126, 127, 128, 129, 130])
@@ -19,6 +20,21 @@ sentences = st.tuples(lengths, tokens).flatmap(
     lambda shape: st.lists(shape[1], min_size=shape[0], max_size=shape[0])
 )
 batches = st.lists(st.tuples(sentences, sentences), min_size=1, max_size=4)
+
+
+def edit_cost(hypothesis, reference):
+    """The plain dynamic programme for the fewest deletions plus insertions."""
+    costs = list(range(len(reference) + 1))
+    for row, token in enumerate(hypothesis, 1):
+        above, costs = costs, [row]
+        for column, wanted in enumerate(reference):
+            edit = 1 + min(above[column + 1], costs[column])
+            costs.append(min(edit, above[column]) if token == wanted else edit)
+    return costs[-1]
+
+
+def drop_random_share(target, random):
+    return delete_tokens(target, random_share(target, random))
 
 
 def framed(rows, pad=1):
@@ -146,7 +162,8 @@ def test_bad_arguments(hypothesis, error, message):
 
 @given(batches, st.integers(1, 5))
 def test_capped_gaps_keep_label_and_input_in_step(pairs, limit):
-    lesson = insertion_labels(*sides(pairs), limit)
+    model = SimpleNamespace(expert=oracle_actions, cfg=SimpleNamespace(max_insertions=limit))
+    lesson = LevenshteinTransformer.insertion_labels(model, *sides(pairs))
     gapped = insert_placeholders(lesson.state, lesson.counts, HOLE)
     unfilled = lesson.completed.masked_fill(lesson.inserted, HOLE)
     assert torch.equal(gapped, unfilled[:, : gapped.shape[1]])

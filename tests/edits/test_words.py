@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import LCSseq
 
 from fairseq_natlev.edits.operations import as_batch
-from fairseq_natlev.generators.extensions.drafts import JOINED, STARTS_WORD
-from fairseq_natlev.generators.levenshtein import Canvas
+from fairseq_natlev.generators.base import Request
+from fairseq_natlev.generators.extensions.drafts import JOINED, STARTS_WORD, MarkedCanvas
 from fairseq_natlev.models.extensions.rollins import PLANTING_DRAWS, with_errors
-from fairseq_natlev.models.extensions.word_edits import word_actions
+from fairseq_natlev.models.extensions.word_edits import Words, word_actions
 from fairseq_natlev.symbols import JOINS_LEFT, JOINS_RIGHT
 
 # As in BPE: tokens 4 and 5 are unfinished, and 6 and 7 end a word.
@@ -31,7 +31,7 @@ def marked(sentence, marks):
 @given(sentences, sentences)
 def test_it_keeps_a_longest_common_sequence_of_whole_words(draft, target):
     batches = (as_batch([[*itertools.chain(*side)]]) for side in (draft, target))
-    actions = word_actions(FLAGS, *batches)
+    actions = word_actions(*(Words.of(batch, FLAGS) for batch in batches))
     kept = [w for w, gone in zip(draft, marked(draft, actions.delete[0]), strict=True) if not gone]
     old = [w for w, new in zip(target, marked(target, actions.inserted[0]), strict=True) if not new]
     assert kept == old
@@ -48,10 +48,7 @@ def test_a_planted_error_drops_doubles_or_replaces_a_word():
 
 
 def test_the_chances_of_two_equal_words_add_up():
-    def left(pools):
-        marks = [0, STARTS_WORD, JOINED, STARTS_WORD, JOINED, 0]
-        canvas = Canvas(0, [0, 4, 6, 4, 6, 2], marks, 9, lambda token: 0, pools_twins=pools)
-        canvas.delete([0, -0.3, -2, -0.3, -2, 0], keep_bias=1)
-        return canvas.tokens[1:-1]
-
-    assert (left(False), left(True)) == ([4, 6, 4, 6], [4, 6])
+    marks, margins = [0, STARTS_WORD, JOINED, STARTS_WORD, JOINED, 0], [0, -0.3, -2, -0.3, -2, 0]
+    canvas = MarkedCanvas(0, Request([4]), [0, 4, 6, 4, 6, 2], 9, None, marks=marks, words=None)
+    canvas.add_up_doubled_words(margins)
+    assert [margin > 1 for margin in margins[1:-1]] == [False, False, True, False]

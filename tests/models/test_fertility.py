@@ -46,7 +46,7 @@ def test_a_capped_fertility_keeps_label_and_input_in_step():
     output = make_model(max_fertility=2)(*batch, random_for(1), [[4, 1]])
     assert output.fertility.labels.tolist() == [2, 1]
     assert (output.token.labels + 3).tolist() == [6, 7, 10]
-    assert (len(output.token.logits), output.capped_fertilities) == (3, 1)
+    assert (len(output.token.logits), output.labels.capped) == (3, 1)
 
 
 def test_glancing_reveals_its_share_of_the_errors_in_training_only():

@@ -144,13 +144,6 @@ def test_loss_and_gradient_match_torch(smoothing, rows):
     assert torch.allclose(*gradients, atol=1e-6)
 
 
-def test_dropout_drops_its_share_and_keeps_the_mean():
-    torch.manual_seed(0)
-    result = dropout(torch.ones(333, 301), 0.3)
-    assert (result == 0).float().mean() == pytest.approx(0.3, abs=0.005)
-    assert result.mean() == pytest.approx(1, abs=0.01)
-
-
 @pytest.mark.parametrize("rows", [0, 5, 64, 150])
 def test_a_projection_under_bfloat16_has_the_values_and_gradients_of_float32(rows):
     torch.manual_seed(0)

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from commands import SMALL, assert_refused, lines_of, natlev, write
+from commands import ROOT, SMALL, assert_refused, lines_of, natlev, write
 
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.model_folder import ModelFolder
@@ -50,7 +50,6 @@ def test_the_papers_recipes_from_text_to_table_and_again(recipe, text, given_tea
     else:
         assert rows["levenshtein"]["published_bleu"] == 27.27
         assert rows["teacher"]["compound_split_bleu"] != rows["teacher"]["tokenized_bleu"]
-        assert "levenshtein-drafted" in rows
     again = run(recipe, text, *settings)
     assert again.out.count("done before") == first.out.count("== ")
     assert again.lines[-6:] == first.lines[-6:]
@@ -95,17 +94,22 @@ def test_a_download_and_an_ablation_that_changes_what_it_names(text, given_teach
     assert generator.options.changed() == {"collapse_repeats": True}
 
 
-def test_post_editing_does_no_harm_to_good_drafts(text):
-    for path in text.glob("*.de"):
-        write(path.with_suffix(".pe"), lines_of(path))
-        write(path.with_suffix(".src"), lines_of(path.with_suffix(".en")))
-    run("post_edit", text, SHAPE, "levenshtein.updates=3", "tuning.keep_biases=0 16")
+@pytest.fixture
+def editor(tmp_path):
+    """The manual's recipe for an editor from scratch."""
+    page = (ROOT / "docs/refinement.md").read_text()
+    return write(tmp_path / "own.toml", re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
+
+
+def test_post_editing_does_no_harm_to_good_drafts(text, editor):
+    settings = ("corpus.target=de", "corpus.sentencepiece_size=400", "corpus.draft=mt")
+    run(editor, text, SHAPE, *settings, "levenshtein.updates=3", "tuning.keep_biases=0 16")
     rows = rows_of(text)
     assert rows["edited"]["bleu"] >= rows["drafts"]["bleu"] > 30
     assert rows["drafts"]["ter"] > 0
 
 
-def test_the_memory_recipe_edits_matches_from_the_training_pairs(text):
+def test_the_memory_recipe_edits_matches_from_the_training_pairs(text, editor):
     for side in ("en", "de"):
         write(text / f"test.{side}", lines_of(text / f"train.{side}")[:4])
     settings = (
@@ -113,7 +117,15 @@ def test_the_memory_recipe_edits_matches_from_the_training_pairs(text):
         "corpus.sentencepiece_size=400",
         "levenshtein.decoding=--max-len-b 20",
     )
-    run("memory", text, SHAPE, "levenshtein.updates=2", *settings)
+    run(
+        editor,
+        text,
+        SHAPE,
+        "corpus.draft=",
+        "corpus.memory_drafts=true",
+        "levenshtein.updates=2",
+        *settings,
+    )
     rows = rows_of(text)
     assert rows["edited"]["bleu"] == rows["drafts"]["bleu"] == 100
     assert rows["without-memory"]["bleu"] < 50
@@ -136,13 +148,14 @@ def test_the_t5_recipe_needs_no_training_references(text, t5_small):
     assert "will not do" not in result.err
     assert rows_of(folder)["teacher"]["bleu"] > 50
     model = ModelFolder(folder.with_name("some work") / "models/fertility")
-    assert model.tables.has_word("ornithorynque")
-    assert model.manifest.decoding.items() >= {"int8": True, "shortlist": True}.items()
+    assert all(map(model.tables.has_word, ["ornithorynque", "rapport"]))
+    assert model.manifest.network.info.layers["token"] == (0, 3)
+    assert model.manifest.decoding.items() >= {"search": True, "search_beam": 16}.items()
 
 
 def test_for_marian_the_name_is_enough(text, hub_model):
     settings = (f"teacher.path={hub_model('Marian')}", "corpus.target=de", "teacher.distill=false")
-    run("marian", text, *settings, "run.stages=prepare align fertility")
+    run("pretrained", text, *settings, "run.stages=prepare align fertility")
     model = text.with_name("some work") / "untuned/fertility"
     config = Translator.load(model, backend="torch").generator.models[0].cfg
     assert (config.decoder_embed_dim, config.activation_fn, config.output_bias) == (

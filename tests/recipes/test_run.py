@@ -16,13 +16,11 @@ from fairseq_natlev.recipes.reading import read_recipe
 NEEDED = {
     "adapt": ["corpus.vocabulary_from=MODEL"],
     "editor": ["corpus.vocabulary_from=student"],
-    "memory_editor": ["corpus.vocabulary_from=student"],
-    "marian": ["teacher.path=Helsinki-NLP/opus-mt-en-fr"],
     "pretrained": ["teacher.path=google-t5/t5-small"],
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.toml")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/**/*.toml")))
 def test_our_recipes_load_by_name(name):
     recipe = read_recipe(
         name, ["training.lr=1e-3", "tuning.keep_biases=0 1.5", *NEEDED.get(name, ())]

@@ -50,6 +50,15 @@ def test_flags_merge_one_by_one_and_can_be_removed():
     assert flags("--eval-bleu-args '{\"a\": 1}'")["eval_bleu_args"] == ['{"a": 1}']
 
 
+def test_a_table_of_flags_merges_with_a_string(tmp_path):
+    lines = ['extends = "wmt14"', "[levenshtein.flags]", "dropout = false", 'early-exit = "1,2"']
+    recipe = str(write(tmp_path / "own.toml", [*lines, "word_edits = true", "seed = 2"]))
+    job = jobs(recipe, "levenshtein.flags=--seed 3").student("levenshtein")
+    parsed = job.parsed(teacher=None, teacher_init=None)
+    assert (parsed.early_exit, parsed.word_edits, parsed.seed) == ("1,2", True, 3)
+    assert "--dropout" not in job.arguments()
+
+
 def test_fine_tuning_has_the_students_flags_and_a_rate_of_its_own():
     changes = "students.flags=--seed 3", "fertility.finetune_flags=--lr 0.5"
     flags = jobs("toy", *changes).finetuned("fertility").flags

@@ -119,10 +119,17 @@ def test_the_example_plugin_trains_exports_and_runs_without_its_code(
     assert any(found)
 
 
-def test_a_plugin_that_changes_the_network_runs_on_torch(data, sources, tmp_path):
+def test_a_plugin_that_changes_the_network_and_the_generator_runs_on_torch(data, sources, tmp_path):
     code = """
+from fairseq_natlev.generators import FertilityGenerator
 from fairseq_natlev.models import FertilityModel, register_with_sizes
+class TwoSlots(FertilityGenerator):
+    def choose_fertilities(self, logits):
+        fertilities = 0 * super().choose_fertilities(logits)
+        fertilities[:, 0] = 2
+        return fertilities
 class Backwards(FertilityModel):
+    generator_class = TwoSlots
     def word_logits(self, states):
         return super().word_logits(states).flip(1)
 register_with_sizes(Backwards, "backwards")
@@ -142,3 +149,5 @@ register_with_sizes(Backwards, "backwards")
     assert_refused(natlev("translate", tmp_path / "m", check=False), "--user-dir")
     found = natlev("translate", tmp_path / "m", *plugin, stdin=text_of(sources)).lines
     assert found == generate(data, "fertility", tmp_path / "checkpoint_last.pt", *plugin).best
+    result = Translator.load(tmp_path / "m", user_dir=plugin[1]).translate_detailed(sources[:1])[0]
+    assert result.steps[0].marks[:2] == (2, 0)

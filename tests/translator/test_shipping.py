@@ -20,13 +20,13 @@ from fairseq_natlev.backends.base import Restrictions, Shortlist
 from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.backends.torch import TorchBackend
 from fairseq_natlev.export.graphs import write_graphs
-from fairseq_natlev.export.tuning import coordinate_search
+from fairseq_natlev.export.tuning import objective
 from fairseq_natlev.formats.model_files import ModelFiles, file_checksum
 from fairseq_natlev.models.extensions import NETWORKS
 from fairseq_natlev.modules import Layout
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.modules.network import Vocabularies
-from fairseq_natlev.options import DecodingOptions
+from fairseq_natlev.options import DecodingOptions, best_options
 
 V2 = Path(__file__).parents[1] / "frozen/v2"
 SOURCES, SEQUENCES = [[4, 5, 6], [7], [8, 9, 4, 5, 6, 7]], [[0, 5, 2], [0, 2], [0, 6, 40, 8, 9, 2]]
@@ -137,6 +137,14 @@ def test_in_int8_an_outlier_spoils_no_other_line(tmp_path):
     assert np.linalg.norm(alone - exact) < 0.1 * np.linalg.norm(exact)
 
 
+def test_in_int8_an_outlier_weight_spoils_no_other_output(tmp_path):
+    model = network("fertility", **T5)
+    model.decoder.source_input.weight.data[0, 0] *= 1000
+    exact = model.encode(SOURCES[:1]).source_cache.padded.parts[1].detach().numpy()
+    found = in_onnx(model, tmp_path, int8=True).encode(SOURCES[:1]).source_cache["memory1"]
+    assert 1e-4 < np.linalg.norm(found - exact) / np.linalg.norm(exact) < 0.1
+
+
 def test_torch_export_of_the_encoder_and_each_head():
     class Passes(torch.nn.Module):
         def __init__(self):
@@ -225,15 +233,16 @@ def test_tune_stores_the_best_and_the_model_then_needs_no_flags(
 def test_settings_are_ranked_by_bleu_garbled_lines_and_length():
     table = {0: (20, 50, 1), 1: (21.2, 60, 1), 2: (21, 10, 1), 3: (22, 10, 0.9), 4: (19.9, 0, 1)}
 
-    def score(options):
-        return dict(
-            zip(("bleu", "garbled", "length_ratio"), table[options.eos_penalty], strict=True)
-        )
+    def merit(options):
+        bleu, garbled, length = table[options.eos_penalty]
+        return objective({"bleu": bleu, "garbled": garbled, "length_ratio": length})
 
-    ranked = coordinate_search(
-        DecodingOptions(), lambda name, _: [1, 2, 3, 4] * (name == "eos_penalty"), score
-    )
-    assert [options.eos_penalty for options in ranked] == [2, 1, 0, 3, 4]
+    def values(name, options):
+        return [1, 2, 3, 4] * (name == "eos_penalty")
+
+    assert len(best_options(DecodingOptions(eos_penalty=2), values, merit, is_quick=True)) == 3
+    ranked = best_options(DecodingOptions(), values, merit, is_quick=False)
+    assert [options.eos_penalty for options in ranked] == [2, 1, 4, 0, 3]
 
 
 def test_importing_changes_nothing_and_fairseq_still_registers():

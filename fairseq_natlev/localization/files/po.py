@@ -52,7 +52,7 @@ def paired_forms(entry: Entry, serves: Sequence[int], count: int) -> list[str]:
     """For each of a file's forms, the entry's one for the same numbers. Empty if it has several."""
     pairs, texts = set(zip(serves, entry.serves, strict=True)), dict(enumerate(entry.plural[1:]))
     found = ({texts.get(old, "") for new, old in pairs if new == form} for form in range(count))
-    return [own.pop() if len(own) == 1 else "" for own in found]
+    return [texts.pop() if len(texts) == 1 else "" for texts in found]
 
 
 def _codec(reading: Reading) -> str:
@@ -178,7 +178,7 @@ class PoCatalogue:
         self._missing = self._missing_fields(header, any(u.hasplural() for u in whole.units))
         rule = self._missing.get("Plural_Forms") or header.get("Plural-Forms")
         self._plurals = Plurals(rule, reading.path)
-        entries = (own for own in _entries(iter(whole.units), header, reading) if own.target)
+        entries = (entry for entry in _entries(iter(whole.units), header, reading) if entry.target)
         self.finished = [entry._replace(origin=reading.path.name) for entry in entries]
         self.messages, self.left_alone, line = list[Message](), 0, 1
         for number, piece in enumerate(self._pieces):
@@ -221,11 +221,13 @@ class PoCatalogue:
             forms = ["".join(old[form : form + 1]) or new for form, new in enumerate(forms)]
         # A person may have written the old text, so it is never dropped.
         lost = [
-            f"was: {json.dumps(own, ensure_ascii=False)}" for own in old if own not in ("", *forms)
+            f"was: {json.dumps(text, ensure_ascii=False)}"
+            for text in old
+            if text not in ("", *forms)
         ]
-        kept = [own for own in unit.othercomments if not re.match(f"# {_COMMENT}(?!was)", own)]
+        kept = [line for line in unit.othercomments if not re.match(f"# {_COMMENT}(?!was)", line)]
         new = [f"# {_COMMENT}{comment}\n" for comment in (*lost, *(comments or ()))]
-        unit.othercomments = kept + [own for own in new if own not in kept]
+        unit.othercomments = kept + [line for line in new if line not in kept]
         unit.target = list(forms) if unit.hasplural() else forms[0]
         unit.markfuzzy(comments is not None)
         str(unit).encode(self._codec)

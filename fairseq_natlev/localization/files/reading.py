@@ -40,14 +40,14 @@ def _in_folder(reading: Reading) -> Iterator[Entry]:
     ]
     others, tables = 0, []
     for path in files:
-        own = replace(reading, path=path, used=0, skipped=0)
+        part = replace(reading, path=path, used=0, skipped=0)
         try:
-            yield from read_entries(own)
+            yield from read_entries(part)
         except OtherLanguages:
             others += 1
         else:
-            reading.skipped += own.skipped
-            tables += [f"; {path.name}: {own.read_as}"] if own.read_as else []
+            reading.skipped += part.skipped
+            tables += [f"; {path.name}: {part.read_as}"] if part.read_as else []
     reading.read_as = f"{len(files) - others} files, and {others} with no pair for us"
     reading.read_as += "".join(tables)
 

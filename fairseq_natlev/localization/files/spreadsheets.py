@@ -157,7 +157,7 @@ def _headed(rows: Sequence[Row], reading: Reading) -> tuple[int, int, int] | Non
         cells = ["#" if _holds_no_words(body, n) else cell for n, cell in enumerate(row)]
         # DeepL's glossaries have no headings, and end each row with two codes.
         cells[2:] = [
-            "#" if all(_is_a_code(_cell(own, n)) for own in (row, *body)) else cell
+            "#" if all(_is_a_code(_cell(cells, n)) for cells in (row, *body)) else cell
             for n, cell in enumerate(cells[2:], 2)
         ]
         codes = [_language_named(cell, reading) for cell in cells]

@@ -25,7 +25,9 @@ def entries(reading: Reading) -> Iterator[Entry]:
         best = _best(sides[target])
         translation = "" if best is None else codes.text(best, is_source=False)
         dated = (
-            own.get(key) for key in ("changedate", "creationdate") for own in (sides[target], unit)
+            node.get(key)
+            for key in ("changedate", "creationdate")
+            for node in (sides[target], unit)
         )
         date = next(filter(None, dated), "")
         # OmegaT marks a translation for one place so, and its default not at all.
@@ -38,7 +40,7 @@ def _best(side: Any) -> Any:
     """A language's segment, or its preferred term. Never a withdrawn one."""
     terms = [(_status(term), term) for term in side.iter("{*}seg", "{*}term")]
     allowed = [(status, term) for status, term in terms if not _WITHDRAWN.search(status)]
-    return min(allowed, key=lambda own: "preferred" not in own[0], default=("", None))[1]
+    return min(allowed, key=lambda term: "preferred" not in term[0], default=("", None))[1]
 
 
 def _status(term: Any) -> str:

@@ -52,7 +52,9 @@ def _words(element: Any) -> str:
 
 def _segments(unit: Any) -> list[_Segment]:
     holders = [unit] if name_of(unit) == "trans-unit" else unit.findall("{*}segment")
-    whole = [_Segment(own, _child(own, "source"), _child(own, "target")) for own in holders]
+    whole = [
+        _Segment(parent, _child(parent, "source"), _child(parent, "target")) for parent in holders
+    ]
     sources, targets = _marks(_child(unit, "seg-source")), _marks(_child(unit, "target"))
     if sources and (targets or not _words(whole[0].target) or whole[0].is_a_copy):
         return [_Segment(unit, mark, targets.get(mid)) for mid, mark in sources.items()]
@@ -60,7 +62,7 @@ def _segments(unit: Any) -> list[_Segment]:
 
 
 def _inherited(element: Any, *names: str) -> str | None:
-    values = (own.get(name) for own in (element, *element.iterancestors()) for name in names)
+    values = (node.get(name) for node in (element, *element.iterancestors()) for name in names)
     return next(filter(None, values), None)
 
 
@@ -72,7 +74,7 @@ def _check_languages(unit: Any, reading: Reading) -> None:
 
 def _entry(unit: Any, source: str, target: str = "") -> Entry:
     contexts = unit.iterfind(".//{*}context[@context-type='x-gettext-msgctxt']")
-    context = next((own.text or "" for own in contexts), "")
+    context = next((node.text or "" for node in contexts), "")
     return Entry(source, target, context, place=unit.get("resname") or unit.get("id", ""))
 
 
@@ -97,7 +99,7 @@ def _is_open(segment: _Segment) -> bool:
         _inherited(holder, "translate") == "no"
         or holder.get("approved") == "yes"
         or holder.get("{MQXliff}locked") == "locked"
-        or any(own.get("id") == mid for own in holder.iterfind(".//{*}seg[@locked='true']"))
+        or any(node.get("id") == mid for node in holder.iterfind(".//{*}seg[@locked='true']"))
     )
     has_text = _words(segment.source) or len(segment.source)
     if is_locked or segment.state in ("final", "signed-off") or not has_text:
@@ -162,7 +164,7 @@ def _new(like: Any, name: str, **attributes: str) -> Any:
 def _emptied_target(segment: _Segment) -> Any:
     holder, mid = segment.holder, segment.source.get("mid")
     source = next(
-        own for own in map(holder.find, ("{*}seg-source", "{*}source")) if own is not None
+        node for node in map(holder.find, ("{*}seg-source", "{*}source")) if node is not None
     )
     if (target := _child(holder, "target")) is None:
         target = _new(source, "target")
@@ -191,7 +193,7 @@ def _annotate(unit: Any, holder: Any, is_finished: bool, comments: Sequence[str]
         if not is_finished or (is_whole and target.get("state") != "needs-review-translation"):
             target.set("state", "translated" if is_finished else "needs-review-translation")
         note.set("from", "natlev")
-        if comments and all(own.text != note.text for own in unit.iterfind("{*}note")):
+        if comments and all(old.text != note.text for old in unit.iterfind("{*}note")):
             note.tail = target.tail
             target.addnext(note)
         return

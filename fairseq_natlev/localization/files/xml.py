@@ -132,12 +132,12 @@ class Codes:
             if is_one_part and not (is_around_text or native.startswith("{\\")):  # as RTF's do
                 self.elements |= {native: child} if is_source else {}
                 return native if native in self.elements else ""
-        own = next(filter(None, map(child.get, ("startRef", "rid", "i", "id", "x"))), None)
-        if name == "x" and (own or "").startswith(("START_", "CLOSE_")):  # Angular's pairs
-            name, own = "bx" if child.get("id").startswith("START_") else "ex", None
+        pair = next(filter(None, map(child.get, ("startRef", "rid", "i", "id", "x"))), None)
+        if name == "x" and (pair or "").startswith(("START_", "CLOSE_")):  # Angular's pairs
+            name, pair = "bx" if child.get("id").startswith("START_") else "ex", None
         kind = "g" if is_around_text or name in _OPENING | _CLOSING else "x"
         counts[name] = counts.get(name, 0) + 1
-        key = (kind + "w" * is_around_text, own or f"#{counts[name]}")
+        key = (kind + "w" * is_around_text, pair or f"#{counts[name]}")
         tags = self._tags(key, name, is_around_text)
         if is_source and tags[0] in self.elements:  # a file may give two codes one id
             tags = self._tags((key[0], f"#{len(self.elements)} again"), name, is_around_text)
