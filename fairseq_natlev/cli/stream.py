@@ -20,12 +20,11 @@ from ..results import Translation, too_long
 from ..text.reader import STDIN, clean, name_of, read_lines
 from . import trace
 from .feeding import Row, read_blocks
-from .stream import Summary
 
 # Lines that are sorted by length together, as a multiple of the batch size.
 _BATCHES_SORTED_TOGETHER = 16
 _GLOSSARY_ADVICE = "--terms takes each line's target terms; a list of pairs goes to --glossary"
-_LINES_FOR_A_BAR = 200
+_LINES_FOR_A_BAR, _LINES_NAMED = 200, 10
 _BREAKS = "[\t-\r\x1c-\x1e\x85\u2028\u2029]+"
 # Front matter, fenced code and indented code.
 _NOT_PROSE = re.compile(r"---\s*$|\s*(?:```|~~~)|(?: {4}|\t)\s*[^-*+\d\s]")
@@ -51,6 +50,70 @@ class StreamSettings:
     def files(self) -> dict[str, str]:
         given = {"input": self.input, "drafts": self.drafts, "terms": self.terms}
         return {role: path for role, path in given.items() if path is not None}
+
+
+class Summary:
+    """What the command says at its end."""
+
+    def __init__(self, translator: Translator) -> None:
+        self._resources, self._started = translator.resources, time.perf_counter()
+        self._totals, self._reasons = Counter[str](), Counter[str]()
+        self._verifies, self.lines = translator.generator.verifier is not None, 0
+        self.failed: list[int] = []
+        """The input's lines that got no translation."""
+        self.filled: Any = None
+
+    def count(self, result: Translation) -> None:
+        self.lines += 1
+        counts = {
+            "decoded": result.iterations > 0,
+            "iterations": result.iterations,
+            "unknown": result.unknown_characters,
+            "exact": result.match is not None and result.match.score == 1,
+            "near": result.match is not None and result.match.score < 1,
+            "terms": len(result.glossary_terms),
+            "verified": result.verified,
+            "doubted": bool(result.review),
+        }
+        for name, count in counts.items():
+            self._totals[name] += count
+        self._reasons.update(result.review)
+
+    def report(self) -> None:
+        totals, resources, filled = self._totals, self._resources, self.filled
+        for reading in resources.readings:
+            note(f"read {reading}")
+        facts = [
+            f"translated {self.lines} lines in {time.perf_counter() - self._started:.2f} s, "
+            f"{totals['iterations'] / max(totals['decoded'], 1):.2f} iterations on average",
+            f"{totals['unknown']} unknown characters",
+        ]
+        if self._verifies:
+            facts.append(f"the teacher verified {totals['verified'] / max(self.lines, 1):.0%}")
+        if resources.memory is not None:
+            facts.append(
+                f"the memory matched {totals['exact']} exactly and {totals['near']} nearly"
+            )
+        if resources.glossary is not None:
+            facts.append(f"the glossary matched {totals['terms']} times")
+        note("; ".join(facts))
+        if filled is not None:
+            note(
+                f"messages: {filled.exact} finished from the memory, {filled.for_review} filled "
+                f"and marked for review, {filled.left_alone + len(filled.unsafe)} left as they were"
+            )
+        if self._reasons:
+            reasons = "; ".join(f"{reason} ({n})" for reason, n in self._reasons.most_common())
+            note(f"look at {totals['doubted']} lines: {reasons}")
+
+    def check(self, name: str) -> None:
+        """Raises NatlevError if a line got no translation."""
+        if self.failed:
+            lines = ", ".join(map(str, self.failed[:_LINES_NAMED]))
+            more = " and more" * (len(self.failed) > _LINES_NAMED)
+            raise NatlevError(
+                f"{name}: too long for the model, and not translated: line {lines}{more}"
+            )
 
 
 def translate_stream(translator: Translator, settings: StreamSettings) -> None:
@@ -218,70 +281,3 @@ def _warn(row: Row, result: Translation, number: int, settings: StreamSettings) 
     else:
         return
     note(f"natlev: warning: {name_of(settings.input)}, line {number}: {cause}")
-
-
-_LINES_NAMED = 10
-
-
-class Summary:
-    """What the command says at its end."""
-
-    def __init__(self, translator: Translator) -> None:
-        self._resources, self._started = translator.resources, time.perf_counter()
-        self._totals, self._reasons = Counter[str](), Counter[str]()
-        self._verifies, self.lines = translator.generator.verifier is not None, 0
-        self.failed: list[int] = []
-        """The input's lines that got no translation."""
-        self.filled: Any = None
-
-    def count(self, result: Translation) -> None:
-        self.lines += 1
-        counts = {
-            "decoded": result.iterations > 0,
-            "iterations": result.iterations,
-            "unknown": result.unknown_characters,
-            "exact": result.match is not None and result.match.score == 1,
-            "near": result.match is not None and result.match.score < 1,
-            "terms": len(result.glossary_terms),
-            "verified": result.verified,
-            "doubted": bool(result.review),
-        }
-        for name, count in counts.items():
-            self._totals[name] += count
-        self._reasons.update(result.review)
-
-    def report(self) -> None:
-        totals, resources, filled = self._totals, self._resources, self.filled
-        for reading in resources.readings:
-            note(f"read {reading}")
-        facts = [
-            f"translated {self.lines} lines in {time.perf_counter() - self._started:.2f} s, "
-            f"{totals['iterations'] / max(totals['decoded'], 1):.2f} iterations on average",
-            f"{totals['unknown']} unknown characters",
-        ]
-        if self._verifies:
-            facts.append(f"the teacher verified {totals['verified'] / max(self.lines, 1):.0%}")
-        if resources.memory is not None:
-            facts.append(
-                f"the memory matched {totals['exact']} exactly and {totals['near']} nearly"
-            )
-        if resources.glossary is not None:
-            facts.append(f"the glossary matched {totals['terms']} times")
-        note("; ".join(facts))
-        if filled is not None:
-            note(
-                f"messages: {filled.exact} finished from the memory, {filled.for_review} filled "
-                f"and marked for review, {filled.left_alone + len(filled.unsafe)} left as they were"
-            )
-        if self._reasons:
-            reasons = "; ".join(f"{reason} ({n})" for reason, n in self._reasons.most_common())
-            note(f"look at {totals['doubted']} lines: {reasons}")
-
-    def check(self, name: str) -> None:
-        """Raises NatlevError if a line got no translation."""
-        if self.failed:
-            lines = ", ".join(map(str, self.failed[:_LINES_NAMED]))
-            more = " and more" * (len(self.failed) > _LINES_NAMED)
-            raise NatlevError(
-                f"{name}: too long for the model, and not translated: line {lines}{more}"
-            )

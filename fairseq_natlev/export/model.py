@@ -27,8 +27,8 @@ from ..formats.tables import FOLDER as TABLES
 from ..formats.tables import Tables
 from ..localization.translator import Translator
 from ..messages import NatlevError, note
+from ..models import NatlevModel
 from ..models.extensions import NETWORKS
-from ..models.registered import NatlevModel
 from ..modules.network import Network, Vocabularies
 from ..options import OPTIONS, Use, overriding
 from ..tasks.checkpoints import load_model

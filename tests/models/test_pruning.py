@@ -22,7 +22,7 @@ def test_the_kept_units_stand_in_for_their_twins_and_idle_units_go(activation):
     block = origin.decoder.layers[0].feed_forward
     incoming, outgoing = block.input.weight.view(-1, 3, 8, 128), block.output.weight.view(128, 3, 8)
     incoming[:, 0] = incoming[:, 2]
-    outgoing[:, 0], outgoing[:, 1], outgoing[:, 2] = 0.3 * outgoing[:, 2], 0, outgoing[:, 2].clone()
+    outgoing[:, 0], outgoing[:, 1], outgoing[:, 2] = 0.1 * outgoing[:, 2], 0, outgoing[:, 2].clone()
     sentences = torch.randint(4, 40, (40, 9)).tolist()
     initialise(student, origin, True, "origin", (sentences, sentences))
 

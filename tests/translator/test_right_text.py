@@ -27,7 +27,8 @@ def finished(language, source, text):
     """What becomes of `text`, as a model's translation of `source`."""
     plain = SimpleNamespace(lowercase=False)
     folder = SimpleNamespace(languages=("en", language), pipelines=(plain, plain))
-    finisher = Finisher(folder, DecodingOptions(protect=True), -1)
+    folder.manifest = SimpleNamespace(tuned=None)
+    finisher = Finisher(folder, DecodingOptions(protect=True), SimpleNamespace(kind=""))
     segment, found = Segment(source, Masker({}).mask(source)), Translation(source, text, 0, 1, True)
     return finisher.finish(segment, found, lambda: even_links(text, segment.source.text))
 
