@@ -38,7 +38,7 @@ def rows_seen_by(module):
 @torch.no_grad()
 def naive_refinement(model, source, tokens, iterations):
     """Three passes an iteration, one sentence at a time, nothing reused."""
-    memory, seen = model.encode([source]).memory, [tokens]
+    memory, seen = model.encode([source]).source_cache, [tokens]
 
     def read(tokens):
         return model.read(*pack([tokens], model.device), memory, model.token_layers)

@@ -85,7 +85,7 @@ def test_stock_variants_convert_exactly(data, tmp_path, flags):
         "prev_output_tokens": torch.tensor([[0, 5, 3, 2]]),
     }
     memory, canvas = (
-        ours.encode([[7, 8, 9]]).memory,
+        ours.encode([[7, 8, 9]]).source_cache,
         pack([[0, 5, ours.placeholder, 2]], ours.device),
     )
     for theirs, head, layers in (
