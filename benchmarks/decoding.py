@@ -107,7 +107,7 @@ def _baseline(corpus: Corpus, path: Path, shortlist: Tables | None) -> dict[str,
 
 def all_systems(corpus: Corpus) -> dict[str, System]:
     baselines = {"Teacher": _baseline(corpus, corpus.teacher, None)}
-    if (path := corpus.work / "baseline/checkpoint_last.pt").exists():
+    if (path := corpus.work / "checkpoints/autoregressive/checkpoint_last.pt").exists():
         shortlist = ModelFolder(corpus.work / MODELS["Fast recipe"]).tables
         baselines["One-layer student"] = _baseline(corpus, path, shortlist)
     found = {

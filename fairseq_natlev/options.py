@@ -9,7 +9,7 @@ import numbers
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .formats.manifests import ModelInfo
 from .messages import NatlevError, flag
@@ -68,6 +68,7 @@ def _eos_penalties(use: Use) -> Sequence[float]:
 
 
 class Declaration(NamedTuple):
+    default: Any
     help: str
     allowed: tuple[Any, ...] = ()
     """A number's lowest and highest value, or the choices for a word."""
@@ -82,21 +83,22 @@ class Declaration(NamedTuple):
     tuned_if: Callable[[Use], object] = lambda use: True
 
 
-def _option(default: Any, help: str, *arguments: Any, **keywords: Any) -> Any:
-    return field(default=default, metadata={"": Declaration(help, *arguments, **keywords)})
+def option(default: Any, help: str, *arguments: Any, **keywords: Any) -> Any:
+    """A field of the options. The arguments are those of `Declaration`."""
+    return field(default=default, metadata={"": Declaration(default, help, *arguments, **keywords)})
 
 
 @dataclass(frozen=True)
 class GeneratorOptions:
     """Those that act on tokens, so that fairseq's commands have them too."""
 
-    max_iter: int = _option(
+    max_iter: int = option(
         10, "refinements after the first pass", (0, math.inf), fairseq="iter_decode_max_iter"
     )
-    force_max_iter: bool = _option(
+    force_max_iter: bool = option(
         False, "never stop before the last iteration", fairseq="iter_decode_force_max_iter"
     )
-    eos_penalty: float = _option(
+    eos_penalty: float = option(
         0.0,
         "subtracted from the logit of inserting nothing, or of fertility 0; lengthens the output",
         (-1e4, 1e4),
@@ -104,21 +106,21 @@ class GeneratorOptions:
         "iter_decode_eos_penalty",
         tuning=_eos_penalties,
     )
-    candidates: int = _option(
+    candidates: int = option(
         1, "refine this many first guesses", (1, 64), (_LEVT,), "iter_decode_with_beam"
     )
-    nbest: int = _option(1, "ranked candidates to return", (1, math.inf), fairseq="nbest")
-    max_len_a: float = _option(0.0, "the length limit is a * source + b", (0, 1e6), (), "max_len_a")
-    max_len_b: int | None = _option(
+    nbest: int = option(1, "ranked candidates to return", (1, math.inf), fairseq="nbest")
+    max_len_a: float = option(0.0, "the length limit is a * source + b", (0, 1e6), (), "max_len_a")
+    max_len_b: int | None = option(
         None, "the length limit is a * source + b", (0, math.inf), fairseq="max_len_b"
     )
-    unkpen: float = _option(
+    unkpen: float = option(
         0.0, "subtracted from the logit of <unk>", (-1e4, math.inf), (_UNKNOWNS,), "unkpen"
     )
-    temperature: float = _option(
+    temperature: float = option(
         1.0, "of NPD's samples", (1e-6, 1e6), (_FERTILITY, _NPD), "temperature"
     )
-    keep_bias: float = _option(
+    keep_bias: float = option(
         0.0,
         "above 0 edits more cautiously, below 0 more boldly",
         (-1e4, 1e4),
@@ -126,7 +128,7 @@ class GeneratorOptions:
         tuning=(0, 0.5, 1, 2, 4),
         tuned_if=lambda use: use.is_drafted or use.has_memory or use.makes_a_fertility_pass,
     )
-    first_length_scale: float = _option(
+    first_length_scale: float = option(
         1.0,
         "multiplies the length of the first guess from nothing",
         (0.1, 10),
@@ -135,34 +137,34 @@ class GeneratorOptions:
         tuning=(1, 1.1, 1.2, 1.3),
         tuned_if=lambda use: not use.is_drafted,
     )
-    soft_terms: bool = _option(False, "start from the terms, but allow edits", needs=(_LEVT,))
-    fertility_decoding: str = _option(
+    soft_terms: bool = option(False, "start from the terms, but allow edits", needs=(_LEVT,))
+    fertility_decoding: str = option(
         "argmax", "how to choose fertilities", ("argmax", "average", "npd"), (_FERTILITY,)
     )
-    npd_samples: int = _option(
+    npd_samples: int = option(
         10, "NPD's candidates, the argmax included", (1, 10_000), (_FERTILITY, _NPD)
     )
-    collapse_repeats: bool = _option(
+    collapse_repeats: bool = option(
         False,
         "merge equal neighbouring tokens",
         needs=(_FERTILITY,),
         tuning=(False, True),
         tuned_if=lambda use: not (use.options.search or use.model.spare_slots),
     )
-    int8: bool = _option(False, "8-bit projections on a CPU: faster, and not quite the same text")
-    seed: int = _option(
+    int8: bool = option(False, "8-bit projections on a CPU: faster, and not quite the same text")
+    seed: int = option(
         1,
         "of NPD's samples",
         (0, math.inf),
         acts_with=Need(lambda use: _NPD.is_met(use) or use.has_drafter, _NPD.description),
     )
-    from_nothing: bool = _option(
+    from_nothing: bool = option(
         False,
         "start from the empty sequence even if the model has a first pass",
         needs=(_LEVT,),
         acts_with=_FIRST_PASS,
     )
-    first_pass_penalty: float = _option(
+    first_pass_penalty: float = option(
         1.0,
         "the eos penalty of a --fertility-start model's first pass",
         (-1e4, 1e4),
@@ -170,28 +172,28 @@ class GeneratorOptions:
         tuning=lambda use: _BLANK_PENALTIES if use.model.spare_slots else (0, 1, 2, 3),
         tuned_if=lambda use: use.makes_a_fertility_pass and not use.is_drafted,
     )
-    search: bool = _option(
+    search: bool = option(
         False,
         "choose subwords together, with the model's n-grams and word list",
         needs=(_NGRAMS,),
         tuning=(False, True),
     )
-    search_weight: float = _option(
+    search_weight: float = option(
         0.3,
         "of the n-grams in the search",
         (0, 10),
         tuning=(0.1, 0.2, 0.3, 0.45, 0.6),
         acts_with=_SEARCH,
     )
-    search_beam: int = _option(8, "texts that the search pursues", (1, 32), acts_with=_SEARCH)
-    unknown_word_penalty: float = _option(
+    search_beam: int = option(8, "texts that the search pursues", (1, 32), acts_with=_SEARCH)
+    unknown_word_penalty: float = option(
         5.0,
         "in the search, for a word in neither the word list nor the source",
         (0, 1e4),
         tuning=(3, 5, 8),
         acts_with=_SEARCH,
     )
-    length_bonus: float = _option(
+    length_bonus: float = option(
         0.0,
         "in the search, for each subword that is written; lengthens the output",
         (-100, 100),
@@ -199,38 +201,38 @@ class GeneratorOptions:
         tuning=(0, 0.5, 1, 1.5, 2, 3),
         tuned_if=lambda use: use.makes_a_fertility_pass and use.model.spare_slots,
     )
-    shortlist: bool = _option(
+    shortlist: bool = option(
         False,
         "in a fertility pass, score only the source's likely translations",
         needs=(_FIRST_PASS,),
     )
-    verify: str = _option(
+    verify: str = option(
         "doubtful",
         "which lines the model's teacher verifies",
         ("never", "doubtful", "always"),
     )
-    verify_margin: float = _option(
+    verify_margin: float = option(
         0.0,
         "the teacher keeps a token whose logit is so near its best; 0 gives its own text",
         (0, 1e4),
         acts_with=Need(lambda use: use.options.verify != "never", "--verify doubtful or always"),
     )
-    doubt_below: float = _option(-1.6, "a line with a lower score is doubtful", (-1e4, 0))
+    doubt_below: float = option(-1.6, "a line with a lower score is doubtful", (-1e4, 0))
 
     def __post_init__(self) -> None:
         """A value outside its range raises NatlevError."""
         for name, value in vars(self).items():
-            option, kind = OPTIONS[name], type_of(name)
+            allowed, kind = OPTIONS[name].allowed, type_of(name)
             if kind is str:
-                if value not in option.allowed:
-                    raise NatlevError(f"{flag(name)} must be one of {', '.join(option.allowed)}")
+                if value not in allowed:
+                    raise NatlevError(f"{flag(name)} must be one of {', '.join(allowed)}")
             elif kind is tuple:
                 object.__setattr__(self, name, _patterns(name, value))
             elif kind is bool:
                 if value not in (True, False):
                     raise NatlevError(f"{name} must be True or False, not {value!r}")
-            elif value is not getattr(DecodingOptions, name):
-                low, high = option.allowed
+            elif value is not OPTIONS[name].default:
+                low, high = allowed or (-math.inf, math.inf)
                 if kind is int and not isinstance(value, numbers.Integral):
                     raise NatlevError(f"{spelling(name)} must be a whole number, not {value!r}")
                 if not isinstance(value, numbers.Real) or not low <= value <= high:
@@ -250,8 +252,7 @@ class GeneratorOptions:
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults, as a model stores them."""
-        values = ((option, getattr(self, option.name)) for option in fields(self))
-        return {option.name: value for option, value in values if value != option.default}
+        return {name: value for name, value in vars(self).items() if value != OPTIONS[name].default}
 
     def as_flags(self) -> str:
         words = []
@@ -276,26 +277,26 @@ class GeneratorOptions:
 class DecodingOptions(GeneratorOptions):
     """With localisation's, which act on text. docs/flags.md describes each."""
 
-    edit_subwords: bool = _option(
+    edit_subwords: bool = option(
         False,
         "let edits cut the words of a draft model's drafts",
         needs=(_LEVT,),
         tuning=(False, True),
         acts_with=Need(lambda use: use.has_drafter, "a draft model"),
     )
-    protect: bool = _option(
+    protect: bool = option(
         False, "keep numbers, addresses, tags, format strings and emoji as typed"
     )
-    protect_pattern: tuple[str, ...] = _option((), "also keep what these regular expressions match")
-    split_sentences: bool = _option(False, "translate a line's sentences apart")
-    memory_threshold: float = _option(
+    protect_pattern: tuple[str, ...] = option((), "also keep what these regular expressions match")
+    split_sentences: bool = option(False, "translate a line's sentences apart")
+    memory_threshold: float = option(
         0.5,
         "the least score of a match that is used",
         (0, 1),
         tuning=(0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1),
         acts_with=_MEMORY,
     )
-    also_afresh: bool = _option(
+    also_afresh: bool = option(
         False,
         "translate a near match's line afresh too, and keep the better score",
         needs=(_LEVT,),
@@ -306,7 +307,7 @@ class DecodingOptions(GeneratorOptions):
 
 def type_of(name: str) -> type:
     """An option that may be left unset is a whole number."""
-    default = getattr(DecodingOptions, name)
+    default = OPTIONS[name].default
     return int if default is None else type(default)
 
 
@@ -323,8 +324,20 @@ def _patterns(name: str, given: Any) -> tuple[str, ...]:
 
 
 OPTIONS: dict[str, Declaration] = {f.name: f.metadata[""] for f in fields(DecodingOptions)}
-GENERATOR_OPTIONS = [option.name for option in fields(GeneratorOptions)]
-FOR_A_DRAFTER = {name for name, option in OPTIONS.items() if _FERTILITY in option.needs}
+GENERATOR_OPTIONS = [f.name for f in fields(GeneratorOptions)]
+TEXT_OPTIONS = OPTIONS.keys() - GENERATOR_OPTIONS
+FOR_A_DRAFTER = {name for name in OPTIONS if _FERTILITY in OPTIONS[name].needs}
+PLUGIN_OPTIONS: dict[str, type[DecodingOptions]] = {}
+"""For each option that a plugin has added, the class that has it."""
+Options = TypeVar("Options", bound=DecodingOptions)
+
+
+def register_options(kind: type[Options]) -> type[Options]:
+    """Gives the new fields of a plugin's dataclass their flags, in all commands."""
+    for added in fields(kind):
+        if added.name not in OPTIONS:
+            OPTIONS[added.name], PLUGIN_OPTIONS[added.name] = added.metadata[""], kind
+    return kind
 
 
 def best_options(
@@ -339,7 +352,7 @@ def best_options(
     """
     tried, best = {start: merit(start)}, start
     # Whether to search comes first, since the other options depend on it.
-    for name in sorted(OPTIONS, key=lambda name: name != "search") * _TUNING_ROUNDS:
+    for name in sorted(vars(start), key=lambda name: name != "search") * _TUNING_ROUNDS:
         origin, current, choices = best, getattr(best, name), values(name, best)
         for walk in (
             [v for v in choices if v > current],
@@ -366,11 +379,11 @@ def check_given(names: Iterable[str], use: Use) -> None:
 
 def tuning_values(name: str, use: Use) -> Sequence[Any]:
     """The values that are worth trying for an option in this use. There may be none."""
-    option = OPTIONS[name]
-    needs = (*option.needs, option.acts_with)
-    if not (option.tuned_if(use) and all(need.is_met(use) for need in needs)):
+    declared = OPTIONS[name]
+    needs = (*declared.needs, declared.acts_with)
+    if not (declared.tuned_if(use) and all(need.is_met(use) for need in needs)):
         return ()
-    return option.tuning(use) if callable(option.tuning) else option.tuning
+    return declared.tuning(use) if callable(declared.tuning) else declared.tuning
 
 
 def spelling(name: str) -> str:
@@ -386,21 +399,23 @@ def overriding(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DecodingO
     if given.get("fertility_decoding", "npd") != "npd":
         # NPD's stored settings would be refused beside another way of decoding.
         stored = {name: value for name, value in stored.items() if _NPD not in OPTIONS[name].needs}
-    return DecodingOptions(**{**stored, **given})
+    values = {**stored, **given}
+    kind = next(filter(None, map(PLUGIN_OPTIONS.get, values)), DecodingOptions)
+    return kind(**values)
 
 
 def add_decoding_flags(parser: argparse.ArgumentParser, description: str) -> None:
     """An option whose flag is not given is None."""
     group = parser.add_argument_group("decoding", description)
-    for name, option in OPTIONS.items():
-        default = getattr(DecodingOptions, name)
-        details: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "help": option.help}
+    for name, declared in OPTIONS.items():
+        default, allowed = declared.default, declared.allowed
+        details: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "help": declared.help}
         if isinstance(default, tuple):
             details |= {"action": "extend", "nargs": "+", "metavar": "REGEX"}
         elif not isinstance(default, bool):
-            details = {"type": type_of(name), "help": f"{option.help} (default: {default})"}
-            details |= {"choices": option.allowed} if isinstance(default, str) else {"metavar": "N"}
-        flags = dict.fromkeys(map(flag, [name, option.fairseq or name]))
+            details = {"type": type_of(name), "help": f"{declared.help} (default: {default})"}
+            details |= {"choices": allowed} if isinstance(default, str) else {"metavar": "N"}
+        flags = dict.fromkeys(map(flag, [name, declared.fairseq or name]))
         group.add_argument(*flags, dest=name, **details)
 
 
@@ -414,4 +429,9 @@ def parse_decoding_flags(flags: Sequence[str]) -> dict[str, Any]:
         raise NatlevError(str(error)) from None
     if unknown:
         raise NatlevError(f"{unknown[0]} is no decoding flag")
-    return {name: value for name, value in vars(parsed).items() if value is not None}
+    return decoding_options(parsed)
+
+
+def decoding_options(parsed: argparse.Namespace) -> dict[str, Any]:
+    """Those whose flags were given."""
+    return {name: getattr(parsed, name) for name in OPTIONS if getattr(parsed, name) is not None}

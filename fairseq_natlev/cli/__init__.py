@@ -10,13 +10,14 @@ from typing import NoReturn
 
 from .. import __version__
 from ..messages import NatlevError, needed_for
+from ..registration import fairseq_loader
 from ..text.reader import LONE_SURROGATE
-from . import doctor, shipping, training, translate
+from . import doctor, score, shipping, training, translate
 
 _COMMANDS = (
     *(training.add_run, training.add_prepare, training.add_distill, training.add_align),
     *(shipping.add_export, shipping.add_upgrade, shipping.add_tune, translate.add_translate),
-    *(training.add_toy, doctor.add_doctor),
+    *(score.add_score, training.add_toy, doctor.add_doctor),
 )
 
 
@@ -35,13 +36,23 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """A plugin is imported first, since it may add flags."""
+    early = _OneLineParser(prog="natlev", add_help=False, allow_abbrev=False)
+    early.add_argument("--user-dir")
+    if user_dir := early.parse_known_args(arguments)[0].user_dir:
+        fairseq_loader("plugin", "--user-dir")(user_dir)
+    return build_parser().parse_args(arguments)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(arguments)
+    args = argparse.Namespace()
     # Set first, or importing fairseq would send its log to stdout.
     logging.basicConfig(
         stream=sys.stderr, level=logging.WARNING, format="natlev: %(message)s", force=True
     )
     try:
+        args = _parse(arguments)
         for argument in filter(LONE_SURROGATE.search, [vars(args).get("prompt") or ""]):
             raise NatlevError(f"--prompt {argument!a}: is not text in this terminal's encoding")
         with needed_for(f"natlev {args.command}"):

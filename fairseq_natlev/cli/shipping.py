@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..formats.folder import split_paths
-from ..options import OPTIONS, DecodingOptions, add_decoding_flags
+from ..options import OPTIONS, add_decoding_flags, decoding_options, type_of
 from .arguments import Arguments, Parser, add_data, add_shared, given
 
 
@@ -30,11 +30,8 @@ def _export(args: Arguments) -> None:
     from ..export.model import ExportSettings, export
     from ..formats.destinations import sole_writer
     from ..formats.model_folder import open_folder
-    from ..translator.loading import import_plugin
 
-    if args.user_dir is not None:
-        import_plugin(args.user_dir)
-    settings = ExportSettings(given(args, DecodingOptions), **given(args, ExportSettings))
+    settings = ExportSettings(decoding_options(args), **given(args, ExportSettings))
     with sole_writer(args.destdir):  # DATA may be the destination
         data = open_folder(args.data, args.source_lang, args.target_lang)
         export(data, split_paths(args.path), args.destdir, settings)
@@ -57,9 +54,9 @@ def _upgrade(args: Arguments) -> None:
 def _values(text: str) -> tuple[str, list[Any]]:
     name, _, values = text.replace("_", "-").partition("=")
     name = name.replace("-", "_")
-    if name not in OPTIONS or isinstance(getattr(DecodingOptions, name), bool | tuple):
+    if name not in OPTIONS or type_of(name) in (bool, tuple):
         raise argparse.ArgumentTypeError(f"expected a decoding option with numbers, not {text!r}")
-    return name, [type(getattr(DecodingOptions, name))(value) for value in values.split(",")]
+    return name, list(map(type_of(name), values.split(",")))
 
 
 def add_tune(parser: Parser) -> None:
@@ -87,10 +84,7 @@ def _tune(args: Arguments) -> None:
     from ..formats.destinations import sole_writer
     from ..formats.model_folder import ModelFolder
 
-    chosen: dict[str, Any] = {
-        "grid": dict(args.tries or ()),
-        "options": given(args, DecodingOptions),
-    }
+    chosen: dict[str, Any] = {"grid": dict(args.tries or ()), "options": decoding_options(args)}
     with sole_writer(args.model):
         if ModelFolder(args.model).manifest.version == 1:  # it has no checksums to store
             from ..export.model import upgrade

@@ -49,6 +49,7 @@ def add_prepare(parser: Parser) -> None:
     add_shared(subwords, "--sentencepiece-model", "--bpe-codes")
     one_of("--bpe", choices=["none"], help="keep the tokens as they are")
     one_of("--vocabulary-from", metavar="MODEL", help="those of a T5, a Marian model or an export")
+    add("--separate-bpe", action="store_true", help="learn BPE and a dictionary for each side")
     add("--srcdict", type=Path, metavar="FILE", help="reuse a dictionary, for both sides")
     add("--tgtdict", type=Path, metavar="FILE", help="if the target has one of its own")
     add("--target-text", type=Path, metavar="FILE", help="real text for the search's tables")

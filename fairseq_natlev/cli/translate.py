@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..options import DecodingOptions, add_decoding_flags
+from ..options import add_decoding_flags, decoding_options
 from .arguments import Arguments, Parser, add_shared, count, given
 
 _LOADING = """device fp16 teacher draft_model backend threads glossary memory columns encoding
@@ -55,5 +55,5 @@ def _translate(args: Arguments) -> None:
     loading = {name: getattr(args, name) for name in _LOADING.split()}
     if (args.workers or 1) > 1:
         loading["threads"] = args.threads or 1
-    translator = Translator.load(args.model, **loading, **given(args, DecodingOptions))
+    translator = Translator.load(args.model, **loading, **decoding_options(args))
     translate_stream(translator, StreamSettings(**given(args, StreamSettings)))

@@ -64,6 +64,7 @@ class PrepareSettings:
     target_text: Path | None = None
     max_pairs: int | None = None
     columns: str | None = None
+    separate_bpe: bool = False
 
     @property
     def languages(self) -> list[str]:
@@ -114,6 +115,8 @@ class PrepareSettings:
             )
         if self.target_bpe_codes and not self.bpe_codes:
             raise NatlevError("--target-bpe-codes needs --bpe-codes for the source")
+        if self.separate_bpe and (not self.learns_bpe or self.srcdict):
+            raise NatlevError("--separate-bpe learns BPE and dictionaries, so it takes no others")
         if self.tgtdict and not self.srcdict:
             raise NatlevError("--tgtdict needs --srcdict")
         if self.tokenizer and self.uses_pieces:
@@ -252,8 +255,11 @@ def _with_learned_subwords(
         model = pieces.learn_model(splits["train"].sentences(), settings.sentencepiece_size)
         return replace(text, pieces=model)
     if settings.learns_bpe:
-        counts = sum(splits["train"].counts, Counter())
-        return replace(text, merges=learn_merges(counts, settings.bpe_merges or DEFAULT_MERGES))
+        counts, merges = splits["train"].counts, settings.bpe_merges or DEFAULT_MERGES
+        if settings.separate_bpe:
+            source, target = (learn_merges(side, merges) for side in counts)
+            return replace(text, merges=source, target_merges=target)
+        return replace(text, merges=learn_merges(sum(counts, Counter()), merges))
     return text
 
 

@@ -103,7 +103,9 @@ class _Graph(GraphBuilder):
         self.output("states", states)
         self.source_cache(states)
         if network.info.has_fertility_pass:
-            if network.adapter is not None:
+            if network.cfg.positions_alone:
+                self.output("copyable", self.op("Sub", states, states))
+            elif network.adapter is not None:
                 normed = self.rms_norm(states, torch.ones(network.encoder.shape.width))
                 self.output("copyable", self.linear(normed, network.adapter.projection))
             logits = self._padded(self.linear(states, network.plan_head))

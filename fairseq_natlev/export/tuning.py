@@ -1,6 +1,6 @@
 """The decoding settings that do best on a valid set, stored in the model."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,7 @@ class TuneSettings:
     """Decoding options that are stored as they are, and not searched."""
     start: Mapping[str, Any] | None = None
     """Options to start from, in place of the stored ones."""
+    stores: bool = True
 
 
 def objective(scores: Scores) -> float:
@@ -92,7 +93,10 @@ def tune(settings: TuneSettings) -> Trials:
         # A given grid is all that may be chosen from.
         start = replace(start, **{n: v[0] for n, v in grid.items() if getattr(start, n) not in v})
         grid |= dict.fromkeys(settings.options, ())
-        return _tune_and_store(translator, start, texts, grid, is_quick=False)
+        tried = _try_options(translator, start, texts, grid, is_quick=False)
+        if settings.stores:
+            _store(translator, tried, texts, print)
+        return tried
 
 
 def tune_on_sample(translator: Translator, data: Folder, fixed: Collection[str]) -> None:
@@ -101,7 +105,8 @@ def tune_on_sample(translator: Translator, data: Folder, fixed: Collection[str])
         note(f"{data.path} has no valid set, so the model is not tuned; run `natlev tune`")
         return
     grid: Grid = dict.fromkeys(["search", *fixed], ())
-    _tune_and_store(translator, translator.options, sample, grid, is_quick=True)
+    tried = _try_options(translator, translator.options, sample, grid, is_quick=True)
+    _store(translator, tried, sample, note)
 
 
 def valid_sample(translator: Translator, data: Folder) -> list[list[str]]:
@@ -143,7 +148,7 @@ def check_int8(translator: Translator, texts: list[list[str]]) -> None:
         write_manifest(folder.path, folder.manifest)
 
 
-def _tune_and_store(
+def _try_options(
     translator: Translator,
     start: DecodingOptions,
     texts: list[list[str]],
@@ -175,10 +180,14 @@ def _tune_and_store(
         # What is chosen never has less BLEU than the start.
         return scores["bleu"] >= tried[start]["bleu"], objective(scores)
 
-    tried = {options: tried[options] for options in best_options(start, values, merit, is_quick)}
-    best, scores = next(iter(tried.items()))
-    (note if is_quick else print)(f"stored {summary(best, scores)}")
+    return {options: tried[options] for options in best_options(start, values, merit, is_quick)}
+
+
+def _store(
+    translator: Translator, tried: Trials, texts: list[list[str]], say: Callable[[str], None]
+) -> None:
+    (best, scores), folder = next(iter(tried.items())), translator.folder
+    say(f"stored {summary(best, scores)}")
     folder.manifest.decoding, folder.manifest.tuned = best.changed(), scores
     write_manifest(folder.path, folder.manifest)
     check_int8(translator.with_options(best), texts)
-    return tried

@@ -7,8 +7,8 @@ from ..backends import torch_side
 from ..backends.base import Backend, Scorer, Teacher
 from ..backends.ensemble import together
 from ..formats.tables import Tables
-from ..messages import NatlevError
-from ..options import GeneratorOptions
+from ..messages import NatlevError, flag
+from ..options import PLUGIN_OPTIONS, GeneratorOptions
 from .base import Generator, Hypothesis, Request
 from .boundaries import WordBoundaries
 from .extensions.ctc import SpareSlotDecoding
@@ -59,6 +59,10 @@ def make_generator(
     kind: type[Generator]
     kind = LevenshteinGenerator if backend.info.max_insertions else FertilityGenerator
     kind = next((m.generator_class for m in backend.models if m.generator_class), kind)
+    for name in vars(options).keys() & PLUGIN_OPTIONS.keys():
+        if not issubclass(kind.options_class, PLUGIN_OPTIONS[name]):
+            raise NatlevError(f"{flag(name)} needs a model of the plugin that adds it")
+    options = kind.options_class(**options.changed())
     teacher = teacher or (carried if options.ranks_candidates else None)
     if options.fertility_decoding == "npd" and teacher is None:
         raise NatlevError("--fertility-decoding npd needs a --teacher to choose the winner")

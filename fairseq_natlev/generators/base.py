@@ -21,7 +21,7 @@ from ..backends.base import (
 from ..batches import Floats
 from ..formats.tables import Tables
 from ..messages import NatlevError
-from ..options import GeneratorOptions
+from ..options import DecodingOptions, GeneratorOptions
 from ..symbols import BOS, EOS, FIRST_WORD, UNK
 from .boundaries import WordBoundaries
 
@@ -128,6 +128,8 @@ class Generator:
 
     carried: Teacher | None = None
     choices_per_slot = 1
+    options_class: type[DecodingOptions] = DecodingOptions
+    """A plugin's generator may have a subclass with options of its own."""
 
     def __init__(
         self,

@@ -11,6 +11,7 @@ from ..formats.model_folder import DRAFTER, ModelFolder, Paths, check_same_pair,
 from ..generators import Generator, make_generator
 from ..messages import NatlevError
 from ..options import FOR_A_DRAFTER, OPTIONS, DecodingOptions, Use, check_given, overriding
+from ..registration import fairseq_loader
 from ..results import Translation
 from ..text.rare_letters import with_names_as_typed
 from ..text.reader import LONE_SURROGATE
@@ -46,7 +47,7 @@ class Translator:
         resources: Resources | None = None,
     ) -> None:
         self.folder, self.generator, self.drafter = folder, generator, drafter
-        self.options = options = DecodingOptions(**generator.options.changed())
+        self.options = options = generator.options_class(**generator.options.changed())
         self.resources = resources or Resources()
         self.glossary, self.memory = self.resources.glossary, self.resources.memory
         masker = Masker(dict(folder.manifest.familiar_spans), options.protect_pattern)
@@ -89,7 +90,7 @@ class Translator:
         Raises NatlevError for a damaged model, a bad file, or an option that would have no effect.
         """
         if user_dir is not None:
-            loading.import_plugin(user_dir)
+            fairseq_loader("plugin", "--user-dir")(user_dir)
         folders = open_ensemble(model)
         folder, runtime = folders[0], loading.Runtime(backend, device, fp16, threads)
         arguments = {

@@ -92,6 +92,8 @@ class FertilityPass(Network):
 
     def copyable(self, tokens: Tensor, states: Tensor) -> Tensor:
         """Hook: [S, D], what a slot takes from each source token."""
+        if self.cfg.positions_alone:  # table 2
+            return torch.zeros_like(states)
         return self.encoder.embed.look_up(tokens)
 
     def slot_inputs(self, copyable: Tensor, tokens: Tensor, ranks: Tensor) -> Tensor:

@@ -185,13 +185,19 @@ class LevenshteinTransformer(Network):
         else:
             uniforms = random.uniform("fill", unfilled.shape[1])[labels.inserted, None]
             fills = sample_classes(token.logits.detach(), send(uniforms, self.device))[:, 0]
-        # An empty initial sequence has nothing to teach about deletion.
-        from_initial = deletes_from_initial & words(initial).any(1)
+        initial, from_initial = self.deletion_roll_in(initial, target, random, deletes_from_initial)
         used = self._places(~from_initial[labels.inserted.nonzero()[:, 0]])
         fills = fills.index_select(0, used) + FIRST_WORD
         noisy = select(from_initial, initial, unfilled)
         deletion = self.predict_deletions(noisy, target, source_cache, fills)
         return LevenshteinOutput(deletion, placeholder, token, labels.capped_gaps)
+
+    def deletion_roll_in(
+        self, initial: Tensor, target: Tensor, random: SentenceRandom, from_initial: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Hook: what deletion trains on in place of the model's fills, and in which rows."""
+        # An empty initial sequence has nothing to teach about deletion.
+        return initial, from_initial & words(initial).any(1)
 
     def insertion_labels(self, start: Tensor, target: Tensor) -> InsertionLabels:
         """Applies the expert's deletions to `start`, and labels what is left to insert."""

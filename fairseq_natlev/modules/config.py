@@ -124,6 +124,7 @@ class CopyingSettings(NetworkSettings):
     spare_slots: float = setting(
         0.0, "slots for each source token beyond its expected fertility; above 0, train with CTC"
     )
+    positions_alone: bool = setting(False, "give the decoder no copies of the source: an ablation")
     no_diagonal_mask: bool = setting(False, "let a position attend to itself")
     adapt_copies: bool = setting(
         False, "fit copied states to a pretrained decoder, and draw its attention to their tokens"
@@ -143,6 +144,8 @@ class CopyingSettings(NetworkSettings):
             raise NatlevError("--glancing-final-ratio and --glancing-updates go together")
         if self.glancing_final_ratio is not None:
             require_range(self, 0, 1, "glancing_final_ratio")
+        if self.positions_alone and self.adapt_copies:
+            raise NatlevError("--positions-alone leaves no copies for --adapt-copies")
         if self.train_on_seen_words and not self.spare_slots:
             raise NatlevError("--train-on-seen-words needs --spare-slots")
 
@@ -175,6 +178,10 @@ class LevenshteinSettings(CopyingSettings):
         0.5, "share of initial sequences that the model first refines once itself"
     )
     rollin_argmax: bool = setting(False, "fill placeholders by argmax, not by sampling")
+    rollin_denoising: bool = setting(
+        False,
+        "train deletion on targets with planted errors, not on the model's fills: an ablation",
+    )
     rollin_planted: float = setting(
         0.0, "share of initial sequences that are a target with up to five planted errors"
     )

@@ -6,10 +6,18 @@ from ..convert.pretrained import is_hub_model
 from ..formats.data_folder import MEMORY_LANG
 from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..modules.config import SIZES
-from .settings import TYPED_FLAGS, Flags, Recipe, merged
+from ..tasks.checkpoints import load_state
+from .settings import TYPED_FLAGS, Flags, Recipe, as_arguments, merged, unseeded
 from .training import Job
 from .work import Work
 
+_TRANSFORMER = {
+    "arch": "transformer",
+    "share_all_embeddings": True,
+    "ddp_backend": "legacy_ddp",  # stock layers hold unused weights
+    "criterion": "label_smoothed_cross_entropy",
+    "skip_invalid_size_inputs_valid_test": True,
+}
 _FINETUNING_RATE = {"lr": 2e-5, "lr_scheduler": "fixed", "warmup_updates": 0}
 _FINETUNING = {
     "criterion": "natlev_fertility_finetune",
@@ -25,7 +33,9 @@ class Jobs:
 
     @property
     def teacher_path(self) -> str:
-        trained = self.work.checkpoints("teacher") / "checkpoint_best.pt"
+        trained = (
+            self.work.checkpoints("teacher") / f"checkpoint_{self.recipe.teacher.checkpoint}.pt"
+        )
         return str(trained) if self.recipe.trains_a_teacher else self.recipe.teacher.path
 
     @property
@@ -71,18 +81,36 @@ class Jobs:
             "lr": training.lr,
             "lr_scheduler": "inverse_sqrt",
             "warmup_updates": training.warmup,
-            "arch": "transformer",
-            "share_all_embeddings": True,
-            "ddp_backend": "legacy_ddp",  # stock layers hold unused weights
-            "criterion": "label_smoothed_cross_entropy",
-            "skip_invalid_size_inputs_valid_test": True,
+            **_TRANSFORMER,
             **SIZES[training.size],
             **merged(training.flags, training.shape, settings.flags),
         }
         return Job("teacher", self.work, self.work.data, training, flags, {}, settings.updates)
 
+    def autoregressive(self, name: str) -> Job:
+        """The teacher's network with fewer decoder layers, trained as the other students are."""
+        recipe, settings, files = self.recipe, self.recipe.sections[name], Flags()
+        flags = self.teacher().flags | self._rate(name)
+        if self.teacher_is_a_checkpoint and not recipe.trains_a_teacher:
+            stored = load_state(self.teacher_path)["cfg"].model
+            flags |= {key: getattr(stored, key) for key in (*SIZES["tiny"], "share_all_embeddings")}
+        layers = settings.decoder_layers or int(as_arguments({"_": flags["decoder_layers"]})[1])
+        flags["decoder_layers"] = layers
+        if self.teacher_is_a_checkpoint:
+            # With the lowest layers, a resumed run finds those that it keeps.
+            flags["decoder_layers_to_keep"] = ",".join(map(str, range(layers)))
+            files["finetune_from_model"] = self.teacher_path
+        job = self._job(name, name, merged(flags, settings.flags), files, settings.updates)
+        job.epochs = settings.epochs
+        return job
+
     def student(self, name: str) -> Job:
         recipe, settings = self.recipe, self.recipe.sections[name]
+        if settings.finetune:
+            job = self._finetuning(name, name, str(recipe.origin(name)), settings.updates)
+            job.epochs = settings.epochs
+            job.flags["lr"] = settings.lr or job.flags["lr"]
+            return job
         flags = self._common(name) | self._defaults(name) | self._given(name)
         files: Flags = {}
         if settings.checkpoint is not None:
@@ -111,15 +139,16 @@ class Jobs:
 
     def finetuned(self, name: str) -> Job:
         """The paper's fine-tuning of a student."""
+        updates = self.recipe.sections[name].finetune_updates
+        return self._finetuning(finetuned_name(name), name, name, updates)
+
+    def _finetuning(self, model: str, name: str, start: str, updates: int) -> Job:
         flags = self._common(name) | self._defaults(name) | _FINETUNING_RATE | self._given(name)
         flags |= _FINETUNING | self.recipe.sections[name].finetune_flags
         flags.pop("teacher_init", None)
-        files = {
-            "teacher": self.teacher_path,
-            "finetune_from_model": self.work.model(name) / MODEL_FILE,
-        }
-        updates = self.recipe.sections[name].finetune_updates
-        return self._job(finetuned_name(name), name, flags, files, updates)
+        weights = self.work.model(start) / MODEL_FILE
+        files = {"teacher": self.teacher_path, "finetune_from_model": weights}
+        return self._job(model, name, flags, files, updates)
 
     def _shipped(self) -> ModelFolder:
         return ModelFolder(self.recipe.corpus.vocabulary_from)
@@ -132,16 +161,20 @@ class Jobs:
             return True
         return self.teacher_init != "none" and not self.teacher_is_a_checkpoint
 
-    def _common(self, name: str) -> Flags:
-        recipe, settings, kind = self.recipe, self.recipe.sections[name], self.kind(name)
-        training = recipe.training
+    def _rate(self, name: str) -> Flags:
+        recipe, settings, training = self.recipe, self.recipe.sections[name], self.recipe.training
         is_linear = recipe.students.schedule == "linear"
-        flags: Flags = {
+        return {
             "lr": settings.lr or training.lr,
             "lr_scheduler": "polynomial_decay" if is_linear else "inverse_sqrt",
             "warmup_updates": settings.warmup or recipe.students.warmup or training.warmup,
+        }
+
+    def _common(self, name: str) -> Flags:
+        recipe, kind = self.recipe, self.kind(name)
+        flags = self._rate(name) | {
             "task": f"natlev_{kind}",
-            "arch": f"natlev_{kind}_{training.size}",
+            "arch": f"natlev_{kind}_{recipe.training.size}",
             "criterion": f"natlev_{kind}",
             "eval_bleu": True,
             "best_checkpoint_metric": "bleu",
@@ -185,8 +218,9 @@ class Jobs:
         if earlier := self._continued(name):
             flags = self._given(earlier)
         flags |= {key: getattr(settings, key) for key in TYPED_FLAGS if getattr(settings, key)}
-        return {n: value for n, value in (flags | settings.flags).items() if value is not False}
+        return {n: value for n, value in merged(flags, settings.flags).items() if value is not False}
 
 
 def finetuned_name(name: str) -> str:
-    return "finetuned" if name == "fertility" else f"{name}-finetuned"
+    is_main = unseeded(name) == "fertility"
+    return name.replace("fertility", "finetuned") if is_main else f"{name}-finetuned"

@@ -46,12 +46,14 @@ def as_page(
         page_head("natlev report", _STYLE),
         f"<h1>Quality and speed on {results['split']}</h1>",
         *map(_table, tables),
-        "<p>Each student is an exported model with no flags, but for NPD's. Its teacher verifies "
-        "the doubtful lines only in the column that says so. A line is garbled if "
-        "it has a word that is in none of the training targets, its source and its reference. The "
-        "times are text to text, from one run: of a sentence alone, and in batches. p is from a "
-        "paired bootstrap test of BLEU against the first row, which a system differs from if p is "
-        "under 0.05. A published figure is a paper's, for its own corpus at full scale.</p>",
+        "<p>A student's row <i>alone</i> has the papers' decoding, and only that row compares with "
+        "a published figure, which is for the paper's corpus at full scale. Its other row has what "
+        "tuning chose. Our search has n-grams of the real targets, which the teacher lacks. "
+        "The teacher verifies lines only in the column that says so.</p>",
+        "<p>With several seeds, a figure is their mean, and SD is BLEU's standard deviation. The "
+        "95% interval and p are the first seed's, by a paired bootstrap test against the first "
+        "row. A line is garbled if it has a word that is in none of the training targets, its "
+        "source and its reference. The times are text to text, from one run.</p>",
         _table(results["signatures"].items()),
         "<h2>Chosen on valid</h2>",
         _table((name, f"BLEU {c['bleu']}", c["model"], c["flags"]) for name, c in choices),

@@ -11,9 +11,9 @@ import torch
 
 from ..corpus.align import align
 from ..corpus.prepare import PrepareSettings, find_texts, prepare
-from ..distillation.distill import DistillSettings, distill, open_teacher
+from ..distillation.distill import DistillSettings, distill
 from ..distillation.mixing import prepare_mixed
-from ..distillation.teachers import Source, TeacherOptions, translate
+from ..distillation.teachers import TeacherOptions
 from ..export.model import ExportSettings, export
 from ..export.tuning import Grid
 from ..formats import fertilities
@@ -21,18 +21,18 @@ from ..formats.data_folder import DataFolder
 from ..formats.manifests import MANIFEST
 from ..formats.model_folder import MODEL_FILE
 from ..messages import NatlevError
-from ..options import parse_decoding_flags
 from ..processes import start_python
 from .jobs import Jobs, finetuned_name
-from .scoring import Scoring
-from .settings import Recipe, as_arguments, split_flags
+from .scoring import Scoring, Test
+from .settings import Recipe, as_arguments, unseeded
 from .stages import Stage
 from .training import Job
 from .work import Work
 
 # They count in the key of `prepare` only where they are set, so that older keys still hold.
-_LATER_CORPUS_KEYS = ("target_text", "max_pairs")
-_NOT_FOR_PREPARE = ("url", "url_splits", "extra_sources", "new_words", "restyle")
+_LATER_CORPUS_KEYS = ("target_text", "max_pairs", "separate_bpe")
+_LAST, _BEAM = "checkpoint_last.pt", 4
+_NOT_FOR_PREPARE = ("name", "url", "url_splits", "extra_sources", "new_words", "restyle")
 
 
 class Pipeline:
@@ -42,10 +42,12 @@ class Pipeline:
         self.recipe, self.files, self.work = recipe, files, work
         self.jobs, self.scoring = Jobs(recipe, work), Scoring(work, files, recipe)
         self.rows: list[str] = []
-        """The systems that are tested."""
+        """The systems that are tested. An earlier release's finished stages lack some."""
         self.tuned: list[str] = []
         # What a stage that uses the teacher depends on, beside the stage "teacher".
-        self._teacher = None if recipe.trains_a_teacher else Path(recipe.teacher.path or "none")
+        self._teacher: Path | str | None = Path(recipe.teacher.path or "none")
+        if recipe.trains_a_teacher:
+            self._teacher = "last" if recipe.teacher.checkpoint == "last" else None
 
     def stages(self) -> list[Stage]:
         """Checks every setting, and runs nothing."""
@@ -93,6 +95,7 @@ class Pipeline:
             self.work.data,
             **prefixes,
             bpe_merges=merges or None,
+            separate_bpe=corpus.separate_bpe and learns,
             sentencepiece_size=corpus.sentencepiece_size if learns and not merges else None,
             bpe_codes=corpus.bpe_codes,
             sentencepiece_model=corpus.sentencepiece_model,
@@ -178,6 +181,16 @@ class Pipeline:
         recipe, jobs, aligned = self.recipe, self.jobs, dict[Path, str]()
         for name, student in recipe.trained.items():
             data, after = jobs.data(name), [*filter(None, [recipe.origin(name)])]
+            if jobs.kind(name) == "autoregressive":
+                job, after = jobs.autoregressive(name), ["prepare", "teacher", "distill"]
+                yield self._training(name, job, job.run, after, job.folder / _LAST)
+                continue
+            if student.finetune and not (
+                jobs.teacher_is_a_checkpoint and jobs.kind(name) == "fertility"
+            ):
+                raise NatlevError(
+                    f"{name}.finetune needs a fertility model and a checkpoint as teacher"
+                )
             if jobs.has_fertility_pass(name):
                 if data not in aligned:
                     is_extra = recipe.distills and student.real_targets
@@ -186,13 +199,13 @@ class Pipeline:
                     run = functools.partial(_align, data)
                     yield Stage(aligned[data], run, None, earlier, data / fertilities.FOLDER)
                 after.append(aligned[data])
-            job, average = jobs.student(name), recipe.training.average
+            job, average = jobs.student(name), 1 if student.finetune else recipe.training.average
             yield self._student(self._stage_of(name), name, job, after, average)
             if self._is_finetuned(name):
                 yield self._student(_finetune_stage(name), name, jobs.finetuned(name), [name], 1)
 
     def _stage_of(self, name: str) -> str:
-        return "train" if self.recipe.edits else name
+        return name.replace("levenshtein", "train") if self.recipe.edits else name
 
     def _is_finetuned(self, name: str) -> bool:
         updates = self.recipe.sections[name].finetune_updates
@@ -202,29 +215,56 @@ class Pipeline:
 
     def _scores(self) -> Iterator[Stage]:
         """The first row is what the students are compared with."""
-        recipe, trained = self.recipe, self.recipe.trained
+        recipe, jobs = self.recipe, self.jobs
         if recipe.edits:
-            yield self._test("drafts", "drafts", self.scoring.test_drafts, ["prepare"])
-        elif self.jobs.teacher_path:
+            yield self._test("drafts", {"drafts": self.scoring.test_drafts}, ["prepare"])
+        elif jobs.teacher_path:
             identity = self._teacher_options().identity() | {"engine": recipe.teacher.engine}
-            after, key = ["prepare", "teacher"], [identity, self._teacher]
-            yield self._test("teacher", "teacher", self._test_teacher, after, key)
-        for name in trained:
+            rows = self._autoregressive_rows("teacher", self._teacher_settings())
+            yield self._test("teacher", rows, ["prepare", "teacher"], [identity, self._teacher])
+        for name in recipe.trained:
+            if jobs.kind(name) == "autoregressive":
+                path = self.work.checkpoints(name) / _LAST
+                settings = DistillSettings(path, self.work.distilled, TeacherOptions(beam=1))
+                yield self._test(name, self._autoregressive_rows(name, settings), [name])
+                continue
             yield self._tune(name)
             if recipe.edits and recipe.corpus.memory_drafts:
-                yield self._test_model("without-memory", "without-memory", name, memory=None)
-            yield self._test_model(name, "edited" if recipe.edits else name, name)
-        if not recipe.edits and (recipe.report.tests or any(map(self.jobs.is_pretrained, trained))):
-            yield self._risk()
-        if "fertility" in trained and self.jobs.teacher_is_a_checkpoint:
-            npd = {"fertility_decoding": "npd", "teacher": self.jobs.teacher_path}
-            for samples in recipe.tuning.npd_samples:
-                names = f"npd{samples}", f"fertility-npd{samples}", "fertility"
-                yield self._test_model(*names, **npd, npd_samples=samples)
+                row, models = name.replace("levenshtein", "without-memory"), self._models(name)
+                test = functools.partial(self.scoring.test_tuned, models[0], models[0], memory=None)
+                yield self._test(row, {row: test}, [f"tune-{name}"])
+            yield self._test(name, self._student_rows(name), [f"tune-{name}"])
+        ours = [name for name in recipe.trained if jobs.kind(name) != "autoregressive"]
+        if not recipe.edits and (recipe.report.tests or any(map(jobs.is_pretrained, ours))):
+            yield self._risk(ours)
+        for name in ours if jobs.teacher_is_a_checkpoint else ():
+            for samples in recipe.tuning.npd_samples if unseeded(name) == "fertility" else ():
+                model, stage = self._models(name)[-1], name.replace("fertility", f"npd{samples}")
+                test = functools.partial(self.scoring.test_npd, model, jobs.teacher_path, samples)
+                yield self._test(stage, {f"{name}-npd{samples}": test}, [f"tune-{name}"])
 
-    def _risk(self) -> Stage:
+    def _models(self, name: str) -> list[str]:
+        """A section's model, and perhaps the fine-tuned one."""
+        return [self.recipe.model_name(name), *[finetuned_name(name)] * self._is_finetuned(name)]
+
+    def _student_rows(self, name: str) -> dict[str, Test]:
+        rows, models = dict[str, Test](), self._models(name)
+        for model in models:
+            row = model.replace("editor", "edited") if self.recipe.edits else model
+            rows[f"{row}-alone"] = functools.partial(self.scoring.test_alone, name, model)
+            rows[row] = functools.partial(self.scoring.test_tuned, models[0], model)
+        return rows
+
+    def _autoregressive_rows(self, name: str, settings: DistillSettings) -> dict[str, Test]:
+        """With the beam of the settings, and then with the other of greedy and beam search."""
+        beam = settings.options.beam
+        other = {f"{name}-greedy": 1} if beam > 1 else {f"{name}-beam{_BEAM}": _BEAM}
+        test = self.scoring.test_autoregressive
+        return {r: functools.partial(test, settings, b) for r, b in ({name: beam} | other).items()}
+
+    def _risk(self, names: list[str]) -> Stage:
         """Each student on every test set, with and without its teacher verifying."""
-        corpus, names = self.recipe.corpus, list(self.recipe.trained)
+        corpus = self.recipe.corpus
         tests = {"test": self.files["test"]}
         for prefix in self.recipe.report.tests:
             name = str(prefix) if prefix.name in tests else prefix.name
@@ -242,40 +282,23 @@ class Pipeline:
             else:
                 grid["first_length_scale"] = tuning.first_length_scales
         grid = {option: values for option, values in grid.items() if values}
-        models, after = [self.work.model(model)], [self._stage_of(name)]
-        if self._is_finetuned(name):
-            models.append(self.work.model(finetuned_name(name)))
-            after.append(_finetune_stage(name))
-        options = parse_decoding_flags(split_flags(recipe.sections[name].decoding))
-        if recipe.sections[name].fast:
-            options = {"int8": True, "shortlist": True} | options
+        after = [self._stage_of(name), *[_finetune_stage(name)] * self._is_finetuned(name)]
         self.tuned.append(model)
+        key = [grid, self.scoring.fixed_options(name), *filter(None, [tuning.store_alone])]
         run = functools.partial(
-            self.scoring.choose, model, models, grid, options, self._start(name)
+            self.scoring.choose, name, self._models(name), grid, self._start(name)
         )
-        return Stage(f"tune-{name}", run, [grid, options], after, self.scoring.choices_path(model))
+        return Stage(f"tune-{name}", run, key, after, self.scoring.choices_path(model))
 
-    def _test(
-        self, name: str, row: str, run: Callable[[], Any], after: list[str], key: Any = None
-    ) -> Stage:
-        self.rows.append(row)
-        output = self.work.output / f"{row}.json"
+    def _test(self, name: str, rows: dict[str, Test], after: list[str], key: Any = None) -> Stage:
+        def run() -> None:
+            for row, test in rows.items():
+                test(row)
+
+        self.rows += rows
+        main = next(row for row in rows if not row.endswith("-alone"))
+        output = self.work.output / f"{main}.json"
         return Stage(f"test-{name}", run, [key, self.files["test"]], after, output)
-
-    def _test_model(self, name: str, row: str, section: str, **options: Any) -> Stage:
-        model = self.recipe.model_name(section)
-        run = functools.partial(self.scoring.test_model, row, model, **options)
-        return self._test(name, row, run, [f"tune-{section}"])
-
-    def _test_teacher(self) -> None:
-        data = DataFolder(self.work.data)
-        teacher = open_teacher(data, self._teacher_settings())
-
-        def run(part: slice) -> tuple[list[str], None]:
-            lines = self.scoring.texts[0][part]
-            return translate(teacher, [Source(0, s, data.as_ids(s, 0)) for s in lines], data), None
-
-        self.scoring.test("teacher", run)
 
 
 def shard_command(data: Path, settings: DistillSettings, shards: int) -> list[str]:

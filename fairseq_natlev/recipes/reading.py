@@ -6,14 +6,14 @@ import sys
 import typing
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from ..convert.pretrained import is_hub_model
 from ..messages import NatlevError
 from ..text.reader import read_whole_lines
-from .settings import STUDENTS, TYPED_FLAGS, Recipe, Student, as_list, merged, read_flags
+from .settings import STUDENTS, TYPED_FLAGS, Corpus, Recipe, Student, as_list, merged, read_flags
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -24,12 +24,21 @@ else:
 _FOLDERS = (Path(__file__).with_name("examples"), Path(__file__).parents[2] / "examples")
 _SECTIONS = {name: kind for name, kind in Recipe.__annotations__.items() if name != "sections"}
 # Stages and outputs have these names, or names that begin so.
-_TAKEN = re.compile("prepare|distill|align.*|finetuned?|editor|train|(tune|test)(-.*)?")
+_TAKEN = re.compile(
+    r"prepare|distill|align.*|finetuned?|editor|train|(tune|test)(-.*)?|.*-(alone|seed\d.*)"
+)
 _MOST_EXTENDS = 8
 _FLAG_TABLES = ("flags", "shape", "finetune_flags")
 
-Layer = tuple[dict[str, Any], str, Path | None]
-"""Values by key, where they were given, and the folder of a file that gave them."""
+
+class Layer(NamedTuple):
+    values: dict[str, Any]
+    """By key, such as corpus.source."""
+    where: str
+    folder: Path | None
+    """That of the file which gave them."""
+    corpus: str = ""
+    """They hold only for the corpus of this name, as wmt14 or wmt14-en-de."""
 
 
 def read_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
@@ -38,10 +47,10 @@ def read_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
         if "=" not in change:
             raise NatlevError(f"--set {change}: expected KEY=VALUE")
     layers = _layers(_find(name, Path()), _MOST_EXTENDS)
-    layers.append((dict(change.split("=", 1) for change in changes), "--set", None))
+    layers.append(Layer(dict(change.split("=", 1) for change in changes), "--set", None))
     sections = {name: kind() for name, kind in _SECTIONS.items()}
     students = {name: Student(**defaults) for name, defaults in STUDENTS.items()}
-    for values, where, folder in layers:
+    for values, where, folder, _ in _for_the_corpus(layers):
         for key in values:
             section, _, field = key.partition(".")
             if field in ("model", "start") and section not in sections:
@@ -61,7 +70,18 @@ def read_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
     if teacher.path and is_hub_model(teacher.path) and not corpus.has_subwords:
         corpus.vocabulary_from = teacher.path
     recipe.check()
+    recipe.add_seeds()
     return recipe
+
+
+def _for_the_corpus(layers: list[Layer]) -> list[Layer]:
+    given = {k: v for layer in layers if not layer.corpus for k, v in layer.values.items()}
+    keys = ("name", "source", "target")
+    name, source, target = (str(given.get(f"corpus.{k}", getattr(Corpus(), k))) for k in keys)
+    known = dict.fromkeys(layer.corpus.partition("-")[0] for layer in layers if layer.corpus)
+    if known and name not in known:
+        raise NatlevError(f"set corpus.name to one of {', '.join(known)}")
+    return [layer for layer in layers if layer.corpus in ("", name, f"{name}-{source}-{target}")]
 
 
 def _give_way(
@@ -107,13 +127,21 @@ def _layers(path: Path, extends_left: int) -> list[Layer]:
         if not extends_left:
             raise NatlevError(f"{path}: its `extends` goes round in a circle")
         layers = _layers(_find(str(content.pop("extends")), path.parent), extends_left - 1)
+    corpora = content.pop("when", {})
+    if not (isinstance(corpora, dict) and all(isinstance(t, dict) for t in corpora.values())):
+        raise NatlevError(f"{path}: `when` needs the name of a corpus, as in [when.wmt14]")
+    tables = {"": content, **corpora}.items()
+    return layers + [Layer(_by_key(table), str(path), path.parent, name) for name, table in tables]
+
+
+def _by_key(content: dict[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for section, table in content.items():
         if isinstance(table, dict):
             values |= {f"{section}.{name}": value for name, value in table.items()}
         else:
             values[section] = table
-    return [*layers, (values, str(path), path.parent)]
+    return values
 
 
 def _checked(

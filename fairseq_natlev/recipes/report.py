@@ -1,27 +1,33 @@
-"""A finished recipe's results: as JSON, as a table on the terminal, and as a page."""
+"""A finished recipe's results: as JSON, as tables, and as a page."""
 
 import json
 import re
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from sacrebleu.metrics import BLEU
-from sacrebleu.significance import PairedTest
 from sacremoses import MosesTokenizer
 
 from ..formats.destinations import own_file, remove
 from ..text.languages import base_language
+from ..text.metrics import paired_bootstrap
 from ..text.reader import read_texts
+from ..text.tables import as_latex, as_markdown, as_text, table_of
 from .page import as_page
 from .pipeline import Pipeline
+from .settings import unseeded
 from .stages import Stages
 from .training import parse_event
 
 HEADINGS = {
     "system": "System",
+    "decoding": "Decoding",
     "bleu": "BLEU",
+    "seeds": "Seeds",
+    "bleu_spread": "SD",
+    "bleu_interval": "95% ±",
     "p_value": "p",
-    "differs": "Differs",
     "tokenized_bleu": "Tokenised",
     "compound_split_bleu": "Compounds",
     "published_bleu": "Published",
@@ -30,8 +36,9 @@ HEADINGS = {
     "garbled": "Garbled %",
     "length_ratio": "Length",
     "iterations": "Iterations",
-    "ms_alone": "ms alone",
-    "sentences_per_second": "Sentences/s",
+    "ms_alone": "ms at batch 1",
+    "speed_up_alone": "Speed-up",
+    "sentences_per_second": "Lines/s in batches",
     "speed_up": "Speed-up",
 }
 RISK_HEADINGS = {
@@ -42,7 +49,8 @@ RISK_HEADINGS = {
     "doubtful": "Doubtful %",
 }
 _SAMPLES = 10
-_BOOTSTRAP_SAMPLES, _SIGNIFICANCE = 1000, 0.05
+_SIGNIFICANCE = 0.05
+_OF_THE_FIRST_SEED = ("decoding", "p_value", "differs", "bleu_interval")
 
 Row = dict[str, Any]
 
@@ -50,12 +58,14 @@ Row = dict[str, Any]
 def write_report(pipeline: Pipeline, stages: Stages) -> None:
     work, scoring = pipeline.work, pipeline.scoring
     _remove_outdated(pipeline)
-    scored = [json.loads((work.output / f"{row}.json").read_bytes()) for row in pipeline.rows]
+    names = [row for row in pipeline.rows if (work.output / f"{row}.json").exists()]
+    scored = [json.loads((work.output / f"{row}.json").read_bytes()) for row in names]
     rows, signatures = [entry["row"] for entry in scored], scored[0]["signatures"]
-    outputs = {row: read_texts([work.output / f"{row}.txt"])[0] for row in pipeline.rows}
-    if rows[0]["system"] in ("teacher", "drafts"):
-        _compare_with_the_first(rows, outputs, scoring.metrics.bleu)
+    outputs = {row: read_texts([work.output / f"{row}.txt"])[0] for row in names}
+    _compare_with_the_first(rows, outputs, scoring.metrics.bleu)
     _score_as_papers_do(rows, outputs, pipeline)
+    rows = _over_seeds(rows)
+    _add_published(rows, pipeline.recipe.report.published)
     markers = {stage.name: stages.marker(stage.name) for stage in stages.planned}
     split = "valid" if pipeline.files["test"] == pipeline.files["valid"] else "test"
     results: Row = {
@@ -70,8 +80,11 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
     with own_file(work.path / "results.json") as stream:
         stream.write(json.dumps(results, indent=2) + "\n")
 
-    tables = [_table(HEADINGS, rows)]
-    tables += [_table(RISK_HEADINGS, results["risk"])] if "risk" in results else []
+    tables = [table_of(HEADINGS, rows)]
+    tables += [table_of(RISK_HEADINGS, results["risk"])] if "risk" in results else []
+    for name, as_format in (("results.md", as_markdown), ("results.tex", as_latex)):
+        with own_file(work.path / name) as stream:
+            stream.write("\n".join(map(as_format, tables)))
     logs = (stage.job.log for stage in stages.planned if stage.job and stage.job.log.exists())
     curves = {
         log.stem: [*filter(None, map(parse_event, log.read_text().splitlines()))] for log in logs
@@ -83,22 +96,8 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
 
     print(f"The report is {work.path / 'report.html'}, and the models are in {work.models}.")
     print(f"Scores on {split}:")
-    for table in tables:
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for name, *figures in table:
-            print(name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
+    print(*map(as_text, tables), sep="\n", end="")
     print(f"BLEU: {signatures['bleu']}\nchrF: {signatures['chrf']}")
-
-
-def _table(headings: Row, rows: Sequence[Row]) -> list[list[str]]:
-    keys = [key for key in headings if any(key in row for row in rows)]
-    return [[_cell(row.get(key)) for key in keys] for row in (headings, *rows)]
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return "-" if value is None else str(value)
 
 
 def _remove_outdated(pipeline: Pipeline) -> None:
@@ -112,18 +111,19 @@ def _remove_outdated(pipeline: Pipeline) -> None:
 
 
 def _compare_with_the_first(rows: Sequence[Row], outputs: dict[str, list[str]], bleu: Any) -> None:
-    """Speed, and whether BLEU differs by paired bootstrap resampling (Koehn 2004)."""
-    test = PairedTest([*outputs.items()], {"BLEU": bleu}, None, "bs", _BOOTSTRAP_SAMPLES)
-    first_speed = rows[0]["sentences_per_second"]
-    results: Any = test()[1]["BLEU"]
-    for row, result in zip(rows, results, strict=True):
-        if row is not rows[0]:
-            # The test has no answer for two systems that score alike in every sample.
-            is_same = row["bleu"] == rows[0]["bleu"]
-            row["p_value"] = 1.0 if is_same else round(result.p_value, 3)
-            row["differs"] = row["p_value"] < _SIGNIFICANCE
-        if first_speed:
-            row["speed_up"] = round(row["sentences_per_second"] / first_speed, 1)
+    """BLEU's interval. If the first row is the teacher or the drafts, also p and the speed-up."""
+    first = rows[0]
+    for row, tested in zip(
+        rows, paired_bootstrap([*outputs.values()], {"bleu": bleu}), strict=True
+    ):
+        row["bleu_interval"] = tested["bleu_interval"]
+        if first["system"] not in ("teacher", "drafts"):
+            continue
+        if row is not first:
+            row["p_value"], row["differs"] = tested["bleu_p"], tested["bleu_p"] < _SIGNIFICANCE
+        if first["sentences_per_second"]:
+            row["speed_up"] = round(row["sentences_per_second"] / first["sentences_per_second"], 1)
+            row["speed_up_alone"] = round(first["ms_alone"] / max(row["ms_alone"], 0.1), 1)
 
 
 def _score_as_papers_do(
@@ -145,6 +145,29 @@ def _score_as_papers_do(
         for row in rows:
             lines = tokenized(outputs[row["system"]], splits)
             row[key] = round(bleu.corpus_score(lines, None).score, 2)
+
+
+def _over_seeds(rows: Sequence[Row]) -> list[Row]:
+    """One row for each system, with the mean of its seeds and BLEU's standard deviation."""
+    systems: dict[str, list[Row]] = {}
     for row in rows:
-        if row["system"] in report.published:
-            row["published_bleu"] = report.published[row["system"]]
+        systems.setdefault(unseeded(row["system"]), []).append(row)
+    for first, *others in systems.values():
+        if not others:
+            continue
+        each = [row["bleu"] for row in (first, *others)]
+        for key, value in first.items():
+            if key not in _OF_THE_FIRST_SEED and isinstance(value, float):
+                mean = statistics.fmean([value, *(row[key] for row in others)])
+                first[key] = round(mean, 3 if key == "length_ratio" else 2)
+        spread = round(statistics.stdev(each), 2)
+        first |= {"seeds": len(each), "bleu_by_seed": each, "bleu_spread": spread}
+    return [seeds[0] for seeds in systems.values()]
+
+
+def _add_published(rows: Sequence[Row], published: dict[str, float]) -> None:
+    """No paper has our search, so a student's figure stands beside its network alone."""
+    for row in rows:
+        system = row["system"].removesuffix("-alone")
+        if system in published and row.get("decoding") not in (None, "our search", "tuned"):
+            row["published_bleu"] = published[system]

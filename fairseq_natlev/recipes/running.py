@@ -43,7 +43,7 @@ def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[
             migrate(stages)
             work.claim()
         find_old_trainings(stages)
-        for report in ("results.json", "report.html"):
+        for report in ("results.json", "results.md", "results.tex", "report.html"):
             remove(workdir / report)
         stages.run(recipe.run.stages)
         if not recipe.run.stages:
@@ -77,7 +77,8 @@ def _find_files(folder: Path, recipe: Recipe) -> dict[str, list[Path]]:
         return find_text(str(folder / split), corpus.source) is not None
 
     valid = "dev" if has("dev") and not has("valid") else "valid"
-    names = {"train": "train", "valid": valid, "test": "test" if has("test") else valid}
+    test = "test" if has("test") and recipe.report.split == "test" else valid
+    names = {"train": "train", "valid": valid, "test": test}
     languages = [*filter(None, (corpus.source, corpus.target, corpus.draft))]
     learns_from_sources = (
         recipe.distills and corpus.has_given_subwords and not recipe.trains_a_teacher

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import shlex
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,8 @@ from typing import Any
 
 from sacrebleu.metrics import TER
 
+from ..distillation.distill import DistillSettings, open_teacher
+from ..distillation.teachers import Source, translate
 from ..export.model import text_options, untuned_options
 from ..export.tuning import Grid, TuneSettings, metrics_for, objective, tune
 from ..formats.data_folder import DataFolder
@@ -22,14 +25,25 @@ from ..localization.files.entries import Reading
 from ..localization.files.reading import read_entries
 from ..localization.memory import Memory
 from ..localization.translator import Translator
+from ..options import DecodingOptions, parse_decoding_flags
 from ..results import Review
 from ..text.metrics import Metrics, word_set
 from ..text.reader import clean, read_lines, read_parallel, read_texts
-from .settings import Recipe
+from .settings import Recipe, split_flags
 from .work import Work
 
 _TIMED_ALONE = 20
+_ALONE = {
+    **dict.fromkeys(
+        ["search", "shortlist", "collapse_repeats", "protect", "split_sentences"], False
+    ),
+    "first_length_scale": 1,
+    "keep_bias": 0,
+}
+"""These switch off what our decoding adds to the papers'."""
 
+Test = Callable[[str], None]
+"""It scores a system, and writes the row of that name."""
 Translate = Callable[[slice], tuple[list[str], float | None]]
 """From some of the test lines to their translations, and the mean number of iterations."""
 
@@ -60,69 +74,109 @@ class Scoring:
     def choices_path(self, name: str) -> Path:
         return self.work.output / f"{name}.choices.json"
 
-    def choose(
-        self,
-        name: str,
-        models: Sequence[Path],
-        grid: Grid,
-        options: Mapping[str, Any],
-        like: Path | None,
-    ) -> None:
+    def fixed_options(self, section: str) -> dict[str, Any]:
+        student = self.recipe.sections[section]
+        fast = {"int8": True, "shortlist": True} if student.fast else {}
+        return fast | parse_decoding_flags(split_flags(student.decoding))
+
+    def _tuning(self, model: str, **more: Any) -> TuneSettings:
+        source, reference, *drafts = map(str, self.files["valid"])
+        path, given = self.work.newest(self.work.model(model)), next(iter(drafts), None)
+        return TuneSettings(
+            path, source, reference, given, self.memory, self.encoding, "cpu", **more
+        )
+
+    def choose(self, section: str, models: Sequence[str], grid: Grid, like: Path | None) -> None:
         """Tunes each model afresh, and lists all that was tried, best first.
 
         What is not tuned stays as in the model `like`.
         """
-        source, reference, *drafts = map(str, self.files["valid"])
-        settings = TuneSettings(Path(), source, reference, next(iter(drafts), None), self.memory)
-        settings = replace(
-            settings, encoding=self.encoding, device="cpu", grid=grid, options=options
-        )
-        tried = []
+        tried, stores_alone = [], self.recipe.tuning.store_alone
         for model in models:
-            folder = ModelFolder(self.work.newest(model))
+            settings = self._tuning(model, grid=grid, options=self.fixed_options(section))
+            folder = ModelFolder(settings.model)
             start = text_options(folder.text_settings)
             if like is not None:
                 start |= untuned_options(ModelFolder(like), folder)
-            ranked = tune(replace(settings, model=folder.path, start=start))
-            self.work.publish(model)
+            ranked = tune(replace(settings, start=start))
+            if stores_alone:
+                self._tune_alone(section, model, stores=True)
+            self.work.publish(self.work.model(model))
             rows = [scores | {"flags": trial.as_flags()} for trial, scores in ranked.items()]
-            tried.append([row | {"model": model.name} for row in rows])
+            tried.append([row | {"model": model} for row in rows])
         tried.sort(key=lambda rows: -objective(rows[0]))
-        with own_file(self.choices_path(name)) as stream:
+        with own_file(self.choices_path(models[0])) as stream:
             json.dump([row for rows in tried for row in rows], stream, indent=1)
 
-    def chosen(self, name: str) -> dict[str, Any]:
-        return dict(json.loads(self.choices_path(name).read_bytes())[0])
+    def _tune_alone(self, section: str, model: str, stores: bool) -> DecodingOptions:
+        """The papers' decoding. Only a penalty on writing nothing is chosen on valid."""
+        settings = self._tuning(model, start=self.fixed_options(section), stores=stores)
+        folder, options = ModelFolder(settings.model), dict(_ALONE)
+        info = folder.manifest.network.info  # type: ignore[union-attr]
+        if not info.spare_slots:
+            options |= {"eos_penalty": 0} if info.kind == "fertility" else {"first_pass_penalty": 1}
+        penalties = self.recipe.tuning.eos_penalties
+        grid: Grid = {"eos_penalty": penalties} if penalties else {}
+        return next(iter(tune(replace(settings, grid=grid, options=options))))
 
-    def _load(self, name: str, **options: Any) -> Translator:
-        model = self.work.model(self.chosen(name)["model"])
-        options.setdefault("memory", self.memory)
-        return Translator.load(model, **options)
+    def chosen(self, name: str, model: str | None = None) -> dict[str, Any]:
+        """The best trial in the choices of `name`, or the best of one of its models."""
+        trials = json.loads(self.choices_path(name).read_bytes())
+        return next(trial for trial in trials if model in (None, trial["model"]))
 
-    def test_drafts(self) -> None:
+    def _load(self, model: str, **options: Any) -> Translator:
+        return Translator.load(self.work.model(model), **{"memory": self.memory} | options)
+
+    def test_drafts(self, row: str) -> None:
         sources, _, *drafts = self.texts
         if self.memory is not None:
             languages = self.recipe.corpus.source, self.recipe.corpus.target
             memory = Memory(read_entries(Reading(Path(self.memory), languages)))
             drafts = [[match.target if (match := memory.nearest(s, 0)) else "" for s in sources]]
-        self.test("drafts", lambda part: (drafts[0][part], None), timed=False)
+        self._test(row, None, lambda part: (drafts[0][part], None))
 
-    def test_model(self, row: str, name: str, **options: Any) -> None:
-        translator = self._load(name, verify="never", **options)
+    def test_autoregressive(self, settings: DistillSettings, beam: int, row: str) -> None:
+        data = DataFolder(self.work.data)
+        model = open_teacher(data, replace(settings, options=replace(settings.options, beam=beam)))
+
+        def run(part: slice) -> tuple[list[str], None]:
+            sources = [Source(0, line, data.as_ids(line, 0)) for line in self.texts[0][part]]
+            return translate(model, sources, data), None
+
+        self._test(row, f"beam {beam}" if beam > 1 else "greedy", run)
+
+    def test_alone(self, section: str, model: str, row: str) -> None:
+        stored = None
+        if not self.recipe.tuning.store_alone:
+            stored = self._tune_alone(section, model, stores=False).changed()
+        self._test_model(row, "alone", self._load(model, verify="never", stored=stored))
+
+    def test_tuned(self, name: str, model: str, row: str, **options: Any) -> None:
+        if self.recipe.tuning.store_alone:
+            options["stored"] = parse_decoding_flags(shlex.split(self.chosen(name, model)["flags"]))
+        translator = self._load(model, verify="never", **options)
+        self._test_model(row, "our search" if translator.options.search else "tuned", translator)
+
+    def test_npd(self, model: str, teacher: str, samples: int, row: str) -> None:
+        npd = {"fertility_decoding": "npd", "npd_samples": samples}
+        translator = self._load(model, verify="never", teacher=teacher, stored=npd)
+        self._test_model(row, "NPD", translator)
+
+    def _test_model(self, row: str, decoding: str, translator: Translator) -> None:
         sources, _, *drafts = self.texts
 
-        def translate(part: slice) -> tuple[list[str], float | None]:
+        def run(part: slice) -> tuple[list[str], float | None]:
             given = drafts[0][part] if drafts else None
             results = translator.translate_detailed(sources[part], given, None, 128, steps=False)
             iterations = round(statistics.fmean(result.iterations for result in results), 2)
             return [result.text for result in results], iterations
 
-        self.test(row, translate)
+        self._test(row, decoding, run)
 
     def test_risk(self, names: Sequence[str], tests: Mapping[str, Sequence[Path]]) -> None:
         rows = []
         for name, (test, paths) in itertools.product(names, tests.items()):
-            translator = self._load(name)
+            translator = self._load(self.chosen(name)["model"])
             sources, references = read_texts(paths, self.encoding)
             metrics = metrics_for(translator.folder, sources, references)
             alone = translator.with_options(verify="never").translate_detailed(sources, steps=False)
@@ -135,19 +189,21 @@ class Scoring:
         with own_file(self.risk_path) as stream:
             json.dump(rows, stream, indent=1)
 
-    def test(self, row: str, translate: Translate, timed: bool = True) -> None:
+    def _test(self, row: str, decoding: str | None, run: Translate) -> None:
+        """Given drafts have no `decoding`, and no times."""
         sources, references, *drafts = self.texts
         started = time.perf_counter()
-        lines, iterations = translate(slice(None))
+        lines, iterations = run(slice(None))
         speed = len(sources) / (time.perf_counter() - started)
         alone = []
         for number in range(min(_TIMED_ALONE, len(sources))):
             started = time.perf_counter()
-            translate(slice(number, number + 1))
+            run(slice(number, number + 1))
             alone.append(time.perf_counter() - started)
-        scores = {"system": row, **self.metrics(lines), "iterations": iterations}
-        scores["sentences_per_second"] = round(speed, 1) if timed else None
-        scores["ms_alone"] = round(1e3 * statistics.median(alone), 1) if timed else None
+        scores = {"system": row, "decoding": decoding, **self.metrics(lines)}
+        scores["iterations"] = iterations
+        scores["sentences_per_second"] = round(speed, 1) if decoding else None
+        scores["ms_alone"] = round(1e3 * statistics.median(alone), 1) if decoding else None
         signatures = self.metrics.signatures()
         if drafts:
             ter = TER()

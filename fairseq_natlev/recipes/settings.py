@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from ..formats.manifests import Count
 from ..messages import NatlevError, flag
@@ -70,6 +71,7 @@ Rate = Annotated[float, Meta(ge=0, le=1e6)]
 
 
 class Corpus(Struct):
+    name: str = ""
     source: str = "en"
     target: str = "de"
     draft: str = ""
@@ -79,6 +81,7 @@ class Corpus(Struct):
     sentencepiece_size: Count = 0
     sentencepiece_model: Path | None = None
     bpe_merges: Count = 0
+    separate_bpe: bool = False
     bpe_codes: Path | None = None
     dictionary: Path | None = None
     vocabulary_from: str = ""
@@ -136,6 +139,7 @@ class TeacherSection(Struct):
     distill: bool = True
     min_bleu: Rate = 0.1
     updates: Count = 100_000
+    checkpoint: Literal["best", "last"] = "best"
     flags: Flags = {}
 
 
@@ -148,7 +152,7 @@ class Students(Struct):
 
 
 class Student(Struct):
-    model: Literal["", "fertility", "levenshtein"] = ""
+    model: Literal["", "fertility", "levenshtein", "autoregressive"] = ""
     start: str = "teacher"
     checkpoint: Path | None = None
     updates: Count = 0
@@ -160,10 +164,12 @@ class Student(Struct):
     glancing: bool = False
     spare_slots: Rate = 0.0
     decoder_layers: Count = 0
+    finetune: bool = False
     finetune_updates: Count = 0
     finetune_flags: Flags = {}
     real_targets: bool = False
     fast: bool = False
+    seeds: Positive = 1
 
     @property
     def is_trained(self) -> bool:
@@ -177,6 +183,7 @@ STUDENTS: dict[str, dict[str, Any]] = {
     "ctc": {"model": "fertility", "start": "fertility", "spare_slots": 0.4},
     "shallow": {"model": "fertility", "start": "fertility", "decoder_layers": 2, "fast": True},
     "levenshtein": {"model": "levenshtein"},
+    "autoregressive": {"model": "autoregressive", "decoder_layers": 1},
 }
 """The student sections that every recipe has, with their own defaults."""
 
@@ -186,9 +193,11 @@ class Tuning(Struct):
     first_length_scales: list[float] = []
     keep_biases: list[float] = []
     npd_samples: list[Positive] = []
+    store_alone: bool = False
 
 
 class Report(Struct):
+    split: Literal["test", "valid"] = "test"
     tokenized_bleu: bool = False
     split_compounds: bool = False
     tests: list[Path] = []
@@ -214,7 +223,7 @@ class Recipe(Struct):
     def trained(self) -> dict[str, Student]:
         """The students that it trains. A recipe with drafts trains only an editor."""
         chosen = {name: student for name, student in self.sections.items() if student.is_trained}
-        return {name: chosen[name] for name in chosen if name == "levenshtein" or not self.edits}
+        return {n: chosen[n] for n in chosen if unseeded(n) == "levenshtein" or not self.edits}
 
     @property
     def edits(self) -> bool:
@@ -238,14 +247,27 @@ class Recipe(Struct):
         return self.distills and not (self.teacher.translations or self.corpus.has_drafts)
 
     def model_name(self, section: str) -> str:
-        return "editor" if self.edits else section
+        return section.replace("levenshtein", "editor") if self.edits else section
 
     def origin(self, name: str) -> str | None:
         """The section whose model a student starts from, if it starts from one."""
         start = self.sections[name].start
-        if start == "fertility" and name != "ctc":
+        if start == "fertility" and unseeded(name) != "ctc" and not self.sections[name].finetune:
             return "ctc" if "ctc" in self.trained else start
         return start if start in self.sections else None
+
+    def add_seeds(self) -> None:
+        """A section with several seeds gets a twin for each further one, such as `ctc-seed2`."""
+        sections = {}
+        for name, student in self.sections.items():
+            sections[name], origin = student, self.origin(name)
+            for seed in range(2, student.seeds + 1):
+                # It starts from the model with the same seed, if there is one.
+                start = f"{origin}-seed{seed}"
+                start = start if start in sections else origin or student.start
+                flags = student.flags | {"seed": [str(seed)]}
+                sections[f"{name}-seed{seed}"] = replace(student, start=start, flags=flags, seeds=1)
+        self.sections = sections
 
     def check(self) -> None:
         corpus, teacher, names = self.corpus, self.teacher, list(self.trained)
@@ -272,3 +294,14 @@ class Recipe(Struct):
                     raise NatlevError(f"{name} starts from corpus.{start}, so set that to a model")
             elif start != "teacher" and self.origin(name) not in names[:number]:
                 raise NatlevError(f"{name} starts from {start}, so it needs {start}.updates first")
+            origin = self.origin(name)
+            models = {self.sections[section].model for section in (name, origin or name)}
+            if start != "teacher" and "autoregressive" in models:
+                raise NatlevError(f"{name}: an autoregressive model starts only from the teacher")
+            if self.sections[name].finetune and origin is None:
+                raise NatlevError(f"{name}.finetune needs a fertility model as {name}.start")
+
+
+def unseeded(name: str) -> str:
+    """The same name for every seed of a section, a model or a row."""
+    return re.sub(r"-seed\d+", "", name)

@@ -21,8 +21,7 @@ from ..generators.base import Hypothesis, TokenStep
 from ..messages import NatlevError
 from ..modules.network import unpad
 from ..options import (
-    GENERATOR_OPTIONS,
-    OPTIONS,
+    TEXT_OPTIONS,
     DecodingOptions,
     Use,
     best_options,
@@ -136,7 +135,7 @@ def build_generator(
 
 def _usable_settings(export: ModelFolder, given: Mapping[str, Any], device: str) -> dict[str, Any]:
     stored = export.manifest.decoding
-    unusable = stored.keys() & OPTIONS.keys() - set(GENERATOR_OPTIONS)
+    unusable = stored.keys() & TEXT_OPTIONS
     unusable |= {"int8"} if device != "cpu" else set()
     usable = {name: value for name, value in stored.items() if name not in unusable}
     applied = overriding({n: v for n, v in usable.items() if n not in given}, {})

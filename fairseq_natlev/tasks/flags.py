@@ -11,17 +11,14 @@ from omegaconf import II
 
 from ..messages import NatlevError, flag
 from ..modules.config import setting
-from ..options import GENERATOR_OPTIONS, OPTIONS, DecodingOptions
+from ..options import GENERATOR_OPTIONS, OPTIONS, PLUGIN_OPTIONS, parse_decoding_flags, type_of
 
 TeacherInit = ChoiceEnum(["none", "encoder", "all"])
 # The decoding options that fairseq has no flag for.
 TASK_OPTIONS = [name for name in GENERATOR_OPTIONS if not OPTIONS[name].fairseq and name != "seed"]
 _DecodingFlags: Any = make_dataclass(
     "_DecodingFlags",
-    [
-        (name, Optional[type(getattr(DecodingOptions, name))], setting(None, OPTIONS[name].help))
-        for name in TASK_OPTIONS
-    ],
+    [(name, Optional[type_of(name)], setting(None, OPTIONS[name].help)) for name in TASK_OPTIONS],
     bases=(TranslationConfig,),
 )
 
@@ -47,6 +44,7 @@ class TaskConfig(_DecodingFlags):
     draft_lang: Optional[str] = setting(None, "the data folder's side that holds drafts")
     bf16_autocast: bool = setting(False, "train under bfloat16 autocast, on a CPU or a GPU")
     given_generation_flags: str = setting("", "set by the parser")
+    plugin_flags: str = setting("", "set by the parser")
     seed: int = II("common.seed")
     path: Optional[str] = II("common_eval.path")
     fp16: bool = II("common.fp16")
@@ -110,6 +108,13 @@ class _Record(argparse.Action):
         namespace.given_generation_flags += f" {self.dest}"
 
 
+class _Forward(argparse.Action):
+    """A plugin's option comes too late to be a field, so its flag is kept as text."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        namespace.plugin_flags += f" {option}" if self.nargs == 0 else f" {option}={value}"
+
+
 def adjust_parser(parser: argparse.ArgumentParser) -> None:
     """Later, `--beam 5` looks like the default, and fairseq has tripped over other flags."""
     actions = parser._option_string_actions
@@ -117,7 +122,10 @@ def adjust_parser(parser: argparse.ArgumentParser) -> None:
         if actions[flag(name)].nargs == 0:
             parser.add_argument(flag(f"no_{name}"), dest=name, action="store_false", default=None)
             parser.set_defaults(**{name: None})
-    actions["--given-generation-flags"].help = argparse.SUPPRESS
+    actions["--given-generation-flags"].help = actions["--plugin-flags"].help = argparse.SUPPRESS
+    for name in PLUGIN_OPTIONS:
+        count = 0 if type_of(name) is bool else None
+        parser.add_argument(flag(name), action=_Forward, nargs=count, help=OPTIONS[name].help)
     for name, (takes_a_value, _) in _STOCK_FLAGS.items():
         actions.setdefault(flag(name), _Refuse([flag(name)], name, None if takes_a_value else 0))
     if parser.get_default("beam") is None:  # not a decoding command
@@ -133,6 +141,7 @@ def adjust_parser(parser: argparse.ArgumentParser) -> None:
 def given_options(generation: Any, task: Any, kind: str) -> dict[str, Any]:
     """The decoding options that flags give. Raises for every flag that would have no effect."""
     values = {name: getattr(task, name) for name in TASK_OPTIONS if getattr(task, name) is not None}
+    values |= parse_decoding_flags(task.plugin_flags.split())
     for option in fields(GenerationConfig):
         name, value = option.name, getattr(generation, option.name, option.default)
         if name in FROM_FAIRSEQ:

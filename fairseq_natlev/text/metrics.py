@@ -1,14 +1,18 @@
-"""BLEU, chrF and the share of garbled lines: the figures that we report everywhere."""
+"""The figures that we report: sacrebleu's scores and tests, and the share of garbled lines."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
 
 from .languages import LETTER, base_language
 
 _LETTERS = re.compile(f"{LETTER}+")
+_BOOTSTRAP_SAMPLES = 1000
+_LONGEST = (10, 20, 30, 40)
+"""Where each band of lengths ends. One more band has the rest."""
 
 
 def bleu_tokenizer(language: str, raw: bool) -> str:
@@ -70,3 +74,38 @@ class Metrics:
 
     def signatures(self) -> dict[str, str]:
         return {"bleu": str(self.bleu.get_signature()), "chrf": str(self.chrf.get_signature())}
+
+
+def paired_bootstrap(
+    outputs: Sequence[list[str]], metrics: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """Each system's scores, their 95% intervals, and p against the first system (Koehn 2004).
+
+    The metrics hold their references.
+    """
+    # sacrebleu resamples only in a comparison, so a single system is compared with itself.
+    compared = outputs if len(outputs) > 1 else [*outputs, *outputs]
+    named = [(str(number), lines) for number, lines in enumerate(compared)]
+    found: Any = PairedTest(named, metrics, None, "bs", _BOOTSTRAP_SAMPLES)()[1]
+    del found["System"]
+    rows: list[dict[str, Any]] = [{} for _ in outputs]
+    for name, results in zip(metrics, found.values(), strict=True):
+        for row, result in zip(rows, results, strict=False):
+            row[name] = round(float(result.score), 2)
+            row[f"{name}_interval"] = round(float(result.ci), 2)
+            if row is not rows[0]:
+                # The test has no answer for two systems that score alike in every sample.
+                is_same = result.score == results[0].score
+                row[f"{name}_p"] = 1.0 if is_same else round(float(result.p_value), 3)
+    return rows
+
+
+def length_bands(lengths: Sequence[int]) -> dict[str, list[int]]:
+    """The numbers of the lines in each band, such as "11-20". An empty band is left out."""
+    shortest = [0, *(longest + 1 for longest in _LONGEST)]
+    bands = {}
+    for low, high in zip(shortest, [*_LONGEST, None], strict=True):
+        rows = [row for row, length in enumerate(lengths) if low <= length <= (high or length)]
+        if rows:
+            bands[f"{max(low, 1)}-{high}" if high else f"{low}+"] = rows
+    return bands

@@ -89,10 +89,6 @@ def _sees_a_gpu() -> bool:
         return False
 
 
-def import_plugin(user_dir: str | Path) -> None:
-    fairseq_loader("plugin", "--user-dir")(user_dir)
-
-
 def load_generator(
     folders: Sequence[ModelFolder],
     options: DecodingOptions,

@@ -126,3 +126,14 @@ def test_the_backpropagated_reward_is_the_papers_sum():
     expected = sum(student[t] @ BIGRAMS[before[t]] for t in range(3))
     assert output.rewards.aligned.item() == pytest.approx(expected.item(), abs=1e-5)
     assert output.rewards.aligned.requires_grad
+
+
+@pytest.mark.parametrize("copies_states", [False, True])
+def test_with_positions_alone_the_decoder_cannot_tell_which_tokens_were_copied(copies_states):
+    def differs(**settings):
+        model = make_model(copy_encoder_states=copies_states, **settings)
+        encoded = model.encode([[4, 5]])
+        return not torch.equal(*(model.pass_logits(encoded, [c]) for c in ([0, 0], [0, 1])))
+
+    assert differs()
+    assert not differs(positions_alone=True)

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from fairseq_natlev.edits.randomness import SentenceRandom
+from fairseq_natlev.generators import WordBoundaries
 from fairseq_natlev.models import LevenshteinModel
 from fairseq_natlev.models.config import LevenshteinConfig
 from fairseq_natlev.modules.config import SIZES
@@ -88,3 +91,13 @@ def test_deletion_trains_twice_and_change_marks_get_no_label():
     labels = output.deletion.labels.tolist()
     assert labels[: 3 * ROWS] == [0, 1, 0] * ROWS
     assert len(labels) == (3 + 4) * ROWS
+
+
+def test_denoising_trains_deletion_on_planted_errors_and_leaves_insertion_as_it_is(monkeypatch):
+    text = SimpleNamespace(boundaries=WordBoundaries(99, lambda token: 0), words=[[20]])
+    monkeypatch.setattr(LevenshteinModel, "target_text", text, raising=False)
+    dual, denoising = (step(rollin_denoising=flag)[1] for flag in (False, True))
+    assert torch.equal(dual.token.logits, denoising.token.logits)
+    assert torch.equal(dual.placeholder.labels, denoising.placeholder.labels)
+    # An untrained model's fills are nearly all wrong, and few planted words are.
+    assert 0 < denoising.deletion.labels.sum() < dual.deletion.labels.sum() / 2

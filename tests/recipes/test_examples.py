@@ -30,31 +30,6 @@ def given_teacher(data, teacher):
     return [f"teacher.path={teacher}", *subwords, f"{SHAPE} --post-norm"]
 
 
-@pytest.mark.parametrize("recipe", ["iwslt", "wmt14"])
-def test_the_papers_recipes_from_text_to_table_and_again(recipe, text, given_teacher):
-    write(text / "test.de", [line.replace(" ", "-", 1) for line in lines_of(text / "test.de")])
-    settings = ["fertility.updates=2", "tuning.npd_samples=10", *given_teacher]
-    if recipe == "iwslt":
-        settings += ["fertility.finetune_updates=1", "levenshtein.updates=0"]
-    else:
-        settings += [
-            "fertility.finetune_updates=0",
-            "levenshtein.updates=2",
-            "levenshtein.decoding=--max-len-b 20",
-        ]
-    first, rows = run(recipe, text, *settings), rows_of(text)
-    assert rows["teacher"]["tokenized_bleu"] > 10
-    assert rows["fertility"]["differs"]
-    if recipe == "iwslt":
-        assert [row["published_bleu"] for row in rows.values()] == [29.7, 26.52, 27.44]
-    else:
-        assert rows["levenshtein"]["published_bleu"] == 27.27
-        assert rows["teacher"]["compound_split_bleu"] != rows["teacher"]["tokenized_bleu"]
-    again = run(recipe, text, *settings)
-    assert again.out.count("done before") == first.out.count("== ")
-    assert again.lines[-6:] == first.lines[-6:]
-
-
 def test_the_demo_trains_both_students_beside_matches_and_takes_an_exports_dictionary(
     text, teacher, exported
 ):
@@ -81,7 +56,7 @@ def test_a_download_and_an_ablation_that_changes_what_it_names(text, given_teach
     settings += ["run.stages=prepare distill align no-positional tune-no-positional"]
     natlev(
         "run",
-        "ablations",
+        "nat2018_ablations",
         "--workdir",
         tmp_path / "work",
         "--set",
@@ -91,7 +66,7 @@ def test_a_download_and_an_ablation_that_changes_what_it_names(text, given_teach
     )
     generator = Translator.load(tmp_path / "work/models/no-positional", backend="torch").generator
     assert generator.models[0].cfg.no_positional_attention
-    assert generator.options.changed() == {"collapse_repeats": True}
+    assert generator.options.changed() == {}
 
 
 @pytest.fixture

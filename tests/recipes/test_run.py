@@ -14,6 +14,9 @@ from fairseq_natlev.recipes.pipeline import shard_command
 from fairseq_natlev.recipes.reading import read_recipe
 
 NEEDED = {
+    **dict.fromkeys(["nat2018", "nat2018_improved"], ("corpus.name=iwslt16",)),
+    **dict.fromkeys(["levt2019", "levt2019_improved"], ("corpus.name=wat17",)),
+    "levt2019_post_editing": ["corpus.vocabulary_from=MODEL"],
     "adapt": ["corpus.vocabulary_from=MODEL"],
     "editor": ["corpus.vocabulary_from=student"],
     "pretrained": ["teacher.path=google-t5/t5-small"],
@@ -37,6 +40,7 @@ def test_our_recipes_load_by_name(name):
         ('training.size = "huge"', "one of 'tiny'"),
         ('corpus.dictionary = "missing.txt"', "a file that exists"),
         ("training.lr = ", "line 2"),
+        ("when = 3", "needs the name of a corpus"),
         pytest.param("training.lr = " + "[" * 5000, "nested|line 2", id="nested"),
     ],
 )

@@ -24,6 +24,8 @@ from fairseq_natlev.recipes.reading import read_recipe
 from fairseq_natlev.recipes.work import Work
 from fairseq_natlev.tasks.checkpoints import load_state
 
+WMT = "corpus.name=wmt14"
+
 
 def jobs(recipe, *changes):
     return Jobs(read_recipe(recipe, changes), Work(Path("nowhere")))
@@ -32,8 +34,8 @@ def jobs(recipe, *changes):
 @pytest.mark.parametrize("section", ["training", "students", "levenshtein"])
 def test_the_users_flag_wins_over_the_recipes(section):
     flags = "--dropout 0.25 --rollin-own 0.5 --glancing-ratio 0.1"
-    for recipe in ("demo", "wmt14"):
-        found = jobs(recipe, f"{section}.flags={flags}").student("levenshtein").flags
+    for recipe in ("demo", "levt2019_improved"):
+        found = jobs(recipe, WMT, f"{section}.flags={flags}").student("levenshtein").flags
         assert [found[n] for n in ("dropout", "rollin_own", "glancing_ratio")] == [
             ["0.25"],
             ["0.5"],
@@ -43,7 +45,7 @@ def test_the_users_flag_wins_over_the_recipes(section):
 
 def test_flags_merge_one_by_one_and_can_be_removed():
     def flags(text):
-        return jobs("wmt14", f"levenshtein.flags={text}").student("levenshtein").flags
+        return jobs("levt2019", WMT, f"levenshtein.flags={text}").student("levenshtein").flags
 
     assert flags("--seed 3")["dropout"] == ["0.3"]
     assert not {"dropout", "no_dropout"} & flags("--no-dropout").keys()
@@ -51,9 +53,9 @@ def test_flags_merge_one_by_one_and_can_be_removed():
 
 
 def test_a_table_of_flags_merges_with_a_string(tmp_path):
-    lines = ['extends = "wmt14"', "[levenshtein.flags]", "dropout = false", 'early-exit = "1,2"']
+    lines = ['extends = "levt2019"', "[levenshtein.flags]", "dropout = false", 'early-exit = "1,2"']
     recipe = str(write(tmp_path / "own.toml", [*lines, "word_edits = true", "seed = 2"]))
-    job = jobs(recipe, "levenshtein.flags=--seed 3").student("levenshtein")
+    job = jobs(recipe, WMT, "levenshtein.flags=--seed 3").student("levenshtein")
     parsed = job.parsed(teacher=None, teacher_init=None)
     assert (parsed.early_exit, parsed.word_edits, parsed.seed) == ("1,2", True, 3)
     assert "--dropout" not in job.arguments()

@@ -1,9 +1,11 @@
 """What researchers build on: hydra, numbered splits, `from_pretrained`, and models of their own."""
 
+import json
 import shutil
 
 import torch
 from commands import ROOT, assert_refused, generate, natlev, spawn, text_of, train, write
+from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
@@ -151,3 +153,29 @@ register_with_sizes(Backwards, "backwards")
     assert found == generate(data, "fertility", tmp_path / "checkpoint_last.pt", *plugin).best
     result = Translator.load(tmp_path / "m", user_dir=plugin[1]).translate_detailed(sources[:1])[0]
     assert result.steps[0].marks[:2] == (2, 0)
+
+
+def test_mask_predict_has_its_own_decoding_and_option(
+    data, sources, references, checkpoint, exported, tmp_path
+):
+    plugin, last = ("--user-dir", ROOT / "examples/mask_predict"), tmp_path / "checkpoint_last.pt"
+    own = ("--arch", "mask_predict_tiny", "--criterion", "mask_predict", "--lr", 0.002)
+    train(
+        data, "levenshtein", tmp_path, 60, *plugin, *own, "--start-from", checkpoint("levenshtein")
+    )
+    model, stored = tmp_path / "m", ("--mask-iterations", 1, "--candidates", 3)
+    natlev("export", data, "--path", last, "--destdir", model, "--no-tune", *plugin, *stored)
+
+    def translate(*flags, **options):
+        return natlev("translate", *flags, *plugin, stdin=text_of(sources), **options)
+
+    once = translate(model).lines
+    results = list(map(json.loads, translate(model, "--mask-iterations", 4, "--json").lines))
+    refined = [result["text"] for result in results]
+    assert {result["iterations"] for result in results} == {4}
+    assert corpus_bleu(refined, [references]).score > corpus_bleu(once, [references]).score > 5
+    flags = ("--mask-iterations", 4, "--iter-decode-with-beam", 3)
+    assert generate(data, "levenshtein", last, *plugin, *flags).best == refined
+    assert_refused(translate(model, "--mask-iterations", 0, check=False), "from 1 to 1000")
+    plain = exported("levenshtein")
+    assert_refused(translate(plain, "--mask-iterations", 10, check=False), "needs a model of")

@@ -48,7 +48,8 @@ class PretrainedDecoder(FertilityPass):
             self.plan_head.bias = with_scale(-(torch.arange(classes) - 1.0).abs(), 3)
 
     def copyable(self, tokens: Tensor, states: Tensor) -> Tensor:
-        vectors = states if self.copies_encoder_states else super().copyable(tokens, states)
+        copies_states = self.copies_encoder_states and not self.cfg.positions_alone
+        vectors = states if copies_states else super().copyable(tokens, states)
         return vectors if self.adapter is None else self.adapter(vectors)
 
     def slot_inputs(self, copyable: Tensor, tokens: Tensor, ranks: Tensor) -> Tensor:

@@ -63,10 +63,14 @@ class EditingRollIns(WordEdits):
         rows = self.has_planted_errors(random).nonzero()[:, 0]
         if len(rows) == 0:
             return initial
-        text, all_draws = self.target_text, random.uniform("errors", PLANTING_DRAWS)[rows].tolist()
-        pairs = zip(map(text.boundaries.words, unpad(target[rows])), all_draws, strict=True)
+        draws = random.uniform("errors", PLANTING_DRAWS)
+        return with_rows(initial, rows, self._with_errors(target[rows], draws[rows]))
+
+    def _with_errors(self, target: Tensor, all_draws: Tensor) -> Tensor:
+        text = self.target_text
+        pairs = zip(map(text.boundaries.words, unpad(target)), all_draws.tolist(), strict=True)
         drafts = (with_errors(sentence, text.words, draws) for sentence, draws in pairs)
-        return with_rows(initial, rows, as_batch([d[: self.info.target_limit] for d in drafts]))
+        return as_batch([draft[: self.info.target_limit] for draft in drafts])
 
     def roll_in(
         self,
@@ -95,6 +99,15 @@ class EditingRollIns(WordEdits):
         output = super().roll_in(source_cache, initial, target, random, no_row)
         both = map(torch.cat, zip(first, output.deletion, strict=True))
         return output._replace(deletion=Prediction(*both))
+
+    def deletion_roll_in(
+        self, initial: Tensor, target: Tensor, random: SentenceRandom, from_initial: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """With `--rollin-denoising`, deletion never meets the model's own fills."""
+        if not self.cfg.rollin_denoising:
+            return super().deletion_roll_in(initial, target, random, from_initial)
+        noisy = self._with_errors(target, random.uniform("errors", PLANTING_DRAWS))
+        return noisy, torch.ones_like(from_initial)
 
     def _after_deleting(self, batch: Tensor, logits: Tensor) -> Tensor:
         delete = words(batch).masked_scatter(words(batch), best_classes(logits).cpu().bool())
