@@ -107,9 +107,7 @@ class Run:
 
     def plot(self, name: str, x: str, y: str, curves: Mapping[str, Curve], **axes: Any) -> None:
         """It also writes the points as a table."""
-        rows = [
-            {f"{y}, by {x}": n} | {str(at): v for at, v in c.items()} for n, c in curves.items()
-        ]
+        rows = [{"System": n, x: at, y: c[at]} for n, c in curves.items() for at in c]
         self.table(name, rows)
         figure = Figure(figsize=(4.8, 3.3), layout="constrained")
         plot = figure.add_subplot(xlabel=x, ylabel=y, **axes)

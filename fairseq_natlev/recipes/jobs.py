@@ -7,7 +7,7 @@ from ..formats.data_folder import MEMORY_LANG
 from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..modules.config import SIZES
 from ..tasks.checkpoints import load_state
-from .settings import TYPED_FLAGS, Flags, Recipe, as_arguments, merged, unseeded
+from .settings import TYPED_FLAGS, Flags, Recipe, merged, unseeded
 from .training import Job
 from .work import Work
 
@@ -94,12 +94,9 @@ class Jobs:
         if self.teacher_is_a_checkpoint and not recipe.trains_a_teacher:
             stored = load_state(self.teacher_path)["cfg"].model
             flags |= {key: getattr(stored, key) for key in (*SIZES["tiny"], "share_all_embeddings")}
-        layers = settings.decoder_layers or int(as_arguments({"_": flags["decoder_layers"]})[1])
-        flags["decoder_layers"] = layers
+        flags["decoder_layers"] = settings.decoder_layers or flags["decoder_layers"]
         if self.teacher_is_a_checkpoint:
-            # With the lowest layers, a resumed run finds those that it keeps.
-            flags["decoder_layers_to_keep"] = ",".join(map(str, range(layers)))
-            files["finetune_from_model"] = self.teacher_path
+            files["finetune_from_model"] = self.work.checkpoints(name) / "start.pt"
         job = self._job(name, name, merged(flags, settings.flags), files, settings.updates)
         job.epochs = settings.epochs
         return job
@@ -218,7 +215,9 @@ class Jobs:
         if earlier := self._continued(name):
             flags = self._given(earlier)
         flags |= {key: getattr(settings, key) for key in TYPED_FLAGS if getattr(settings, key)}
-        return {n: value for n, value in merged(flags, settings.flags).items() if value is not False}
+        return {
+            n: value for n, value in merged(flags, settings.flags).items() if value is not False
+        }
 
 
 def finetuned_name(name: str) -> str:

@@ -26,7 +26,7 @@ from .jobs import Jobs, finetuned_name
 from .scoring import Scoring, Test
 from .settings import Recipe, as_arguments, unseeded
 from .stages import Stage
-from .training import Job
+from .training import Job, keep_top_layers
 from .work import Work
 
 # They count in the key of `prepare` only where they are set, so that older keys still hold.
@@ -170,6 +170,17 @@ class Pipeline:
         model, earlier = self.work.model(job.name), ["prepare", "teacher", "distill", *after]
         return self._training(name, job, run, earlier, model / MODEL_FILE)
 
+    def _autoregressive(self, name: str) -> Stage:
+        job = self.jobs.autoregressive(name)
+
+        def run() -> None:
+            if start := job.files.get("finetune_from_model"):
+                layers = job.parsed(finetune_from_model=None).decoder_layers
+                keep_top_layers(self.jobs.teacher_path, layers, start)
+            job.run()
+
+        return self._training(name, job, run, ["prepare", "teacher", "distill"], job.folder / _LAST)
+
     def _start(self, name: str) -> Path | None:
         """The shipped model that a student goes back to."""
         if origin := self.recipe.origin(name):
@@ -182,8 +193,7 @@ class Pipeline:
         for name, student in recipe.trained.items():
             data, after = jobs.data(name), [*filter(None, [recipe.origin(name)])]
             if jobs.kind(name) == "autoregressive":
-                job, after = jobs.autoregressive(name), ["prepare", "teacher", "distill"]
-                yield self._training(name, job, job.run, after, job.folder / _LAST)
+                yield self._autoregressive(name)
                 continue
             if student.finetune and not (
                 jobs.teacher_is_a_checkpoint and jobs.kind(name) == "fertility"

@@ -194,6 +194,20 @@ class Job:
         return list(distinct.values())[:count]
 
 
+def keep_top_layers(teacher: str, layers: int, destination: Path) -> None:
+    """Writes a stock transformer's checkpoint with only so many layers of its decoder."""
+    state, weights = load_state(teacher), {}
+    dropped = state["cfg"].model.decoder_layers - layers
+    for name, weight in state["model"].items():
+        match = re.match(r"decoder\.layers\.(\d+)(.*)", name)
+        if match is None:
+            weights[name] = weight
+        elif int(match[1]) >= dropped:
+            weights[f"decoder.layers.{int(match[1]) - dropped}{match[2]}"] = weight
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(state | {"model": weights}, destination)
+
+
 def parse_event(line: str) -> dict[str, Any] | None:
     """The update, and the training loss or the valid scores, of a line of fairseq's JSON log."""
     match = _EVENT.search(line)

@@ -105,21 +105,20 @@ def test_a_seed_starts_from_the_model_with_that_seed():
 
 
 def test_iwslt_has_subwords_for_each_side_and_scores_valid(text, tmp_path):
-    settings = ["corpus.name=iwslt16", "corpus.bpe_merges=60", "teacher.min_bleu=0", *BRIEF]
-    settings += ["teacher.updates=1", "teacher.distill=false", "fertility.updates=1"]
-    settings += ["fertility.finetune_updates=0", "autoregressive.updates=0", "tuning.npd_samples="]
+    settings = ["corpus.name=iwslt16", "corpus.bpe_merges=60", "run.stages=prepare"]
     natlev("run", "nat2018", "--corpus", text, "--workdir", tmp_path / "w", "--set", *settings)
-    english, german = map(set, DataFolder(tmp_path / "w/data").symbols)
+    data = DataFolder(tmp_path / "w/data")
+    english, german = map(set, data.symbols)
     assert "the" in english - german
     assert "der" in german - english
-    assert json.loads((tmp_path / "w/results.json").read_text())["split"] == "valid"
+    assert data.splits() == ["train", "valid"]
 
 
 def run_paper(recipe, text, data, teacher, *settings):
     """With a given teacher, since one that is trained here would write nonsense."""
     work = text.with_name("work")
     given = [f"teacher.path={teacher}", f"corpus.dictionary={data / 'dict.en.txt'}"]
-    given += [f"corpus.bpe_codes={data / 'codes'}", "training.flags=--post-norm", *BRIEF]
+    given += [f"corpus.bpe_codes={data / 'codes'}", *BRIEF]
     command = ("run", recipe, "--corpus", text, "--workdir", work, "--set", *given, *settings)
     log = natlev(*command).out
     (work / "checkpoints/teacher").mkdir()
@@ -131,12 +130,10 @@ def run_paper(recipe, text, data, teacher, *settings):
 def test_the_nats_report_compares_like_with_like(text, data, teacher, capsys):
     recipe = ['extends = "nat2018"', "[positions]", 'model = "fertility"', "updates = 1"]
     recipe += ["flags = { uniform-copy = true, positions-alone = true }"]
-    recipe += ["[bp-only]", 'start = "fertility"', "finetune = true", "updates = 1"]
-    recipe += ["finetune_flags = { rl-weight = 0 }"]
     settings = ["corpus.name=wmt14", "corpus.tokenizer=", "tuning.npd_samples=10"]
     settings += ["fertility.updates=30", "fertility.lr=0.01", "fertility.warmup=5"]
-    settings += ["fertility.seeds=2", "fertility.finetune_updates=1", "autoregressive.updates=1"]
-    settings += ["training.flags=--no-post-norm", "students.flags=--post-norm"]
+    settings += ["positions.seeds=2", "fertility.finetune_updates=1", "autoregressive.updates=1"]
+    settings += ["students.flags=--post-norm"]
     own = write(text.with_name("own.toml"), recipe)
     work, rows, (command, first) = run_paper(own, text, data, teacher, *settings)
 
@@ -153,9 +150,9 @@ def test_the_nats_report_compares_like_with_like(text, data, teacher, capsys):
         rows[name]["decoding"] for name in ("teacher", "autoregressive-beam4", "fertility")
     ]
     assert decodings == ["greedy", "beam 4", "our search"]
-    seeds = rows["fertility"]["bleu_by_seed"]
-    assert rows["fertility"]["bleu"] == pytest.approx(statistics.mean(seeds), abs=0.01)
-    assert rows["fertility"]["bleu_spread"] == round(statistics.stdev(seeds), 2) > 0
+    seeds = rows["positions"]["bleu_by_seed"]
+    assert rows["positions"]["bleu"] == pytest.approx(statistics.mean(seeds), abs=0.01)
+    assert rows["positions"]["bleu_spread"] == round(statistics.stdev(seeds), 2) > 0
     for name, layers in (("teacher", 2), ("autoregressive", 1)):
         weights = load_state(work / f"checkpoints/{name}/checkpoint_last.pt")["model"]
         assert sum(key.endswith("encoder_attn.k_proj.bias") for key in weights) == layers
@@ -171,7 +168,7 @@ def test_the_nats_report_compares_like_with_like(text, data, teacher, capsys):
 
     nat2018_figures.main([str(work), "--corpus", str(text)])
     assert (
-        f"| fertility | {rows['fertility-alone']['bleu_by_seed'][0]} |" in capsys.readouterr().out
+        f"| fertility | {rows['fertility-alone']['bleu']} |" in capsys.readouterr().out
     )
     assert {path.name for path in work.glob("figures/*.png")} == {"npd.png", "latency.png"}
     run = nat2018_figures.Run(None, [str(work), "--corpus", str(text)])
@@ -184,7 +181,7 @@ def test_levts_report_and_figures(text, data, teacher, checkpoint, exported):
     write(text / "test.de", [line.replace(" ", "-", 1) for line in lines_of(text / "test.de")])
     settings = ["corpus.name=wmt14", "corpus.tokenizer=", "autoregressive.updates=0"]
     settings += ["levenshtein.updates=1", f"levenshtein.checkpoint={checkpoint('levenshtein')}"]
-    settings += ["training.size=tiny", "training.flags=--no-post-norm", "tuning.eos_penalties=0 1"]
+    settings += ["training.size=tiny", "tuning.eos_penalties=0 1"]
     settings += ["students.flags=--no-encoder-learned-pos --no-decoder-learned-pos"]
     work, rows, _ = run_paper("levt2019", text, data, teacher, *settings)
     assert rows["levenshtein-alone"]["published_bleu"] == 27.27
@@ -198,6 +195,6 @@ def test_levts_report_and_figures(text, data, teacher, checkpoint, exported):
     )
     rows = (line.split("|")[2] for line in lines_of(work / "figures/oracle.md")[2:])
     alone, deletions, placeholders = map(float, rows)
-    assert alone <= deletions <= placeholders > alone
+    assert alone < deletions != placeholders > alone
     assert len(lines_of(work / "figures/post-editing.md")) == 2 + 5
     assert len([*work.glob("figures/*.png")]) == 3

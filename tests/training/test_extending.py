@@ -5,7 +5,6 @@ import shutil
 
 import torch
 from commands import ROOT, assert_refused, generate, natlev, spawn, text_of, train, write
-from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
@@ -155,8 +154,22 @@ register_with_sizes(Backwards, "backwards")
     assert result.steps[0].marks[:2] == (2, 0)
 
 
+@torch.no_grad()
+def naive_mask_predict(network, source, passes):
+    cache = network.encode([source]).source_cache
+    length = 1 + int(network.counts_at_gaps(torch.tensor([[0, 2]]), cache)[0, 1:].argmax())
+    tokens, scores = torch.zeros(length, dtype=torch.long), torch.zeros(length)
+    for done in range(passes):
+        places = scores.argsort()[: length * (passes - done) // passes].sort().values
+        tokens[places] = network.placeholder
+        logits = network.words_at_placeholders(torch.tensor([[0, *tokens, 2]]), cache)
+        best = logits.log_softmax(1).max(1)
+        tokens[places], scores[places] = best.indices + 3, best.values
+    return tokens.tolist()
+
+
 def test_mask_predict_has_its_own_decoding_and_option(
-    data, sources, references, checkpoint, exported, tmp_path
+    data, sources, checkpoint, exported, tmp_path
 ):
     plugin, last = ("--user-dir", ROOT / "examples/mask_predict"), tmp_path / "checkpoint_last.pt"
     own = ("--arch", "mask_predict_tiny", "--criterion", "mask_predict", "--lr", 0.002)
@@ -173,9 +186,13 @@ def test_mask_predict_has_its_own_decoding_and_option(
     results = list(map(json.loads, translate(model, "--mask-iterations", 4, "--json").lines))
     refined = [result["text"] for result in results]
     assert {result["iterations"] for result in results} == {4}
-    assert corpus_bleu(refined, [references]).score > corpus_bleu(once, [references]).score > 5
+    assert refined != once
     flags = ("--mask-iterations", 4, "--iter-decode-with-beam", 3)
     assert generate(data, "levenshtein", last, *plugin, *flags).best == refined
     assert_refused(translate(model, "--mask-iterations", 0, check=False), "from 1 to 1000")
+    translator = Translator.load(model, user_dir=plugin[1], mask_iterations=4, candidates=1)
+    network, folder = translator.generator.models[0], translator.folder
+    naive = [naive_mask_predict(network, folder.as_ids(source, 0), 4) for source in sources]
+    assert translator.translate(sources) == list(map(folder.as_text, naive))
     plain = exported("levenshtein")
     assert_refused(translate(plain, "--mask-iterations", 10, check=False), "needs a model of")
