@@ -1,5 +1,7 @@
 """Runs the real commands, through their console-script entry points."""
 
+import contextlib
+import functools
 import gc
 import importlib.metadata
 import multiprocessing
@@ -9,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -59,13 +63,25 @@ class Result:
         return [texts[0] for texts in self.numbered()]
 
 
-def _child(arguments, folder, cwd):
+@contextlib.contextmanager
+def _trainer(parent, module, arguments, **pipes):
+    """A recipe asks `run` for its trainer, to save the imports. test_papers starts a real one."""
+    parent.send(arguments)
+    result = parent.recv()
+    done = {"wait": lambda: None, "terminate": lambda: None, "returncode": result.code}
+    yield SimpleNamespace(stdout=result.log.splitlines(keepends=True), **done)
+
+
+def _child(arguments, folder, cwd, parent):
     gc.freeze()  # or each collection would walk, and so copy, all of torch
     os.chdir(cwd)
     for number, name in enumerate(("in", "out", "err")):
         os.dup2(os.open(Path(folder, name), os.O_RDWR | os.O_CREAT), number)
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
     sys.argv = arguments
+    if arguments[:2] == ["natlev", "run"]:
+        training = importlib.import_module("fairseq_natlev.recipes.training")
+        training.start_python = functools.partial(_trainer, parent)
     (script,) = importlib.metadata.entry_points(group="console_scripts", name=arguments[0])
     try:
         code = script.load()()
@@ -85,9 +101,12 @@ def run(*arguments, stdin="", check=True, cwd=None):
     arguments = list(map(str, arguments))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in").write_bytes(stdin if isinstance(stdin, bytes) else stdin.encode())
-        process = _FORKS.Process(target=_child, args=(arguments, folder, cwd or folder))
+        (child, parent), cwd = _FORKS.Pipe(), cwd or folder
+        process = _FORKS.Process(target=_child, args=(arguments, folder, cwd, parent))
         process.start()
-        process.join(600)
+        while child in wait([child, process.sentinel], 600):
+            child.send(run("fairseq-train", *child.recv(), check=False, cwd=cwd))
+        process.join(1)
         process.kill()
         out, err = (Path(folder, name).read_bytes().decode() for name in ("out", "err"))
     assert not check or process.exitcode == 0, f"{arguments}\n{out[-3000:]}\n{err[-3000:]}"

@@ -3,18 +3,15 @@
 import gzip
 import itertools
 import shutil
-import sys
 from types import SimpleNamespace
 
 import pytest
-import torch
-from commands import ROOT, lines_of, spawn, text_of
+from commands import lines_of, text_of
 from sacrebleu import corpus_bleu
 
 from benchmarks import decoding, editing, profile, protection, replay, report, training
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.tasks.checkpoints import load_state
 
 
 @pytest.fixture
@@ -41,25 +38,6 @@ def test_a_baseline_gets_the_length_penalty_that_is_best_on_valid(references):
         return lambda lines, _: lines if penalty == 2 else [line[:-2] for line in lines]
 
     assert decoding.best_length_penalty(with_penalty, [references, references]) == 2
-
-
-def test_the_baseline_starts_from_the_teachers_top_layer(data, teacher, tmp_path):
-    spawn(
-        sys.executable,
-        "-m",
-        "benchmarks.baseline",
-        data,
-        teacher,
-        tmp_path,
-        "--updates=1",
-        cwd=ROOT,
-    )
-    theirs, ours = (
-        load_state(path)["model"] for path in (teacher, tmp_path / "checkpoint_last.pt")
-    )
-    assert "decoder.layers.1.fc1.weight" not in ours
-    lent, kept = theirs["decoder.layers.1.fc1.weight"], ours["decoder.layers.0.fc1.weight"]
-    assert torch.allclose(kept, lent, atol=1e-3)
 
 
 def test_a_replay_runs_the_large_model_and_gives_the_small_ones_text(bench, tmp_path):

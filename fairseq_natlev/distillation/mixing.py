@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..corpus.prepare import PrepareSettings, lines_with_text, prepare
 from ..formats.data_folder import DataFolder
-from ..text.settings import CODES, PIECES
+from ..text.settings import CODES, PIECES, TARGET_CODES
 from .altering import NewWords, with_new_words
 
 
@@ -33,6 +33,9 @@ def prepare_mixed(
         settings.sentencepiece_model, settings.sentencepiece_size = data / PIECES, None
     if not settings.vocabulary_from:
         settings.srcdict = DataFolder(data).dictionary_path(settings.source_lang)
+    if settings.separate_bpe:
+        settings.target_bpe_codes, settings.separate_bpe = data / TARGET_CODES, False
+        settings.tgtdict = DataFolder(data).dictionary_path(settings.target_lang)
     with tempfile.TemporaryDirectory() as scratch:
         settings.trainpref = f"{scratch}/train"
         texts = [lines_with_text(path, encoding) for path in sources]

@@ -94,6 +94,7 @@ class Jobs:
         if self.teacher_is_a_checkpoint and not recipe.trains_a_teacher:
             stored = load_state(self.teacher_path)["cfg"].model
             flags |= {key: getattr(stored, key) for key in (*SIZES["tiny"], "share_all_embeddings")}
+            flags.pop("post_norm", None)  # our flag for what the teacher's settings say already
         flags["decoder_layers"] = settings.decoder_layers or flags["decoder_layers"]
         if self.teacher_is_a_checkpoint:
             files["finetune_from_model"] = self.work.checkpoints(name) / "start.pt"

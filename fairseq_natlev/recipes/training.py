@@ -124,7 +124,7 @@ class Job:
             # Pretrained weights may overflow in float16.
             is_pretrained = self.flags.get("optimizer") == "relative_adam"
             flags["bf16_autocast" if is_pretrained else "fp16"] = True
-        elif self.training.bfloat16 and self.name != "teacher" and _has_bfloat16():
+        elif self.training.bfloat16 and self.flags["arch"] != "transformer" and _has_bfloat16():
             flags["bf16_autocast"] = True
         return flags
 

@@ -11,6 +11,8 @@ import pytest
 from commands import SMALL, lines_of, natlev, write
 
 from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev.corpus.prepare import PrepareSettings
+from fairseq_natlev.distillation.mixing import prepare_mixed
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models.config import FertilityConfig, LevenshteinConfig
 from fairseq_natlev.recipes.jobs import Jobs
@@ -112,6 +114,11 @@ def test_iwslt_has_subwords_for_each_side_and_scores_valid(text, tmp_path):
     assert "the" in english - german
     assert "der" in german - english
     assert data.splits() == ["train", "valid"]
+    separate = PrepareSettings("en", "de", data.path, bpe_merges=60, separate_bpe=True)
+    separate.tokenizer = "moses"
+    prepare_mixed(separate, [text / "test.en"], None, 0, tmp_path / "mixed")
+    mixed = DataFolder(tmp_path / "mixed")
+    assert (mixed.symbols, mixed.text_settings) == (data.symbols, data.text_settings)
 
 
 def run_paper(recipe, text, data, teacher, *settings):
@@ -133,7 +140,7 @@ def test_the_nats_report_compares_like_with_like(text, data, teacher, capsys):
     settings = ["corpus.name=wmt14", "corpus.tokenizer=", "tuning.npd_samples=10"]
     settings += ["fertility.updates=30", "fertility.lr=0.01", "fertility.warmup=5"]
     settings += ["positions.seeds=2", "fertility.finetune_updates=1", "autoregressive.updates=1"]
-    settings += ["students.flags=--post-norm"]
+    settings += ["students.flags=--post-norm", "fertility.decoding=--search"]
     own = write(text.with_name("own.toml"), recipe)
     work, rows, (command, first) = run_paper(own, text, data, teacher, *settings)
 
@@ -153,9 +160,10 @@ def test_the_nats_report_compares_like_with_like(text, data, teacher, capsys):
     seeds = rows["positions"]["bleu_by_seed"]
     assert rows["positions"]["bleu"] == pytest.approx(statistics.mean(seeds), abs=0.01)
     assert rows["positions"]["bleu_spread"] == round(statistics.stdev(seeds), 2) > 0
-    for name, layers in (("teacher", 2), ("autoregressive", 1)):
-        weights = load_state(work / f"checkpoints/{name}/checkpoint_last.pt")["model"]
-        assert sum(key.endswith("encoder_attn.k_proj.bias") for key in weights) == layers
+    rival = load_state(work / "checkpoints/autoregressive/checkpoint_last.pt")["model"]
+    lent = load_state(teacher)["model"]["decoder.layers.1.fc1.weight"]
+    assert "decoder.layers.1.fc1.weight" not in rival
+    assert rival["decoder.layers.0.fc1.weight"].allclose(lent, atol=1e-3)
     model, sources = Translator.load(work / "models/fertility"), lines_of(text / "test.en")
     assert model.options.changed() == {}
     assert model.translate(sources) == lines_of(work / "output/fertility-alone.txt")
@@ -167,9 +175,7 @@ def test_the_nats_report_compares_like_with_like(text, data, teacher, capsys):
     assert natlev(*command).out.count("done before") == first.count("== ")
 
     nat2018_figures.main([str(work), "--corpus", str(text)])
-    assert (
-        f"| fertility | {rows['fertility-alone']['bleu']} |" in capsys.readouterr().out
-    )
+    assert f"| fertility | {rows['fertility-alone']['bleu']} |" in capsys.readouterr().out
     assert {path.name for path in work.glob("figures/*.png")} == {"npd.png", "latency.png"}
     run = nat2018_figures.Run(None, [str(work), "--corpus", str(text)])
     run.data.as_text = len
