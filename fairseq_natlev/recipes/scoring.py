@@ -125,7 +125,8 @@ class Scoring:
         return next(trial for trial in trials if model in (None, trial["model"]))
 
     def _load(self, model: str, **options: Any) -> Translator:
-        return Translator.load(self.work.model(model), **{"memory": self.memory} | options)
+        options.setdefault("memory", self.memory)
+        return Translator.load(self.work.model(model), **options)
 
     def test_drafts(self, row: str) -> None:
         sources, _, *drafts = self.texts

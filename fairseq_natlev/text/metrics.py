@@ -85,7 +85,7 @@ def paired_bootstrap(
     """
     # sacrebleu resamples only in a comparison, so a single system is compared with itself.
     compared = outputs if len(outputs) > 1 else [*outputs, *outputs]
-    named = [(str(number), lines) for number, lines in enumerate(compared)]
+    named: Any = [(str(number), lines) for number, lines in enumerate(compared)]
     found: Any = PairedTest(named, metrics, None, "bs", _BOOTSTRAP_SAMPLES)()[1]
     del found["System"]
     rows: list[dict[str, Any]] = [{} for _ in outputs]
