@@ -124,7 +124,7 @@ def test_the_t5_recipe_needs_no_training_references(text, t5_small):
     assert rows_of(folder)["teacher"]["bleu"] > 50
     model = ModelFolder(folder.with_name("some work") / "models/fertility")
     assert all(map(model.tables.has_word, ["ornithorynque", "rapport"]))
-    assert model.manifest.network.info.layers["token"] == (0, 3)
+    assert model.manifest.network.info.layers["token"] == (0, 6)
     assert model.manifest.decoding.items() >= {"search": True, "search_beam": 16}.items()
 
 
