@@ -111,8 +111,7 @@ class Scoring:
     def _tune_alone(self, section: str, model: str, stores: bool) -> DecodingOptions:
         """The papers' decoding. Only a penalty on writing nothing is chosen on valid."""
         settings = self._tuning(model, start=self.fixed_options(section), stores=stores)
-        folder, options = ModelFolder(settings.model), dict(_ALONE)
-        info = folder.manifest.network.info  # type: ignore[union-attr]
+        info, options = Translator.load(settings.model, device="cpu").use.model, dict(_ALONE)
         if not info.spare_slots:
             options |= {"eos_penalty": 0} if info.kind == "fertility" else {"first_pass_penalty": 1}
         penalties = self.recipe.tuning.eos_penalties
