@@ -5,6 +5,7 @@ from pathlib import Path
 from ..convert.pretrained import is_hub_model
 from ..formats.data_folder import MEMORY_LANG
 from ..formats.model_folder import MODEL_FILE, ModelFolder
+from ..messages import NatlevError
 from ..modules.config import SIZES
 from ..tasks.checkpoints import load_state
 from .settings import TYPED_FLAGS, Flags, Recipe, merged, unseeded
@@ -33,10 +34,9 @@ class Jobs:
 
     @property
     def teacher_path(self) -> str:
-        trained = (
-            self.work.checkpoints("teacher") / f"checkpoint_{self.recipe.teacher.checkpoint}.pt"
-        )
-        return str(trained) if self.recipe.trains_a_teacher else self.recipe.teacher.path
+        teacher = self.recipe.teacher
+        trained = self.work.checkpoints("teacher") / f"checkpoint_{teacher.checkpoint}.pt"
+        return str(trained) if self.recipe.trains_a_teacher else teacher.path
 
     @property
     def teacher_is_a_checkpoint(self) -> bool:
@@ -105,6 +105,8 @@ class Jobs:
     def student(self, name: str) -> Job:
         recipe, settings = self.recipe, self.recipe.sections[name]
         if settings.finetune:
+            if not self.teacher_is_a_checkpoint or self.kind(name) != "fertility":
+                raise NatlevError(f"{name}.finetune needs a fertility model and a fairseq teacher")
             job = self._finetuning(name, name, str(recipe.origin(name)), settings.updates)
             job.epochs = settings.epochs
             job.flags["lr"] = settings.lr or job.flags["lr"]
@@ -216,9 +218,8 @@ class Jobs:
         if earlier := self._continued(name):
             flags = self._given(earlier)
         flags |= {key: getattr(settings, key) for key in TYPED_FLAGS if getattr(settings, key)}
-        return {
-            n: value for n, value in merged(flags, settings.flags).items() if value is not False
-        }
+        flags = merged(flags, settings.flags)
+        return {key: value for key, value in flags.items() if value is not False}
 
 
 def finetuned_name(name: str) -> str:

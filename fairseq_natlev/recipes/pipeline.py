@@ -195,12 +195,6 @@ class Pipeline:
             if jobs.kind(name) == "autoregressive":
                 yield self._autoregressive(name)
                 continue
-            if student.finetune and not (
-                jobs.teacher_is_a_checkpoint and jobs.kind(name) == "fertility"
-            ):
-                raise NatlevError(
-                    f"{name}.finetune needs a fertility model and a checkpoint as teacher"
-                )
             if jobs.has_fertility_pass(name):
                 if data not in aligned:
                     is_extra = recipe.distills and student.real_targets
@@ -250,7 +244,8 @@ class Pipeline:
         for name in ours if jobs.teacher_is_a_checkpoint else ():
             for samples in recipe.tuning.npd_samples if unseeded(name) == "fertility" else ():
                 model, stage = self._models(name)[-1], name.replace("fertility", f"npd{samples}")
-                test = functools.partial(self.scoring.test_npd, model, jobs.teacher_path, samples)
+                npd = name, model, jobs.teacher_path, samples
+                test = functools.partial(self.scoring.test_npd, *npd)
                 yield self._test(stage, {f"{name}-npd{samples}": test}, [f"tune-{name}"])
 
     def _models(self, name: str) -> list[str]:

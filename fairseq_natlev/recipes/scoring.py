@@ -34,9 +34,11 @@ from .work import Work
 
 _TIMED_ALONE = 20
 _ALONE = {
-    **dict.fromkeys(
-        ["search", "shortlist", "collapse_repeats", "protect", "split_sentences"], False
-    ),
+    "search": False,
+    "shortlist": False,
+    "collapse_repeats": False,
+    "protect": False,
+    "split_sentences": False,
     "first_length_scale": 1,
     "keep_bias": 0,
 }
@@ -145,11 +147,14 @@ class Scoring:
 
         self._test(row, f"beam {beam}" if beam > 1 else "greedy", run)
 
+    def _alone(self, section: str, model: str) -> dict[str, Any]:
+        if self.recipe.tuning.store_alone:
+            return ModelFolder(self.work.model(model)).manifest.decoding
+        return self._tune_alone(section, model, stores=False).changed()
+
     def test_alone(self, section: str, model: str, row: str) -> None:
-        stored = None
-        if not self.recipe.tuning.store_alone:
-            stored = self._tune_alone(section, model, stores=False).changed()
-        self._test_model(row, "alone", self._load(model, verify="never", stored=stored))
+        translator = self._load(model, verify="never", stored=self._alone(section, model))
+        self._test_model(row, "alone", translator)
 
     def test_tuned(self, name: str, model: str, row: str, **options: Any) -> None:
         if self.recipe.tuning.store_alone:
@@ -157,8 +162,8 @@ class Scoring:
         translator = self._load(model, verify="never", **options)
         self._test_model(row, "our search" if translator.options.search else "tuned", translator)
 
-    def test_npd(self, model: str, teacher: str, samples: int, row: str) -> None:
-        npd = {"fertility_decoding": "npd", "npd_samples": samples}
+    def test_npd(self, section: str, model: str, teacher: str, samples: int, row: str) -> None:
+        npd = self._alone(section, model) | {"fertility_decoding": "npd", "npd_samples": samples}
         translator = self._load(model, verify="never", teacher=teacher, stored=npd)
         self._test_model(row, "NPD", translator)
 
