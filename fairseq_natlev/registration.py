@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from .messages import needed_for
@@ -35,3 +36,7 @@ def fairseq_loader(name: str, purpose: str) -> Callable[..., Any]:
     with needed_for(purpose):
         register()
     return LOADERS[name]
+
+
+def import_plugin(user_dir: str | Path) -> None:
+    fairseq_loader("plugin", "--user-dir")(user_dir)

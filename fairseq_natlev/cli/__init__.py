@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..messages import NatlevError, needed_for
-from ..registration import fairseq_loader
+from ..registration import import_plugin
 from ..text.reader import LONE_SURROGATE
 from . import doctor, score, shipping, training, translate
 
@@ -41,7 +41,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     early = _OneLineParser(prog="natlev", add_help=False, allow_abbrev=False)
     early.add_argument("--user-dir")
     if user_dir := early.parse_known_args(arguments)[0].user_dir:
-        fairseq_loader("plugin", "--user-dir")(user_dir)
+        import_plugin(user_dir)
     return build_parser().parse_args(arguments)
 
 

@@ -11,7 +11,7 @@ from ..formats.model_folder import DRAFTER, ModelFolder, Paths, check_same_pair,
 from ..generators import Generator, make_generator
 from ..messages import NatlevError
 from ..options import FOR_A_DRAFTER, OPTIONS, DecodingOptions, Use, check_given, overriding
-from ..registration import fairseq_loader
+from ..registration import import_plugin
 from ..results import Translation
 from ..text.rare_letters import with_names_as_typed
 from ..text.reader import LONE_SURROGATE
@@ -90,7 +90,7 @@ class Translator:
         Raises NatlevError for a damaged model, a bad file, or an option that would have no effect.
         """
         if user_dir is not None:
-            fairseq_loader("plugin", "--user-dir")(user_dir)
+            import_plugin(user_dir)
         folders = open_ensemble(model)
         folder, runtime = folders[0], loading.Runtime(backend, device, fp16, threads)
         arguments = {

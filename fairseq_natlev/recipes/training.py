@@ -5,7 +5,6 @@ import contextlib
 import io
 import json
 import math
-import os
 import re
 import subprocess
 from collections import deque
@@ -28,8 +27,6 @@ from .work import Work
 _EVENT = re.compile(r"\| (train_inner|valid) \| (\{.*\})$")
 # A CPU worker with fewer tokens spends its time on exchanging gradients.
 _TOKENS_FOR_A_CPU_WORKER = 1000
-# Our tasks ask malloc for this themselves, and a stock transformer gains as much from it.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str((1 << 31) - 1)}
 _COMMON = {
     "user_dir": "fairseq_natlev",
     "optimizer": "adam",
@@ -163,12 +160,9 @@ class Job:
         if self.is_finished():  # fairseq would make one more update
             return
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        environment = _KEEP_FREED_MEMORY | dict(os.environ)
         last_lines: deque[str] = deque(maxlen=1)
         with (
-            start_python(
-                "fairseq_cli.train", self.arguments(), env=environment, **pipes
-            ) as process,
+            start_python("fairseq_cli.train", self.arguments(), **pipes) as process,
             self.log.open("a", buffering=1) as log,
             contextlib.ExitStack() as stack,
         ):
