@@ -130,7 +130,7 @@ class CopyingSettings(NetworkSettings):
         False, "fit copied states to a pretrained decoder, and draw its attention to their tokens"
     )
     train_on_seen_words: bool = setting(
-        False, "with CTC, leave words that no training target has out of the softmax, for speed"
+        False, "with CTC, let words that no training target has take turns in the softmax"
     )
     glancing_ratio: float = setting(0.0, "glancing: targets revealed for each wrong token")
     glancing_final_ratio: Optional[float] = setting(None, "the ratio after --glancing-updates")

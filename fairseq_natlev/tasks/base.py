@@ -218,7 +218,7 @@ class NatlevTask(TranslationTask):
                 for block in data.read(split)[1].blocks(10_000):
                     seen[block.tokens] = True
         seen[BLANK] = True
-        return np.flatnonzero(seen)
+        return seen
 
     def _start(self, model: Any) -> None:
         part, name = str(self.cfg.teacher_init), self.cfg.start_from or str(self.cfg.teacher)

@@ -5,6 +5,7 @@ of spreading the target over them counts, with blanks and repeats in the rest.
 """
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,13 @@ from ...symbols import BLANK, FIRST_WORD
 from ..fertility import FertilityOutput, FertilityPass, Labels, Slots
 
 _BLANK_COLUMN = 0
+_TURNS = 8
+"""With `--train-on-seen-words`, each unseen word is in the softmax of one update in this many."""
 
 
 class SpareSlots(FertilityPass):
     seen_words: np.ndarray | None = None
-    """For `--train-on-seen-words`: the blank and the training targets' tokens, in order."""
+    """For `--train-on-seen-words`: whether each token is the blank or in a training target."""
 
     def abilities(self) -> dict[str, Any]:
         return super().abilities() | {"spare_slots": self.cfg.spare_slots}
@@ -55,15 +58,23 @@ class SpareSlots(FertilityPass):
         states = self.decode(slots, encoded.source_cache)
         if self.seen_words is None or not self.training:
             return Alignments(targets, slots.layout).prediction(self.word_logits(states))
-        rows = to_device(self.seen_words, self.device)
-        logits = linear(states, *self.word_output.weights(self.output_table, rows))
-        return Alignments(targets, slots.layout, self.seen_words).prediction(logits)
+        words = self._trained_words(self.seen_words)
+        weight, bias = self.word_output.weights(self.output_table, to_device(words, self.device))
+        # An unseen word stands for those that wait their turn (sampled softmax, Jean et al. 2015).
+        shares = to_device(~self.seen_words[words], self.device) * math.log(_TURNS)
+        logits = linear(states, weight, (shares if bias is None else shares + bias).to(weight))
+        return Alignments(targets, slots.layout, words).prediction(logits)
+
+    def _trained_words(self, seen: np.ndarray) -> np.ndarray:
+        """The tokens of this update's softmax. A word that was never in it would drift upwards."""
+        unseen = FIRST_WORD + np.flatnonzero(~seen[FIRST_WORD:])
+        return np.union1d(np.flatnonzero(seen), unseen[self.num_updates % _TURNS :: _TURNS])
 
     def tokens_of(self, classes: Tensor) -> Tensor:
         """The tokens that the classes of a training step stand for."""
         if self.seen_words is None:
             return classes + FIRST_WORD
-        return to_device(self.seen_words, self.device)[classes]
+        return to_device(self._trained_words(self.seen_words), self.device)[classes]
 
     def aligned_logits(self, encoded: Encoded, output: FertilityOutput) -> Tensor:
         if self.cfg.spare_slots:
