@@ -14,7 +14,7 @@ from sacrebleu import corpus_bleu
 from fairseq_natlev import Translator
 from fairseq_natlev.corpus.prepare import find_texts
 from fairseq_natlev.distillation.distill import DistillSettings, open_teacher
-from fairseq_natlev.distillation.teachers import Source, TeacherOptions, translate
+from fairseq_natlev.distillation.teachers import TeacherOptions, translate_lines
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.generators import Request
 from fairseq_natlev.text.metrics import bleu_tokenizer
@@ -60,10 +60,8 @@ class Run:
 
     def teacher(self, beam: int) -> System:
         settings = DistillSettings(self.teacher_path, Path(), TeacherOptions(beam=beam))
-        model, data = open_teacher(self.data, settings), self.data
-        return lambda lines: translate(
-            model, [Source(0, s, data.as_ids(s, 0)) for s in lines], data
-        )
+        model = open_teacher(self.data, settings)
+        return lambda lines: translate_lines(model, lines, self.data)
 
     def bleu(self, lines: Sequence[str], references: Sequence[str] | None = None) -> float:
         tokenize = bleu_tokenizer(self.data.target_lang, self.data.pipelines[1].reads_raw_text)

@@ -96,6 +96,10 @@ def translate(teacher: Teacher, sources: Sequence[Source], data: DataFolder) -> 
     ]
 
 
+def translate_lines(teacher: Teacher, lines: Sequence[str], data: DataFolder) -> list[str]:
+    return translate(teacher, [Source(0, line, data.as_ids(line, 0)) for line in lines], data)
+
+
 def targets(teacher: Teacher, sources: Sequence[Source], data: DataFolder) -> list[Target]:
     answers = iter(teacher.translate([source for source in sources if source.ids]))
 

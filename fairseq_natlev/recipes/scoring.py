@@ -15,7 +15,7 @@ from typing import Any
 from sacrebleu.metrics import TER
 
 from ..distillation.distill import DistillSettings, open_teacher
-from ..distillation.teachers import Source, translate
+from ..distillation.teachers import translate_lines
 from ..export.model import text_options, untuned_options
 from ..export.tuning import Grid, TuneSettings, metrics_for, objective, tune
 from ..formats.data_folder import DataFolder
@@ -56,6 +56,7 @@ class Scoring:
     def __init__(self, work: Work, files: Mapping[str, Sequence[Path]], recipe: Recipe) -> None:
         self.work, self.files, self.encoding = work, files, recipe.corpus.encoding or None
         self.recipe, self.risk_path = recipe, work.output / "risk.json"
+        self._alone_options: dict[str, dict[str, Any]] = {}
 
     @cached_property
     def memory(self) -> str | None:
@@ -140,17 +141,15 @@ class Scoring:
     def test_autoregressive(self, settings: DistillSettings, beam: int, row: str) -> None:
         data = DataFolder(self.work.data)
         model = open_teacher(data, replace(settings, options=replace(settings.options, beam=beam)))
-
-        def run(part: slice) -> tuple[list[str], None]:
-            sources = [Source(0, line, data.as_ids(line, 0)) for line in self.texts[0][part]]
-            return translate(model, sources, data), None
-
-        self._test(row, f"beam {beam}" if beam > 1 else "greedy", run)
+        decoding, sources = f"beam {beam}" if beam > 1 else "greedy", self.texts[0]
+        self._test(row, decoding, lambda part: (translate_lines(model, sources[part], data), None))
 
     def _alone(self, section: str, model: str) -> dict[str, Any]:
         if self.recipe.tuning.store_alone:
             return ModelFolder(self.work.model(model)).manifest.decoding
-        return self._tune_alone(section, model, stores=False).changed()
+        if model not in self._alone_options:
+            self._alone_options[model] = self._tune_alone(section, model, stores=False).changed()
+        return self._alone_options[model]
 
     def test_alone(self, section: str, model: str, row: str) -> None:
         translator = self._load(model, verify="never", stored=self._alone(section, model))

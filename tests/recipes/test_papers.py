@@ -98,6 +98,13 @@ def test_the_corpus_and_the_direction_bring_their_figures():
         read_recipe("nat2018", ["corpus.name=wmt"])
 
 
+def test_a_corpus_name_may_have_a_hyphen(tmp_path):
+    lines = ['extends = "toy"', "[when.news-crawl]", "fertility.updates = 7"]
+    own = write(tmp_path / "own.toml", [*lines, "[when.news-crawl-en-de]", "fertility.lr = 0.5"])
+    student = read_recipe(str(own), ["corpus.name=news-crawl"]).sections["fertility"]
+    assert (student.updates, student.lr) == (7, 0.5)
+
+
 def test_a_seed_starts_from_the_model_with_that_seed():
     toy = jobs("toy", "", "fertility.seeds=2", "ctc.seeds=3", "ctc.updates=5")
     starts = [toy.recipe.origin(name) for name in ("ctc", "ctc-seed2", "ctc-seed3")]
