@@ -50,7 +50,7 @@ def test_filling_a_po_file(exported, tmp_path):
 
 @pytest.mark.parametrize(
     ("page", "folder"),
-    [("docs/from-fairseq.md", "data-bin/wmt14_en_de_distill"), ("README.md", "data")],
+    [("docs/from-fairseq.md", "data-bin/wmt14_en_de_distill"), ("README.md", "work/demo/data")],
 )
 def test_fairseqs_commands(page, folder, data, tmp_path):
     shutil.copytree(data, tmp_path / folder)
