@@ -44,7 +44,7 @@ HEADINGS = {
 RISK_HEADINGS = {
     "system": "System",
     "test": "Test",
-    "bleu": "BLEU alone",
+    "bleu": "BLEU unverified",
     "verified_bleu": "BLEU verified",
     "doubtful": "Doubtful %",
 }
@@ -122,8 +122,8 @@ def _compare_with_the_first(rows: Sequence[Row], outputs: dict[str, list[str]], 
         if row is not first:
             row["p_value"], row["differs"] = tested["bleu_p"], tested["bleu_p"] < _SIGNIFICANCE
         if first["sentences_per_second"]:
-            row["speed_up"] = round(row["sentences_per_second"] / first["sentences_per_second"], 1)
-            row["speed_up_alone"] = round(first["ms_alone"] / max(row["ms_alone"], 0.1), 1)
+            row["speed_up"] = round(row["sentences_per_second"] / first["sentences_per_second"], 2)
+            row["speed_up_alone"] = round(first["ms_alone"] / max(row["ms_alone"], 0.1), 2)
 
 
 def _score_as_papers_do(
