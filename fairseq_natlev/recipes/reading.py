@@ -27,7 +27,7 @@ _SECTIONS = {name: kind for name, kind in Recipe.__annotations__.items() if name
 _TAKEN = re.compile(
     r"prepare|distill|align.*|finetuned?|editor|train|(tune|test)(-.*)?|.*-(alone|seed\d.*)"
 )
-_DIRECTION = re.compile(r"(-[a-z]{2,3}){2}$")
+_DIRECTION = re.compile(r"(-[^-]+){2}$")
 _MOST_EXTENDS = 8
 _FLAG_TABLES = ("flags", "shape", "finetune_flags")
 
@@ -79,9 +79,8 @@ def _for_the_corpus(layers: list[Layer]) -> list[Layer]:
     given = {k: v for layer in layers if not layer.corpus for k, v in layer.values.items()}
     keys = ("name", "source", "target")
     name, source, target = (str(given.get(f"corpus.{k}", getattr(Corpus(), k))) for k in keys)
-    tables = [layer.corpus for layer in layers if layer.corpus]
-    known = dict.fromkeys(_DIRECTION.sub("", table) for table in tables)
-    if known and name not in (*known, *tables):
+    known = dict.fromkeys(_DIRECTION.sub("", layer.corpus) for layer in layers if layer.corpus)
+    if known and name not in known:
         raise NatlevError(f"set corpus.name to one of {', '.join(known)}")
     return [layer for layer in layers if layer.corpus in ("", name, f"{name}-{source}-{target}")]
 

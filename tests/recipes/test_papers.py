@@ -55,6 +55,7 @@ def test_the_nat_of_2018():
     small = {"encoder_embed_dim": 278, "decoder_ffn_embed_dim": 507, "warmup_updates": 746}
     assert parsed(iwslt.student("fertility")).items() >= small.items()
     assert parsed(iwslt.teacher()).items() >= (small | {"share_all_embeddings": False}).items()
+    assert (iwslt.teacher().updates, iwslt.student("fertility").updates) == (60000, 200000)
     assert (iwslt.recipe.corpus.separate_bpe, iwslt.recipe.report.split) == (True, "valid")
 
 
@@ -96,6 +97,8 @@ def test_the_corpus_and_the_direction_bring_their_figures():
     assert published("wmt14", "en", "fr") is published("multi30k", "en", "de") is None
     with pytest.raises(NatlevError, match=r"corpus\.name to one of wmt14, wmt16, iwslt16"):
         read_recipe("nat2018", ["corpus.name=wmt"])
+    with pytest.raises(NatlevError, match=r"corpus\.name to one of"):
+        read_recipe("nat2018", ["corpus.name=iwslt16-en-de"])
 
 
 def test_a_corpus_name_may_have_a_hyphen(tmp_path):
