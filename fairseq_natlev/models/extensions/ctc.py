@@ -61,14 +61,16 @@ class SpareSlots(FertilityPass):
         words = self._trained_words(self.seen_words)
         weight, bias = self.word_output.weights(self.output_table, to_device(words, self.device))
         # An unseen word stands for those that wait their turn (sampled softmax, Jean et al. 2015).
-        shares = to_device(~self.seen_words[words], self.device) * math.log(_TURNS)
-        logits = linear(states, weight, (shares if bias is None else shares + bias).to(weight))
+        offsets = to_device(~self.seen_words[words], self.device) * math.log(_TURNS)
+        logits = linear(states, weight, (offsets if bias is None else offsets + bias).to(weight))
         return Alignments(targets, slots.layout, words).prediction(logits)
 
     def _trained_words(self, seen: np.ndarray) -> np.ndarray:
         """The tokens of this update's softmax. A word that was never in it would drift upwards."""
         unseen = FIRST_WORD + np.flatnonzero(~seen[FIRST_WORD:])
-        return np.union1d(np.flatnonzero(seen), unseen[self.num_updates % _TURNS :: _TURNS])
+        is_trained = seen.copy()
+        is_trained[unseen[self.num_updates % _TURNS :: _TURNS]] = True
+        return np.flatnonzero(is_trained)
 
     def tokens_of(self, classes: Tensor) -> Tensor:
         """The tokens that the classes of a training step stand for."""
