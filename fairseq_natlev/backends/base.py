@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..batches import Floats, Sentences, log_softmax
+from ..evidence import FAR_BEHIND, Reading, classes_ahead
 from ..formats.manifests import ModelInfo
 from ..symbols import EOS
 from . import native
@@ -95,6 +96,31 @@ class Backend:
         self, encoding: Encoding, rows: Sequence[int], sequences: Sentences, head: str
     ) -> tuple[Floats, Floats]:
         """Deletion logits [T, 2] and gap logits [T - 1, K + 1], from the layers of `head`."""
+        raise NotImplementedError
+
+    def reader_states(
+        self, encoding: Encoding, rows: Sequence[int], sequences: Sentences
+    ) -> States:
+        """This and the next three are for a model with `--one-pass-edits`."""
+        raise NotImplementedError
+
+    def reader_logits(self, states: States) -> Any:
+        raise NotImplementedError
+
+    def reader_pass(self, encoding: Encoding, rows: Sequence[int], sequences: Sentences) -> Reading:
+        states, ahead = self.reader_states(encoding, rows, sequences), classes_ahead(sequences)
+        parts, margins = [], []
+        for start in range(0, len(ahead), self.rows_at_once):
+            block = slice(start, start + self.rows_at_once)
+            logits = self.reader_logits(states[block])
+            parts.append(self.top_k(logits, 2, Restrictions(margin=FAR_BEHIND)))
+            classes = np.column_stack([parts[-1].classes[:, 0], ahead[block]])
+            found = np.array(logits[np.arange(len(classes))[:, None], classes].tolist(), np.float32)
+            margins.append(found[:, :1] - found[:, 1:])
+        return Reading(states, *Choices.joined(parts), np.concatenate(margins))
+
+    def edit_logits(self, states: States, evidence: Floats, windows: NDArray[np.int64]) -> Floats:
+        """[T, 4]: keep or delete each token, and then insert nothing after it or one token."""
         raise NotImplementedError
 
     def attention(self, encoding: Encoding, sequence: Sequence[int], are_copies: bool) -> Floats:

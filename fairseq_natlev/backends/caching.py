@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..batches import Floats, Sentences
+from ..evidence import Reading
 from .base import Backend, Choices, Encoding, Restrictions, Shortlist, States
 
 
@@ -59,6 +60,12 @@ class CachingBackend(Backend):
     ) -> tuple[Floats, Floats]:
         deletion, gaps = self._call(self.backend.edit_pass, encoding, rows, sequences, head)
         return deletion.copy(), gaps.copy()  # a generator adds its penalties in place
+
+    def reader_pass(self, encoding: Encoding, rows: Sequence[int], sequences: Sentences) -> Reading:
+        return self._call(self.backend.reader_pass, encoding, rows, sequences)
+
+    def edit_logits(self, states: States, evidence: Floats, windows: NDArray[np.int64]) -> Floats:
+        return self.backend.edit_logits(states, evidence, windows)
 
     def attention(self, encoding: Encoding, sequence: Sequence[int], are_copies: bool) -> Floats:
         return self._call(self.backend.attention, encoding, sequence, are_copies)

@@ -21,6 +21,8 @@ class Ensemble(Backend):
         infos = [member.info for member in members]
         if len({info.kind for info in infos}) != 1:
             raise NatlevError("an ensemble needs models of one kind")
+        if any(info.edits_in_one_pass for info in infos):
+            raise NatlevError("a model with --one-pass-edits cannot be in an ensemble")
         for name in ("uniform_copy", "max_fertility", "max_insertions", "spare_slots"):
             if len({getattr(info, name) for info in infos}) > 1:
                 is_start = name == "max_fertility" and infos[0].kind == "levenshtein"

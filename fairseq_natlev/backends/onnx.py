@@ -245,23 +245,43 @@ class OnnxBackend(Backend):
         deletion, gaps = self.graph("edits")({"states": states})
         return deletion, gaps
 
+    def _reader_feeds(self, sequences: Sentences) -> Feeds:
+        return self.token_feeds(sequences) | layout_of(sequences, "earlier").feeds
+
+    def reader_states(
+        self, encoding: OnnxEncoding, rows: Sequence[int], sequences: Sentences
+    ) -> Floats:
+        return self.decode("reader", encoding, rows, self._reader_feeds(sequences))[0]
+
+    def reader_logits(self, states: Floats) -> Floats:
+        return self._logits("reader_words", states)
+
+    def edit_logits(self, states: Floats, evidence: Floats, windows: NDArray[np.int64]) -> Floats:
+        return self.graph("edits")({"states": states, "evidence": evidence, "windows": windows})[0]
+
     def attention(
         self, encoding: OnnxEncoding, sequence: Sequence[int], are_copies: bool
     ) -> Floats:
         if are_copies:
-            feeds = self._copy_feeds(encoding, [0], [sequence])
+            name, feeds = "attention", self._copy_feeds(encoding, [0], [sequence])
+        elif self.info.edits_in_one_pass:
+            name, feeds = "reader_attention", self._reader_feeds([sequence])
         else:
-            feeds = self.token_feeds([sequence])
-        return np.concatenate(self.decode("attention", encoding, [0], feeds))
+            name, feeds = "attention", self.token_feeds([sequence])
+        return np.concatenate(self.decode(name, encoding, [0], feeds))
 
     def word_logits(
         self, states: Floats, block: slice, classes: NDArray[np.int64] | None = None
     ) -> Floats:
-        logits = self.graph("words")({"states": states[block]})[0]
+        logits = self._logits("words", states[block])
+        return logits if classes is None else logits.take(classes, 1)
+
+    def _logits(self, graph: str, states: Floats) -> Floats:
+        logits: Floats = self.graph(graph)({"states": states})[0]
         # Native code takes the classes for token ids, and reads tables by them.
         if logits.shape[1:] != (self._classes,):
             raise self._misfit()
-        return logits if classes is None else logits.take(classes, 1)
+        return logits
 
     def best_listed(
         self,

@@ -85,11 +85,25 @@ class TorchBackend(Backend):
         return both[: deletion.numel()].reshape(-1, 2), both[deletion.numel() :].reshape(gaps.shape)
 
     @torch.inference_mode()
+    def reader_states(self, encoding: Encoded, rows: Sequence[int], sequences: Sentences) -> Tensor:
+        return self.model.reader_states(encoding, rows, sequences)
+
+    @torch.inference_mode()
+    def reader_logits(self, states: Tensor) -> Tensor:
+        return self.model.reader_logits(states)
+
+    @torch.inference_mode()
+    def edit_logits(self, states: Tensor, evidence: Floats, windows: NDArray[np.int64]) -> Floats:
+        return _on_host(self.model.edit_logits(states, evidence, windows))
+
+    @torch.inference_mode()
     def attention(self, encoding: Encoded, sequence: Sequence[int], are_copies: bool) -> Floats:
         layers: list[Tensor] = []
         if are_copies:
             slots = self.model.slots(encoding, [0], [sequence])
             self.model.decode(slots, encoding.source_cache.select([0]), layers)
+        elif self.info.edits_in_one_pass:
+            self.model.reader_states(encoding, [0], [sequence], layers)
         else:
             self._read(encoding, [0], [sequence], "token", None, layers)
         return _on_host(torch.cat(layers))

@@ -96,6 +96,11 @@ def add_distill(parser: Parser) -> None:
     add("--max-tokens", type=count(), help="source tokens in a batch")
     add("--min-bleu", type=float, help="refuse a teacher under this on valid (default: 0.1)")
     add("--restyle", action="store_true", help="give some pairs contractions, or no final stop")
+    add(
+        "--post-edit",
+        action="store_true",
+        help="--path is a student, whose teacher mends its drafts",
+    )
     add("--num-shards", type=count(), help="processes that share the work")
     add("--shard-id", type=int, help="this one's number, from 0")
     add("--chunk-size", type=count(), help="pairs saved at a time (default: 2000)")

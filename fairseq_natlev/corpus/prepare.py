@@ -65,6 +65,8 @@ class PrepareSettings:
     max_pairs: int | None = None
     columns: str | None = None
     separate_bpe: bool = False
+    takes_last_pairs: bool = False
+    """Whether `max_pairs` counts from the end."""
 
     @property
     def languages(self) -> list[str]:
@@ -151,7 +153,8 @@ def _prepare(settings: PrepareSettings, inputs: dict[str, _Files]) -> None:
         for name, files in inputs.items():
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=path)))
             splits[name] = Split(name, scratch, settings.max_length, settings.max_pairs)
-            splits[name].tokenize(*files, text.tokenizers(sides, symbols), drafts)
+            tokenizers = text.tokenizers(sides, symbols)
+            splits[name].tokenize(*files, tokenizers, drafts, settings.takes_last_pairs)
         text = _with_learned_subwords(text, settings, splits)
         for split in splits.values():
             split.segment(text.tokenizers(sides, symbols))

@@ -3,7 +3,7 @@
 import itertools
 import json
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -72,10 +72,14 @@ class Split:
         encodings: Sequence[str | None],
         tokenizers: Sequence[Tokenizer],
         drafts: MemoryDrafts | None,
+        takes_last: bool,
     ) -> None:
         def rows() -> Iterator[Row]:
-            given = itertools.islice(read_parallel(paths, encodings[: len(paths)]), self.max_pairs)
-            for number, read in enumerate(progress(f"reading {self.name}", given)):
+            pairs = enumerate(read_parallel(paths, encodings[: len(paths)]))
+            given = deque(pairs, self.max_pairs) if takes_last else pairs
+            for number, read in progress(
+                f"reading {self.name}", itertools.islice(given, self.max_pairs)
+            ):
                 if None in read and not self.is_training:
                     raise overlong_error(paths[read.index(None)], number + 1)
                 lines = [clean(line or "") for line in read]

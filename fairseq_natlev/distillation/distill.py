@@ -21,7 +21,14 @@ from msgspec.structs import replace
 from ..backends.torch_loading import choose_device
 from ..convert.pretrained import is_hub_model
 from ..formats.binarized import BinarizedWriter, files_of
-from ..formats.data_folder import REFERENCES, TARGET_TEXT, WORD_LIST, DataFolder, new_data_folder
+from ..formats.data_folder import (
+    FIRST_PASS_LANG,
+    REFERENCES,
+    TARGET_TEXT,
+    WORD_LIST,
+    DataFolder,
+    new_data_folder,
+)
 from ..formats.destinations import (
     check_destination,
     inside,
@@ -39,6 +46,7 @@ from ..text.metrics import bleu_metric
 from .altering import restyled
 from .checkpoint import CheckpointTeacher
 from .huggingface import ConvertedTeacher, HuggingFaceTeacher
+from .post_editing import PostEditor
 from .teachers import (
     Dropped,
     GivenTranslations,
@@ -67,6 +75,7 @@ class DistillSettings:
     encoding: str | None = None
     min_bleu: float = 0.1
     restyle: bool = False
+    post_edit: bool = False
 
     @property
     def teacher(self) -> Path:
@@ -81,6 +90,10 @@ class _Chunk(NamedTuple):
     size: int
     file: Path
 
+    @property
+    def drafts_file(self) -> Path:
+        return self.file.with_suffix(".drafts")
+
 
 def distill(data: DataFolder, settings: DistillSettings) -> None:
     """Writes `settings.destdir`, or this shard's part of it. Raises NatlevError for bad input."""
@@ -90,6 +103,10 @@ def distill(data: DataFolder, settings: DistillSettings) -> None:
         raise NatlevError("--destdir must not be the data folder: that would lose the references")
     if settings.restyle and (data.manifest.draft_lang or not data.pipelines[0].reads_raw_text):
         raise NatlevError("--restyle needs a data folder of raw text, with no drafts")
+    if settings.post_edit and (data.manifest.draft_lang or settings.restyle or not settings.path):
+        raise NatlevError(
+            "--post-edit needs --path, a data folder with no drafts, and no --restyle"
+        )
     check_destination(settings.destdir, settings.overwrite, "data")
     work = workplace(settings.destdir, "chunks")
     chunks = _chunks(data, work, settings.chunk_size)
@@ -109,7 +126,8 @@ def distill(data: DataFolder, settings: DistillSettings) -> None:
         elif missing := sum(not chunk.file.exists() for chunk in chunks):
             note(f"shard {settings.shard_id} is done; the other shards have {missing} chunks left")
         else:
-            _assemble(data, chunks, _valid_bleu(data, teacher) if can_score else None, settings)
+            bleu = _valid_bleu(data, teacher) if can_score and not settings.post_edit else None
+            _assemble(data, chunks, teacher, bleu, settings)
             shutil.rmtree(work)
 
 
@@ -136,6 +154,12 @@ def open_teacher(data: DataFolder, settings: DistillSettings) -> Teacher:
         if options != TeacherOptions():
             raise NatlevError("--translations are ready, so the search's flags have no effect")
         return GivenTranslations(path, data, settings.encoding)
+    if settings.post_edit:
+        if options != TeacherOptions():
+            raise NatlevError(
+                "--post-edit decodes as the student does, so it takes no search flags"
+            )
+        return PostEditor(path, data, settings.device)
     device = choose_device(settings.device)
     if is_hub_model(path):
         return HuggingFaceTeacher(str(path), data, device, options)
@@ -156,7 +180,12 @@ def _translate(data: DataFolder, teacher: Teacher, chunks: list[_Chunk]) -> None
     with progress("distilling", total=sum(chunk.size for chunk in waiting)) as bar:
         for chunk in waiting:
             rest = (source for source in streams[chunk.split] if source.number >= chunk.start)
-            found = targets(teacher, [*itertools.islice(rest, chunk.size)], data)
+            sources = list(itertools.islice(rest, chunk.size))
+            if isinstance(teacher, PostEditor):
+                sources = teacher.with_drafts(sources)
+                with own_file(chunk.drafts_file) as stream:
+                    json.dump([source.draft for source in sources], stream)
+            found = targets(teacher, sources, data)
             with own_file(chunk.file) as stream:
                 json.dump(found, stream)
             bar.update(chunk.size)
@@ -201,29 +230,47 @@ def _valid_bleu(data: DataFolder, teacher: Teacher) -> dict[str, Any]:
 
 
 def _assemble(
-    data: DataFolder, chunks: list[_Chunk], bleu: dict[str, Any] | None, settings: DistillSettings
+    data: DataFolder,
+    chunks: list[_Chunk],
+    teacher: Teacher,
+    bleu: dict[str, Any] | None,
+    settings: DistillSettings,
 ) -> None:
     with new_data_folder(settings.destdir, settings.overwrite) as folder:
         splits, copied = dict(data.manifest.splits), [*files_of(data.prefix("train", TARGET_TEXT))]
         for split in data.splits():
             if of_split := [chunk for chunk in chunks if chunk.split == split]:
-                splits[split] = _write_split(data, of_split, folder, settings.restyle)
+                splits[split] = _write_split(data, of_split, folder, settings)
             else:
                 stem = data.prefix(split, data.source_lang).stem
                 copied += [file for file in data.path.iterdir() if file.name.startswith(f"{stem}.")]
+                if isinstance(teacher, PostEditor) and split == "valid":
+                    _write_valid_drafts(data, teacher, folder)
         for file in filter(Path.is_file, copied):
             split, _, rest = file.name.split(".", 2)
             shutil.copyfile(file, folder / f"{split}.{data.pair}.{rest}")
         if (data.path / WORD_LIST).is_file():
             shutil.copyfile(inside(data.path, WORD_LIST), folder / WORD_LIST)
-        search = {} if settings.translations else settings.options.identity()
+        search = {} if settings.translations or settings.post_edit else settings.options.identity()
         made = {"teacher": settings.teacher.name, "valid_bleu": bleu, **search}
         text = data.copy_text_settings(folder)
-        write_manifest(folder, replace(data.manifest, **text, splits=splits, distilled=made))
+        manifest = replace(data.manifest, **text, splits=splits, distilled=made)
+        if settings.post_edit:
+            manifest.draft_lang = FIRST_PASS_LANG
+        write_manifest(folder, manifest)
     note(f"wrote {settings.destdir}")
 
 
-def _write_split(data: DataFolder, chunks: list[_Chunk], folder: Path, restyle: bool) -> SplitFacts:
+def _write_valid_drafts(data: DataFolder, editor: PostEditor, folder: Path) -> None:
+    prefix = folder / f"valid.{data.pair}.{FIRST_PASS_LANG}"
+    with BinarizedWriter(prefix, len(data.vocabularies[1])) as writer:
+        for source in editor.with_drafts(list(_sources(data, "valid"))):
+            writer.add(source.draft or [])
+
+
+def _write_split(
+    data: DataFolder, chunks: list[_Chunk], folder: Path, settings: DistillSettings
+) -> SplitFacts:
     split, dropped = chunks[0].split, Counter({Dropped.EMPTY.value: 0, Dropped.LOOPING.value: 0})
     languages = filter(None, [data.source_lang, data.manifest.draft_lang])
     carried = {language: language for language in languages}
@@ -235,17 +282,19 @@ def _write_split(data: DataFolder, chunks: list[_Chunk], folder: Path, restyle: 
     with ExitStack() as stack:
         writers = [
             stack.enter_context(BinarizedWriter(folder / f"{split}.{data.pair}.{language}", size))
-            for language in (data.target_lang, *carried)
+            for language in (data.target_lang, *carried, *[FIRST_PASS_LANG] * settings.post_edit)
         ]
         unknown, chance = 0, random.Random(1)
         for chunk in chunks:
             sides = [reader.block(chunk.start, chunk.size).sentences() for reader in readers]
+            if settings.post_edit:
+                sides.append(json.loads(chunk.drafts_file.read_bytes()))
             for row in zip(json.loads(chunk.file.read_bytes()), *sides, strict=True):
                 if isinstance(row[0], str):
                     dropped[row[0]] += 1
                     continue
                 unknown += row[0].count(UNK)
-                if restyle and UNK not in row[0] + row[1]:
+                if settings.restyle and UNK not in row[0] + row[1]:
                     row = (*_restyled(data, row[0], row[1], chance), *row[2:])
                 for writer, sentence in zip(writers, row, strict=True):
                     writer.add(sentence)

@@ -23,6 +23,8 @@ class Source(NamedTuple):
     text: str
     """As the user gave it."""
     ids: list[int]
+    draft: list[int] | None = None
+    """A student's, for post-editing."""
 
 
 class Dropped(str, Enum):

@@ -63,13 +63,20 @@ def write_graphs(
         graphs["words"] = functools.partial(_Graph.shared_words, table=student.output_table)
     if info.kind == "teacher":
         graphs["step"] = _Graph.step
+    if info.edits_in_one_pass:
+        graphs["reader"] = functools.partial(
+            _Graph.decoder, indices=range(network.cfg.reader_layers)
+        )
+        graphs |= {"reader_attention": _Graph.attention, "reader_words": _Graph.words}
     if info.kind == "levenshtein":
-        graphs["edits"] = _Graph.edits
+        graphs["edits"] = _Graph.one_pass_edits if info.edits_in_one_pass else _Graph.edits
     for precision, weights in files.items():
         if screen and precision == "int8":  # the last of the two
             graphs["screen"] = functools.partial(_Graph.screen, factors=screen)
         for name, build in graphs.items():
             graph = _Graph(network, weights, precision == "int8")
+            if name.startswith("reader"):
+                graph.turn_to_the_reader()
             build(graph)
             graph.save(graph_file(name, precision))
 
@@ -91,7 +98,14 @@ class _Graph(GraphBuilder):
 
     def __init__(self, network: Any, weights: WeightFile, int8: bool) -> None:
         super().__init__(weights, int8)
-        self.network = network
+        self.network, self.stack, self.output_layer = network, network.decoder, network.word_output
+        self.memory = "memory"
+        """The name of the stack's keys and values for the source."""
+
+    def turn_to_the_reader(self) -> None:
+        """What follows is for a one-pass editor's second decoder."""
+        self.stack, self.output_layer = self.network.reader, self.network.reader_output
+        self.memory = "reader_memory"
 
     def encoder(self) -> None:
         network, states = self.network, self.input("inputs", 2)
@@ -102,6 +116,9 @@ class _Graph(GraphBuilder):
         states = self.norm(states, network.encoder.norm)
         self.output("states", states)
         self.source_cache(states)
+        if network.info.edits_in_one_pass:
+            self.turn_to_the_reader()
+            self.source_cache(states)
         if network.info.has_fertility_pass:
             if network.cfg.positions_alone:
                 self.output("copyable", self.op("Sub", states, states))
@@ -116,14 +133,14 @@ class _Graph(GraphBuilder):
 
     def source_cache(self, states: str = "") -> None:
         """Each decoder layer's keys and values for the source."""
-        decoder, shape = self.network.decoder, self.network.decoder.shape
+        decoder, shape = self.stack, self.stack.shape
         projected = self._padded(
             self.linear(states or self.input("states", 2), decoder.source_input)
         )
         split = self.reshape(projected, 0, 0, 2 * shape.layers * shape.heads, -1)
         by_head = self.op("Transpose", split, perm=[0, 2, 1, 3])
         for number, part in enumerate(self.ops("Split", 2 * shape.layers, by_head, axis=1)):
-            self.output(f"memory{number}", part)
+            self.output(f"{self.memory}{number}", part)
 
     def step(self) -> None:
         """A teacher's pass over a few new tokens, which also attend to those in its cache.
@@ -181,25 +198,25 @@ class _Graph(GraphBuilder):
         self.output("first", self.biased(first, None if bias is None else bias[: FIRST_WORD + 1]))
 
     def decoder(self, indices: range) -> None:
-        states, bias = self.input("inputs", 2), self._self_bias(self.network.decoder)
+        states, bias = self.input("inputs", 2), self._self_bias(self.stack)
         for index in indices:
             states = self._attend(states, index, bias)[0]
             if index == indices[-1] and self.network.info.kind == "levenshtein":
                 states = self.gather_rows(states, self.input("places", 1, integers=True))
-            states = self._feed_forward(states, self.network.decoder.layers[index].feed_forward)
-        self.output("states", self.norm(states, self.network.decoder.norm))
+            states = self._feed_forward(states, self.stack.layers[index].feed_forward)
+        self.output("states", self.norm(states, self.stack.norm))
 
     def attention(self) -> None:
-        states, count = self.input("inputs", 2), self.network.cfg.decoder_layers
-        bias = self._self_bias(self.network.decoder)
+        states, bias, cfg = self.input("inputs", 2), self._self_bias(self.stack), self.network.cfg
+        count = cfg.decoder_layers if self.stack is self.network.decoder else cfg.reader_layers
         for index in range(count):
             states, weights = self._attend(states, index, bias)
             self.output(f"layer{index}", self.op("ReduceMean", weights, axes=[1], keepdims=0))
             if index < count - 1:
-                states = self._feed_forward(states, self.network.decoder.layers[index].feed_forward)
+                states = self._feed_forward(states, self.stack.layers[index].feed_forward)
 
     def words(self) -> None:
-        layer, table = self.network.word_output, self.network.output_table
+        layer, table = self.output_layer, self.network.output_table
         logits = self.onto_table(self.input("states", 2), table, layer.rows)
         self.output("logits", self.biased(logits, layer.weights(table)[1]))
 
@@ -228,6 +245,20 @@ class _Graph(GraphBuilder):
         pairs = self.op("Concat", left, right, axis=1)
         self.output("gaps", self.linear(pairs, self.network.placeholder_head))
 
+    def one_pass_edits(self) -> None:
+        network, judge, states = self.network, self.network.judge, self.input("states", 2)
+        states = self.linear(
+            self.rms_norm(states, torch.ones(judge.states.in_features)), judge.states
+        )
+        hidden = self.op("Add", self.linear(self.input("evidence", 2), judge.evidence), states)
+        windows = self.input("windows", 2, integers=True)
+        for layer in judge.layers:
+            around = self.reshape(self.op("Gather", self.contrib("Gelu", hidden), windows), 0, -1)
+            hidden = self.op("Add", hidden, self.linear(around, layer))
+        hidden = self.contrib("Gelu", hidden)
+        heads = (self.linear(hidden, h) for h in (network.deletion_head, network.placeholder_head))
+        self.output("logits", self.op("Concat", *heads, axis=1))
+
     def _self_bias(self, stack: Any) -> str:
         mask = self.input("self_bias", 4)
         if stack.relative_positions is None:
@@ -245,13 +276,13 @@ class _Graph(GraphBuilder):
 
     def _attend(self, states: str, index: int, self_bias: str) -> tuple[str, str]:
         """A decoder layer without its last block, and its attention over the source."""
-        layer = self.network.decoder.layers[index]
+        layer = self.stack.layers[index]
         states = self._self_attention(states, layer.self_attention, self_bias)
         if layer.positional_attention is not None:
             states = self._positional_attention(states, layer.positional_attention)
         block = layer.source_attention
         (queries,) = self._heads(self._enter(states, block), 1, block.shape)
-        keys, values = (self.input(f"memory{2 * index + part}", 4) for part in (0, 1))
+        keys, values = (self.input(f"{self.memory}{2 * index + part}", 4) for part in (0, 1))
         bias = self.input("source_bias", 4)
         if layer.alignment_prior is not None:
             distances = self.input("source_distances", 3, integers=True)

@@ -138,6 +138,15 @@ def untuned_options(start: ModelFolder, model: ModelFolder) -> dict[str, Any]:
     return {n: stored[n] for n in fixed if all(need.is_met(use) for need in OPTIONS[n].needs)}
 
 
+def first_pass_options(student: ModelFolder) -> dict[str, Any]:
+    """Those with which a one-pass editor's first pass writes what its student does."""
+    options = overriding(student.manifest.decoding, {})
+    names = ("search", "search_weight", "unknown_word_penalty", "length_bonus")
+    is_editor = student.manifest.kind == "levenshtein"
+    penalty = options.first_pass_penalty if is_editor else options.eos_penalty
+    return {name: getattr(options, name) for name in names} | {"first_pass_penalty": penalty}
+
+
 def _new_text_options(earlier: ModelFolder, text: TextSettings) -> dict[str, Any]:
     return text_options(text) if text_options(text) != text_options(earlier.text_settings) else {}
 
@@ -154,6 +163,10 @@ def _carry_over(
 def _write_tables(
     data: Folder, model: Folder, settings: ExportSettings, network: Network
 ) -> Tables:
+    if network.info.edits_in_one_pass and settings.like is not None:
+        student = ModelFolder(settings.like)  # the first pass is still that model's
+        student.files.ship(model.path, f"{TABLES}/")
+        return student.tables
     # The full table would be most of a very small model's files, for a tenth of a BLEU point.
     is_small = sum(weight.numel() for weight in network.parameters()) < MOST_NGRAMS
     most = MOST_NGRAMS // 2 if is_small else MOST_NGRAMS

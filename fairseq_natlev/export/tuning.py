@@ -8,7 +8,7 @@ from typing import Any
 from sacrebleu.metrics import CHRF
 
 from ..backends.caching import CachingBackend
-from ..formats.data_folder import MEMORY_LANG, DataFolder
+from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG, DataFolder
 from ..formats.destinations import sole_writer, write_manifest
 from ..formats.folder import Folder
 from ..localization.translator import Translator
@@ -119,7 +119,7 @@ def valid_sample(translator: Translator, data: Folder) -> list[list[str]]:
     if model.text_settings != data.text_settings:
         sides = (side.block(0, len(side)).sentences() for side in data.read("valid"))
         texts = [[model.as_text(ids, n) for ids in side] for n, side in enumerate(sides)]
-    has_drafts = draft_lang not in (None, MEMORY_LANG)
+    has_drafts = draft_lang not in (None, MEMORY_LANG, FIRST_PASS_LANG)
     if has_drafts and translator.kind == "levenshtein" and not translator.drafter:
         texts.append(list(data.texts("valid", str(draft_lang))))
     step = max(1, len(texts[0]) / _SAMPLE_LINES)

@@ -23,6 +23,8 @@ WORD_LIST = "words.txt"
 """The words of the model that the folder's vocabulary came from."""
 MEMORY_LANG = "memory"
 """The side that `prepare --memory-drafts` makes. Training uses it without being told."""
+FIRST_PASS_LANG = "first-pass"
+"""The side that `distill --post-edit` makes: a student's drafts."""
 _INDEX_NAME = re.compile(r"([^.]+)\.([^.]+)\.([^.]+)\.idx")  # split, pair, language
 _BLOCK = 10_000
 

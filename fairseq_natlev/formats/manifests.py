@@ -89,6 +89,7 @@ class ModelInfo(Struct, frozen=True):
     edits_words: bool = False
     """Whether it learned to keep and delete words whole."""
     reads_change_marks: bool = False
+    edits_in_one_pass: bool = False
     start_token: Count = EOS
     """What a teacher's decoder reads first."""
 

@@ -14,6 +14,7 @@ from .boundaries import WordBoundaries
 from .extensions.ctc import SpareSlotDecoding
 from .extensions.first_guess import FirstGuess
 from .extensions.ngram_search import PlaceholderSearch, SlotSearch
+from .extensions.one_pass import OnePass
 from .extensions.shortlist import Shortlisting
 from .extensions.terms import Terms
 from .extensions.verifying import Verifying
@@ -33,7 +34,7 @@ class FertilityGenerator(Verifying, SpareSlotDecoding, SlotSearch, Shortlisting)
     pass
 
 
-class LevenshteinGenerator(Verifying, FirstGuess, PlaceholderSearch, Terms):
+class LevenshteinGenerator(Verifying, FirstGuess, PlaceholderSearch, OnePass, Terms):
     first_pass_class = FertilityGenerator
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from rapidfuzz.distance import Indel
 
 from ..backends.base import (
     Backend,
@@ -111,6 +112,17 @@ def rescore(scored: ScoredSources, rows: Sequence[int], hypotheses: Sequence[Hyp
         scores = scored.token_scores(rows[start : start + size], [known(h.tokens) for h in part])
         for hypothesis, token_scores in zip(part, scores, strict=True):
             hypothesis.token_scores = token_scores
+
+
+def steps_between(iteration: int, draft: Sequence[int], tokens: Sequence[int]) -> list[TokenStep]:
+    """What was taken out of the draft, and what was put in."""
+    edits = Indel.editops(draft, tokens)
+    deleted = {edit.src_pos for edit in edits if edit.tag == "delete"}
+    new = {edit.dest_pos for edit in edits if edit.tag == "insert"}
+    return [
+        TokenStep(iteration, "delete", draft, [int(n in deleted) for n in range(len(draft))]),
+        TokenStep(iteration, "fill", tokens, [int(n in new) for n in range(len(tokens))]),
+    ]
 
 
 def best_distinct(hypotheses: Sequence[Hypothesis], count: int) -> list[Hypothesis]:

@@ -98,7 +98,13 @@ class Refinement(Generator):
     def decode(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[list[Hypothesis]]:
-        active = canvases = self.initial_sequences(requests, encoding, trace)
+        canvases = self.initial_sequences(requests, encoding, trace)
+        self.refine(canvases, encoding)
+        return [[canvas.hypothesis()] for canvas in canvases]
+
+    def refine(self, canvases: list[Canvas], encoding: Encoding) -> None:
+        """Hook: the iterations."""
+        active = canvases
         for _ in range(self.options.max_iter + 1):
             gap_logits = self._delete(active, encoding)
             self._insert(active, gap_logits, encoding)
@@ -108,7 +114,6 @@ class Refinement(Generator):
             active = [c for c in active if self.options.force_max_iter or not c.converged]
             if not active:
                 break
-        return [[canvas.hypothesis()] for canvas in canvases]
 
     def initial_sequences(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool

@@ -161,6 +161,12 @@ FERTILITY_PASS = {f.name for f in fields(CopyingSettings)} - {
 }
 
 
+_FOR_THREE_PASSES = (
+    *("early_exit", "no_share_discriminator", "no_share_maskpredictor", "word_edits"),
+    *("change_marks", "rollin_argmax", "rollin_denoising", "rollin_twice"),
+)
+
+
 @dataclass
 class LevenshteinSettings(CopyingSettings):
     max_insertions: int = setting(255, "K_max: most placeholders in one gap")
@@ -195,6 +201,11 @@ class LevenshteinSettings(CopyingSettings):
     fertility_start: bool = setting(
         False, "start from a fertility pass through the same layers, not from the empty sequence"
     )
+    one_pass_edits: bool = setting(
+        False, "edit by one pass of a frozen copy of the teacher's decoder; only the heads train"
+    )
+    reader_layers: int = setting(0, "the layers of that copy; set from the teacher")
+    reader_ffn_embed_dim: int = setting(0, "its feed-forward width; set from the teacher")
 
     def check(self) -> None:
         super().check()
@@ -205,9 +216,12 @@ class LevenshteinSettings(CopyingSettings):
             raise NatlevError("--share-discriminator-maskpredictor needs --no-share-discriminator")
         if self.fertility_start and self.encoder_embed_dim != self.decoder_embed_dim:
             raise NatlevError("copying needs --encoder-embed-dim equal to --decoder-embed-dim")
-        for name in (*sorted(FERTILITY_PASS), "rollin_search"):
+        for name in (*sorted(FERTILITY_PASS), "rollin_search", "one_pass_edits"):
             if getattr(self, name) and not self.fertility_start:
                 raise NatlevError(f"{flag(name)} needs --fertility-start")
+        for name in _FOR_THREE_PASSES if self.one_pass_edits else ():
+            if getattr(self, name):
+                raise NatlevError(f"{flag(name)} cannot go with --one-pass-edits")
         self.head_layers()
 
     def head_layers(self) -> tuple[range, range]:

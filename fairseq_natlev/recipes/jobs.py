@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..convert.pretrained import is_hub_model
-from ..formats.data_folder import MEMORY_LANG
+from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG
 from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..messages import NatlevError
 from ..modules.config import SIZES
@@ -70,6 +70,9 @@ class Jobs:
             or goes_on
             or bool(self._given(name).get("fertility_start"))
         )
+
+    def edits_in_one_pass(self, name: str) -> bool:
+        return bool(self._given(name).get("one_pass_edits"))
 
     def data(self, name: str) -> Path:
         is_distilled = self.recipe.distills and not self.recipe.sections[name].real_targets
@@ -209,6 +212,8 @@ class Jobs:
             flags["glancing_updates"] = settings.updates or None
         if self.recipe.corpus.draft:
             flags["draft_lang"] = self.recipe.corpus.draft
+        elif self.recipe.teacher.post_edit and self.kind(name) == "levenshtein":
+            flags["draft_lang"] = FIRST_PASS_LANG
         return flags
 
     def _given(self, name: str) -> Flags:

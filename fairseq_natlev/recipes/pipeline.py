@@ -64,6 +64,8 @@ class Pipeline:
         key: Any = [corpus, self.files["train"], self.files["valid"]]
         if Path(recipe.corpus.vocabulary_from, MANIFEST).is_file():
             key.append(Path(recipe.corpus.vocabulary_from))
+        if recipe.teacher.post_edit:
+            key.append("post_edit")
         yield Stage("prepare", lambda: prepare(settings), key, [], self.work.data / MANIFEST)
         if recipe.trains_a_teacher:
             job = self.jobs.teacher()
@@ -107,6 +109,8 @@ class Pipeline:
             memory_drafts=corpus.memory_drafts,
             target_text=corpus.target_text or next(iter(all_targets), None),
             max_pairs=corpus.max_pairs or None,
+            # A student with max_pairs has learned the first sources, so its drafts are of the last.
+            takes_last_pairs=self.recipe.teacher.post_edit,
             encoding=corpus.encoding or None,
             overwrite=True,
         )
@@ -119,6 +123,9 @@ class Pipeline:
 
     def _distill_settings(self) -> DistillSettings:
         corpus, settings = self.recipe.corpus, self._teacher_settings()
+        if self.recipe.teacher.post_edit:
+            student = Path(corpus.vocabulary_from)
+            return replace(settings, path=student, options=TeacherOptions(), post_edit=True)
         if given := self.recipe.teacher.translations:
             settings = replace(settings, path=None, options=TeacherOptions(), translations=given)
         return replace(settings, restyle=corpus.restyle and corpus.is_raw and not corpus.has_drafts)
@@ -195,7 +202,7 @@ class Pipeline:
             if jobs.kind(name) == "autoregressive":
                 yield self._autoregressive(name)
                 continue
-            if jobs.has_fertility_pass(name):
+            if jobs.has_fertility_pass(name) and not jobs.edits_in_one_pass(name):
                 if data not in aligned:
                     is_extra = recipe.distills and student.real_targets
                     aligned[data] = "align-real" if is_extra else "align"
@@ -222,6 +229,8 @@ class Pipeline:
         recipe, jobs = self.recipe, self.jobs
         if recipe.edits:
             yield self._test("drafts", {"drafts": self.scoring.test_drafts}, ["prepare"])
+        elif recipe.teacher.post_edit:
+            yield self._test("student", {"student": self.scoring.test_student}, ["prepare"])
         elif jobs.teacher_path:
             identity = self._teacher_options().identity() | {"engine": recipe.teacher.engine}
             rows = self._autoregressive_rows("teacher", self._teacher_settings())
@@ -256,7 +265,8 @@ class Pipeline:
         rows, models = dict[str, Test](), self._models(name)
         for model in models:
             row = model.replace("editor", "edited") if self.recipe.edits else model
-            rows[f"{row}-alone"] = functools.partial(self.scoring.test_alone, name, model)
+            if not self.jobs.edits_in_one_pass(name):  # the papers have nothing like it
+                rows[f"{row}-alone"] = functools.partial(self.scoring.test_alone, name, model)
             rows[row] = functools.partial(self.scoring.test_tuned, models[0], model)
         return rows
 
@@ -314,6 +324,7 @@ def shard_command(data: Path, settings: DistillSettings, shards: int) -> list[st
         "num_shards": shards,
         "min_bleu": settings.min_bleu,
         "restyle": settings.restyle,
+        "post_edit": settings.post_edit,
     }
     options = {name: value for name, value in asdict(settings.options).items() if value != "auto"}
     return ["distill", str(data), "--overwrite", *as_arguments(flags | options)]

@@ -16,7 +16,7 @@ from sacrebleu.metrics import TER
 
 from ..distillation.distill import DistillSettings, open_teacher
 from ..distillation.teachers import translate_lines
-from ..export.model import text_options, untuned_options
+from ..export.model import first_pass_options, text_options, untuned_options
 from ..export.tuning import Grid, TuneSettings, metrics_for, objective, tune
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import own_file
@@ -101,6 +101,10 @@ class Scoring:
             start = text_options(folder.text_settings)
             if like is not None:
                 start |= untuned_options(ModelFolder(like), folder)
+                if folder.manifest.network and folder.manifest.network.info.edits_in_one_pass:
+                    settings.options = first_pass_options(ModelFolder(like)) | dict(
+                        settings.options
+                    )
             ranked = tune(replace(settings, start=start))
             if stores_alone:
                 self._tune_alone(section, model, stores=True)
@@ -137,6 +141,11 @@ class Scoring:
             memory = Memory(read_entries(Reading(Path(self.memory), languages)))
             drafts = [[match.target if (match := memory.nearest(s, 0)) else "" for s in sources]]
         self._test(row, None, lambda part: (drafts[0][part], None))
+
+    def test_student(self, row: str) -> None:
+        """The shipped model whose drafts are post-edited."""
+        translator = Translator.load(self.recipe.corpus.vocabulary_from, verify="never")
+        self._test_model(row, "our search" if translator.options.search else "tuned", translator)
 
     def test_autoregressive(self, settings: DistillSettings, beam: int, row: str) -> None:
         data = DataFolder(self.work.data)

@@ -137,6 +137,7 @@ class TeacherSection(Struct):
     engine: Literal["auto", "ctranslate2", "fairseq", "transformers"] = "auto"
     precision: Literal["auto", "float32", "float16", "bfloat16", "int8"] = "auto"
     distill: bool = True
+    post_edit: bool = False
     min_bleu: Rate = 0.1
     updates: Count = 100_000
     checkpoint: Literal["best", "last"] = "best"
@@ -234,17 +235,19 @@ class Recipe(Struct):
     def trains_a_teacher(self) -> bool:
         teacher, starts = self.teacher, [student.start for student in self.trained.values()]
         is_needed = teacher.distill or "teacher" in starts
-        return is_needed and not (teacher.path or teacher.translations or self.edits)
+        is_given = teacher.path or teacher.translations or teacher.post_edit
+        return is_needed and not (is_given or self.edits)
 
     @property
     def distills(self) -> bool:
-        is_given = self.teacher.path or self.teacher.translations
+        is_given = self.teacher.path or self.teacher.translations or self.teacher.post_edit
         return self.teacher.distill and bool(is_given or self.trains_a_teacher)
 
     @property
     def may_change_sources(self) -> bool:
         """Given translations and drafts fit the sources only as those are."""
-        return self.distills and not (self.teacher.translations or self.corpus.has_drafts)
+        has_drafts = self.corpus.has_drafts or self.teacher.post_edit
+        return self.distills and not (self.teacher.translations or has_drafts)
 
     def model_name(self, section: str) -> str:
         return section.replace("levenshtein", "editor") if self.edits else section
@@ -280,6 +283,10 @@ class Recipe(Struct):
         if Path(teacher.path).is_file() and not has_dictionary:
             needed = "its corpus.dictionary and its subwords"
             raise NatlevError(f"a checkpoint as teacher.path needs {needed}")
+        if teacher.post_edit and not corpus.vocabulary_from:
+            raise NatlevError("teacher.post_edit needs a student as corpus.vocabulary_from")
+        if teacher.post_edit and (teacher.path or teacher.translations or corpus.has_drafts):
+            raise NatlevError("teacher.post_edit has its own teacher and drafts, so give no others")
         if not corpus.has_subwords:
             ways = "corpus.vocabulary_from, corpus.sentencepiece_size or corpus.bpe_merges"
             raise NatlevError(f"set {ways}")

@@ -114,6 +114,8 @@ class NatlevTask(TranslationTask):
         model = self.model_in_training
         if model is None or not model.info.has_fertility_pass or model.info.uniform_copy:
             return {}
+        if model.info.edits_in_one_pass:  # its fertility pass is frozen
+            return {}
         splits = [split]
         if len(pairs) > len(folder.read(split)[0]):
             numbered = (f"{split}{number}" for number in itertools.count(1))

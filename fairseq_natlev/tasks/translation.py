@@ -8,15 +8,19 @@ from fairseq.data import data_utils
 from fairseq.tasks import register_task
 
 from ..backends.torch import TorchBackend
+from ..backends.torch_loading import load_network
 from ..batches import Sentences
 from ..corpus.tables import cached_tables
-from ..formats.data_folder import MEMORY_LANG, REFERENCES, DataFolder
+from ..evidence import Evidence, gather_evidence
+from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG, REFERENCES, DataFolder
+from ..formats.model_folder import MODEL_FILE, TEACHER, export_of
 from ..formats.tables import Tables
 from ..generators import FertilityGenerator, WordBoundaries
 from ..generators.base import Request
 from ..localization.translator import Translator
 from ..messages import NatlevError
 from ..models.registered import LevenshteinModel
+from ..modules.network import Encoded, Network
 from ..options import GeneratorOptions
 from ..registration import LOADERS
 from .base import NatlevTask
@@ -32,6 +36,8 @@ class FertilityTask(NatlevTask):
 
 
 _SAMPLED_SENTENCES = 5000
+# Autocast rounds the output layer again for each block of rows.
+_ROWS_IN_TRAINING = 1024
 
 
 class TrainingTargets:
@@ -65,6 +71,24 @@ class TrainingTargets:
         generator = FertilityGenerator(TorchBackend(model), options, boundaries, None, tables)
         return [ranked[0].tokens for ranked in generator.generate(list(map(Request, sources)))]
 
+    @property
+    def drafts_are_first_passes(self) -> bool:
+        return self._task.cfg.draft_lang == FIRST_PASS_LANG
+
+    def read(
+        self,
+        model: LevenshteinModel,
+        encoded: Encoded,
+        rows: list[int],
+        sequences: Sentences,
+        are_own: list[bool],
+    ) -> Evidence:
+        """A one-pass editor's reader, as in decoding."""
+        backend = TorchBackend(model)
+        backend.rows_at_once = max(backend.rows_at_once, _ROWS_IN_TRAINING)
+        reading = backend.reader_pass(encoded, rows, sequences)
+        return gather_evidence(reading, sequences, are_own, self.boundaries.flags)
+
     def __deepcopy__(self, memo: Any) -> "TrainingTargets":
         return self
 
@@ -77,10 +101,27 @@ class LevenshteinTask(NatlevTask):
         edits_matches = not from_checkpoint and self.cfg.draft_lang == MEMORY_LANG
         if edits_matches and self.data().manifest.has_change_marks:
             cfg.change_marks = True
+        teacher = None
+        if getattr(cfg, "one_pass_edits", False) and not getattr(cfg, "reader_layers", 0):
+            teacher = self._teacher_of_the_start()
+            cfg.reader_layers = teacher.cfg.decoder_layers
+            cfg.reader_ffn_embed_dim = teacher.cfg.decoder_ffn_embed_dim
         model = super().build_model(cfg, from_checkpoint)
         if isinstance(model, LevenshteinModel):
             model.target_text = TrainingTargets(self)
+            if teacher is not None:
+                model.copy_reader(teacher, str(self.cfg.start_from))
         return model
+
+    def _teacher_of_the_start(self) -> Network:
+        student = export_of(self.cfg.start_from) if self.cfg.start_from else None
+        if student is None or student.manifest.teacher is None:
+            raise NatlevError(
+                "--one-pass-edits needs --start-from MODEL/model.pt, of a model with its teacher"
+            )
+        teacher: Network = load_network(student, f"{TEACHER}/{MODEL_FILE}")
+        teacher.start_token = student.manifest.teacher.info.start_token
+        return teacher
 
     def extra_sides(self, folder: DataFolder, split: str, pairs: Any) -> dict[str, Any]:
         sides, language = super().extra_sides(folder, split, pairs), self.cfg.draft_lang

@@ -59,7 +59,7 @@ class Terms(Drafts):
             return ranges[0]
         affordable = max(2, _TOKENS_PER_TERM // len(tokens))
         if len(ranges) > affordable:
-            heads = self.backend.edit_pass(encoding, [row], [tokens], "placeholder")
+            (heads,) = self.read(encoding, [row], [tokens], "placeholder")
             is_kept, is_complete = (log_softmax(logits)[:, 0] for logits in heads)
             trust = [is_kept[a] if a < b else is_complete[a - 1] for a, b in ranges]
             ranges = [ranges[index] for index in np.argsort(trust, kind="stable")[:affordable]]

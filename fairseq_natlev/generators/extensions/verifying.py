@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from rapidfuzz.distance import Indel, Levenshtein
+from rapidfuzz.distance import Levenshtein
 
 from ...backends.base import States, Teacher
 from ...batches import Floats, by_length
 from ...symbols import EOS, UNK
-from ..base import Hypothesis, Request, TokenStep
+from ..base import Hypothesis, Request, steps_between
 from .doubt import Doubting
 
 # A text loops if it ends with so many copies of one stretch, and they are so long together.
@@ -188,16 +188,5 @@ def _result(line: _Line, draft: Hypothesis, trace: bool) -> Hypothesis:
     found = Hypothesis(line.tokens, line.scores, draft.iterations + line.passes, verified=True)
     found.hit_length_limit = line.is_cut
     if trace:
-        found.steps = draft.steps + _steps(draft.iterations + 1, draft.tokens, line.tokens)
+        found.steps = draft.steps + steps_between(draft.iterations + 1, draft.tokens, line.tokens)
     return found
-
-
-def _steps(iteration: int, draft: Sequence[int], tokens: Sequence[int]) -> list[TokenStep]:
-    """What the teacher took out of the draft, and what it put in."""
-    edits = Indel.editops(draft, tokens)
-    deleted = {edit.src_pos for edit in edits if edit.tag == "delete"}
-    new = {edit.dest_pos for edit in edits if edit.tag == "insert"}
-    return [
-        TokenStep(iteration, "delete", draft, [int(n in deleted) for n in range(len(draft))]),
-        TokenStep(iteration, "fill", tokens, [int(n in new) for n in range(len(tokens))]),
-    ]

@@ -3,8 +3,8 @@
 from ...modules.config import FertilitySettings, LevenshteinSettings, NetworkSettings
 from ...modules.network import Network, ScoringNetwork
 from ..fertility import FertilityNAT
-from .first_pass import FirstPass
 from .glancing import Glancing
+from .one_pass import OnePassEdits
 from .pretrained import PretrainedDecoder
 from .rollins import EditingRollIns
 
@@ -13,7 +13,7 @@ class FertilityNetwork(Glancing, PretrainedDecoder, FertilityNAT):
     cfg: FertilitySettings
 
 
-class LevenshteinNetwork(FirstPass, Glancing, PretrainedDecoder, EditingRollIns):
+class LevenshteinNetwork(OnePassEdits, Glancing, PretrainedDecoder, EditingRollIns):
     cfg: LevenshteinSettings
 
 

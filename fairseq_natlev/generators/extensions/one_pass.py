@@ -1,0 +1,145 @@
+"""Decoding for `--one-pass-edits`: a pass deletes any tokens, and puts one token in any gap.
+
+A word can take several passes. So the last pass only reads, and unfinished edits are undone.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...backends.base import Encoding
+from ...batches import Floats, Sentences
+from ...evidence import gather_evidence
+from ...messages import NatlevError
+from ...symbols import BOS, JOINS_LEFT, JOINS_RIGHT, PAD
+from ..base import Hypothesis, Request, known, spans, steps_between
+from ..boundaries import word_starts
+from ..levenshtein import Canvas
+from .drafts import ENDS_WORD, STARTS_WORD, Drafts, MarkedCanvas
+
+_NEW = -1
+
+
+class _Proposal(NamedTuple):
+    deletion: Floats
+    gaps: Floats
+    fills: list[int]
+    scores: list[float]
+
+
+class _Editing:
+    """A canvas that remembers how it began."""
+
+    def __init__(self, canvas: MarkedCanvas) -> None:
+        self.canvas, self.tokens, self.scores = canvas, [*canvas.tokens], [*canvas.scores]
+        self.origins = list(range(len(canvas.tokens)))
+        """For each token, its place at the start, or _NEW."""
+
+    def may_insert(self, gap: int, token: int) -> bool:
+        """Nothing is glued to a protected word."""
+        canvas, flags = self.canvas, self.canvas.words(token)
+        joins_left = canvas.marks[gap] & ENDS_WORD and canvas.boundary(gap) & JOINS_RIGHT
+        joins_right = canvas.marks[gap + 1] & STARTS_WORD and canvas.boundary(gap + 1) & JOINS_LEFT
+        is_glued = (joins_left and flags & JOINS_LEFT) or (joins_right and flags & JOINS_RIGHT)
+        return token != PAD and not is_glued
+
+    def edit(self, deletes: list[bool], counts: list[int], proposal: _Proposal, slot: int) -> None:
+        """Both lists are for the tokens as they were read. `slot` is the placeholder."""
+        canvas, kept = self.canvas, [place for place, goes in enumerate(deletes) if not goes]
+        canvas.delete(deletes)
+        counts = [
+            counts[place] * self.may_insert(gap, proposal.fills[place])
+            for gap, place in enumerate(kept[:-1])
+        ]
+        canvas.insert(counts, slot)
+        filled = list(itertools.compress(kept, counts))[: len(canvas.placeholders)]
+        if filled:
+            canvas.fill([(proposal.fills[place], proposal.scores[place], True) for place in filled])
+        self.origins = [self.origins[place] for place in kept]
+        for place in canvas.placeholders:
+            self.origins.insert(place, _NEW)
+        canvas.end_iteration()
+
+    def undo_unfinished(self, deletes: list[bool], counts: list[int]) -> None:
+        """Each stretch of words that the heads would still change goes back to how it began."""
+        canvas, tokens, scores = self.canvas, list[int](), list[float]()
+        starts = [
+            word_starts([canvas.request.boundary(token, canvas.words) for token in side])
+            for side in (self.tokens, canvas.tokens)
+        ]
+        places = enumerate(self.origins)
+        cuts = [
+            (old, new) for new, old in places if old != _NEW and starts[0][old] and starts[1][new]
+        ]
+        for (old, new), (old_end, new_end) in itertools.pairwise(cuts):
+            if any(deletes[new : new_end + 1]) or any(counts[new:new_end]):
+                tokens += self.tokens[old:old_end]
+                scores += self.scores[old:old_end]
+            else:
+                tokens += canvas.tokens[new:new_end]
+                scores += canvas.scores[new:new_end]
+        if canvas.steps is not None and tokens != canvas.tokens[:-1]:
+            canvas.steps += steps_between(canvas.iterations + 1, canvas.tokens[1:-1], tokens[1:])
+        canvas.tokens[:-1], canvas.scores[:-1] = tokens, scores
+
+
+class OnePass(Drafts):
+    def decode(
+        self, requests: Sequence[Request], encoding: Encoding, trace: bool
+    ) -> list[list[Hypothesis]]:
+        is_unfinished = self.options.from_nothing or any(request.prefix for request in requests)
+        if self.backend.info.edits_in_one_pass and is_unfinished:
+            raise NatlevError("a one-pass editor needs a whole draft: no prefix or --from-nothing")
+        return super().decode(requests, encoding, trace)
+
+    def refine(self, canvases: list[Canvas], encoding: Encoding) -> None:
+        if not self.backend.info.edits_in_one_pass:
+            super().refine(canvases, encoding)
+            return
+        active = [_Editing(canvas) for canvas in canvases if isinstance(canvas, MarkedCanvas)]
+        while active:
+            read = [editing.canvas for editing in active]
+            are_own = [canvas.request.is_own_draft for canvas in read]
+            rows, sequences = [c.row for c in read], [c.as_read() for c in read]
+            proposals = self._propose(encoding, rows, sequences, are_own)
+            active = [e for e, p in zip(active, proposals, strict=True) if self._goes_on(e, p)]
+
+    def _goes_on(self, editing: _Editing, proposal: _Proposal) -> bool:
+        canvas = editing.canvas
+        deletes = self.choose_deletions(canvas, proposal.deletion)
+        counts = self.choose_counts(canvas, self.gap_scores(canvas, proposal.gaps))
+        if not (canvas.converged or canvas.iterations > self.options.max_iter):
+            before = [*canvas.tokens]
+            editing.edit(deletes, counts, proposal, self.backend.info.target_size)
+            if canvas.tokens != before:
+                return True
+        editing.undo_unfinished(deletes, counts)
+        # What is left of a first pass is no worse for the limit, so it needs no review.
+        canvas.converged |= canvas.request.is_own_draft or not (any(deletes) or any(counts))
+        return False
+
+    def _propose(
+        self, encoding: Encoding, rows: list[int], sequences: Sentences, are_own: list[bool]
+    ) -> Iterator[_Proposal]:
+        reading = self.backend.reader_pass(encoding, rows, sequences)
+        found = gather_evidence(reading, sequences, are_own, self.boundaries.flags)
+        logits = self.backend.edit_logits(found.states, found.evidence, found.windows)
+        for part in spans(map(len, sequences)):
+            fills, scores = found.fills[part].tolist(), found.scores[part].tolist()
+            yield _Proposal(logits[part, :2], logits[part][:-1, 2:], fills, scores)
+
+    def read(
+        self, encoding: Encoding, rows: list[int], sequences: Sentences, head: str
+    ) -> list[tuple[Floats, Floats]]:
+        if not self.backend.info.edits_in_one_pass:
+            return super().read(encoding, rows, sequences, head)
+        proposals = self._propose(encoding, rows, sequences, [True] * len(rows))
+        return [(proposal.deletion, proposal.gaps) for proposal in proposals]
+
+    def attention(self, request: Request, found: Hypothesis) -> Floats:
+        if not self.backend.info.edits_in_one_pass:
+            return super().attention(request, found)
+        encoding = self.backend.encode([request.source])
+        sequence = [BOS, *known(found.tokens, request.unknown_as)]
+        weights = self.backend.attention(encoding, sequence, are_copies=False).mean(0)
+        return weights[:-1, self.backend.info.source_start : -1]
