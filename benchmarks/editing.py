@@ -1,4 +1,4 @@
-"""What editing does: to matches, drafts and planted errors, and with a glossary or terms."""
+"""What editing does: to a first pass, matches, drafts and planted errors; glossaries and terms."""
 
 import argparse
 import itertools
@@ -27,11 +27,14 @@ from fairseq_natlev.text.metrics import words_of
 from fairseq_natlev.text.reader import read_texts
 
 from . import systems
-from .decoding import times
+from .decoding import spread, times
+from .pretrained import TESTS
 
 _BANDS = {"0.8 or more": (0.8, 2), "0.6 to 0.8": (0.6, 0.8), "0.6 or more": (0.6, 2),
           "0.4 to 0.6": (0.4, 0.6), "under 0.4": (0, 0.4), "all": (0, 2)}  # fmt: skip
 _DRAFTS = {"one-pass": "released/one-pass.test.fr", "t5-small": "europarl/t5-small.test.fr.gz"}
+_PARTS = ("iterations", "matches", "drafts", "planted", "toy", "glossary", "terms", "lookup")
+_MAX_ITERS = (0, 1, 2, 10)
 ERRORS = ("dropped", "doubled", "replaced")
 
 
@@ -71,23 +74,33 @@ def matches(data: Path, plain: Translator, options: dict[str, Any]) -> dict[str,
     return rows
 
 
-def _first_pass_of(editor: Translator) -> Translator:
-    generator: Any = editor.generator
-    return Translator(editor.folder, generator.first_pass)
+def iterations(data: Path, model: Translator) -> dict[str, Any]:
+    """On each test set, the first pass's BLEU and that after editing. Time is on Europarl."""
+    model = model.with_options(verify="never")
+    generator: Any = model.generator
+    found = {"first pass": model}
+    if model.kind == "levenshtein":
+        found["first pass"] = Translator(model.folder, generator.first_pass)
+        found |= {f"--max-iter {n}": model.with_options(max_iter=n) for n in _MAX_ITERS}
+    texts = {
+        test: read_texts([data / pattern.format(side) for side in ("en", "fr")])
+        for test, pattern in TESTS.items()
+    }
+    timed = {name: systems.ours(translator) for name, translator in found.items()}
+    taken = times(timed, spread(texts["europarl"][0], 50), 1, 3)
+    rows: dict[str, Any] = {name: {"ms": round(median(taken[name]), 1)} for name in found}
+    for (name, translator), (test, (sources, references)) in itertools.product(
+        found.items(), texts.items()
+    ):
+        rows[name][test] = bleu(translator.translate(sources), references)
+    return rows
 
 
-def drafts(data: Path, editor: Translator, name: str) -> dict[str, Any]:
-    """BLEU on Europarl before editing, after one and two iterations, and at the end."""
-    sources, references = _europarl(data, "test")
-    given = read_texts([data / _DRAFTS[name]])[0] if name in _DRAFTS else None
-    before = given or _first_pass_of(editor).translate(sources)
-    edited = [editor.with_options(max_iter=n).translate(sources, given) for n in (0, 1, 10)]
-    row: dict[str, Any] = {"bleu": [bleu(lines, references) for lines in (before, *edited)]}
-    if given is None:
-        both = {"edited": systems.ours(editor), "first": systems.ours(_first_pass_of(editor))}
-        taken = {name: median(own) for name, own in times(both, sources[::20], 1, 3).items()}
-        row["time over its first pass"] = round(taken["edited"] / taken["first"], 2)
-    return row
+def drafts(data: Path, editor: Translator, name: str) -> dict[str, float]:
+    """BLEU on Europarl before and after editing another system's text."""
+    (sources, references), (given,) = _europarl(data, "test"), read_texts([data / _DRAFTS[name]])
+    edited = editor.translate(sources, given)
+    return {"before": bleu(given, references), "after": bleu(edited, references)}
 
 
 def with_an_error(line: str, kind: str, words: Sequence[str], rng: random.Random) -> str:
@@ -242,9 +255,9 @@ def terms(data: Path, model: Path) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.editing", description=__doc__)
     parser.add_argument("data", type=Path, help="what NATLEV_DATA names, or for toy that corpus")
-    parser.add_argument("part", choices="matches drafts planted toy glossary terms lookup".split())
+    parser.add_argument("part", choices=_PARTS)
     parser.add_argument("model", type=Path, nargs="?")
-    parser.add_argument("--drafts", choices=["own", *_DRAFTS], default="own")
+    parser.add_argument("--drafts", choices=_DRAFTS, default="one-pass")
     parser.add_argument("--pairs", type=int, default=1_000_000, help="for lookup")
     add_decoding_flags(parser, "as chosen on valid for this use")
     args = parser.parse_args()
@@ -254,7 +267,8 @@ def main() -> None:
         return Translator.load(args.model, **options)
 
     parts = {
-        "matches": lambda: matches(args.data, Translator.load(args.model), options),
+        "iterations": lambda: iterations(args.data, editor()),
+        "matches": lambda: matches(args.data, Translator.load(args.model, verify="never"), options),
         "drafts": lambda: drafts(args.data, editor(), args.drafts),
         "planted": lambda: restored(editor(), *_europarl(args.data, "test")),
         "toy": lambda: toy(args.data, editor()),

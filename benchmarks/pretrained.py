@@ -23,7 +23,7 @@ from . import systems
 from .decoding import Rows, spread, timed_rows
 from .timing import hardware
 
-_TESTS = {
+TESTS = {
     "europarl": "europarl/test.{}.gz",
     "everyday": "varied/everyday.{}",
     "health": "varied/health.{}",
@@ -94,7 +94,7 @@ def measure(args: argparse.Namespace) -> Rows:
     found |= {label: systems.ours(translator) for label, translator in ours.items()}
     texts = {
         test: read_texts([data / pattern.format(side) for side in ("en", "fr")])
-        for test, pattern in _TESTS.items()
+        for test, pattern in TESTS.items()
         if test in args.tests
     }
     rows = [
@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("others", type=Path, nargs="*", help="more models, as they are stored")
     parser.add_argument("--teacher", default="google-t5/t5-small")
     parser.add_argument("--baseline", type=Path, help="from benchmarks.t5_baseline")
-    parser.add_argument("--tests", nargs="+", choices=_TESTS, default=list(_TESTS))
+    parser.add_argument("--tests", nargs="+", choices=TESTS, default=list(TESTS))
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     rows = measure(args)

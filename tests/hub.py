@@ -44,10 +44,26 @@ def make(family, corpus, folder):
                 weight += 0.3 * torch.randn_like(weight)
         if "Marian" in family:  # as in a converted one, whose decoder starts from zeros
             model.get_input_embeddings().weight[config.pad_token_id] = 0
+    if family == "trained T5":
+        _train(model, tokenizer, corpus)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     if "T5" not in family:
         (folder / "spiece.model").unlink()
+
+
+def _train(model, tokenizer, corpus):
+    """Just enough that it ends its sentences."""
+    sources, targets = (lines_of(corpus / f"train.{side}") for side in ("en", "de"))
+    optimiser = torch.optim.Adam(model.eval().parameters(), 0.02)
+    for start in range(0, len(sources), 12):
+        prompted = [f"{PROMPT} {line}" for line in sources[start : start + 12]]
+        given = {"text_target": targets[start : start + 12], "padding": True}
+        batch = tokenizer(prompted, **given, return_tensors="pt")
+        batch["labels"][batch["labels"] == 0] = -100
+        model(**batch).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
 
 
 def _t5(transformers, family, scored):

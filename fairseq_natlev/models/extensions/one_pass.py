@@ -150,7 +150,7 @@ class OnePassEdits(FirstPass):
         draft = None if draft is None else as_batch(unpad(draft))
         batch = self.initial_sequences(encoded, target, draft, random)
         follows_itself = random.chance("own", self.cfg.rollin_own)
-        steps, rows = [], torch.arange(len(batch))
+        steps, rows = list[_Step](), torch.arange(len(batch))
         while len(rows) and len(steps) < _ITERATIONS:
             step = self._step(
                 encoded, rows, batch, target[rows], is_own[rows], follows_itself[rows]

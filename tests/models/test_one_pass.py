@@ -1,0 +1,179 @@
+"""Post-edits, and the editor that reads a draft in one pass."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+import torch
+from commands import lines_of, natlev, write
+from hub import PROMPT
+from hypothesis import given
+from hypothesis import strategies as st
+from rapidfuzz.distance import Indel
+
+from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev.backends.base import Backend
+from fairseq_natlev.backends.torch_loading import load_network
+from fairseq_natlev.distillation.distill import DistillSettings, distill
+from fairseq_natlev.distillation.teachers import TeacherOptions
+from fairseq_natlev.evidence import classes_ahead, repeats
+from fairseq_natlev.formats.data_folder import FIRST_PASS_LANG, DataFolder
+from fairseq_natlev.formats.manifests import ModelInfo
+from fairseq_natlev.formats.model_folder import ModelFolder
+from fairseq_natlev.formats.tables import Tables
+from fairseq_natlev.generators import LevenshteinGenerator, Request, WordBoundaries
+from fairseq_natlev.generators.extensions.one_pass import _Proposal
+from fairseq_natlev.options import GeneratorOptions
+from fairseq_natlev.symbols import ATTACHES, BOS, EOS, JOINS_LEFT, JOINS_RIGHT, PAD
+
+# An even token begins a word, and an odd one goes on with it.
+BOUNDARIES = WordBoundaries(40, lambda t: JOINS_RIGHT | (JOINS_LEFT | ATTACHES) * (t % 2))
+WORDS = [(4,), (6, 7), (8, 9, 11), (6, 13, 15, 17), (10, 7), (12,)]
+SENTENCES = st.lists(st.sampled_from(WORDS), min_size=1, max_size=7)
+
+
+class Knowing(LevenshteinGenerator):
+    """Its heads and its reader always want the source itself."""
+
+    def _propose(self, encoding, rows, sequences, are_own):
+        for row, tokens in zip(rows, sequences, strict=True):
+            wanted, fills = [BOS, *encoding[row], EOS], [PAD] * len(tokens)
+            logits = np.tile(np.float32([1, -1, 1, -1]), (len(tokens), 1))
+            blocks = Indel.editops(tokens, wanted).as_matching_blocks()
+            for (a, b, size), (next_a, next_b, _) in itertools.pairwise(blocks):
+                logits[a + size : next_a, :2] *= -1
+                if b + size < next_b:
+                    logits[a + size - 1, 2:] *= -1
+                    fills[a + size - 1] = wanted[b + size]
+            yield _Proposal(logits[:, :2], logits[:-1, 2:], fills, [0.0] * len(tokens))
+
+
+def edited(draft, wanted, max_iter, is_own_draft=True, **request):
+    backend = Backend()
+    sizes = ("levenshtein", 40, 99, 99, False, {})
+    backend.info = ModelInfo(*sizes, max_insertions=1, edits_in_one_pass=True)
+    backend.encode = list
+    generator = Knowing(backend, GeneratorOptions(max_iter=max_iter), BOUNDARIES, None, Tables())
+    request = Request(wanted, draft, is_own_draft=is_own_draft, **request)
+    return generator.generate([request], trace=True)[0][0]
+
+
+def joined(words):
+    return [token for word in words for token in word]
+
+
+@given(SENTENCES, SENTENCES, st.integers(0, 3))
+def test_no_limit_on_iterations_leaves_a_broken_word(draft, wanted, max_iter):
+    found = edited(joined(draft), joined(wanted), max_iter)
+    assert set(map(tuple, BOUNDARIES.words(found.tokens))) <= {*draft, *wanted}
+    assert len(found.token_scores) == len(found.tokens) + 1
+    assert edited(joined(draft), joined(wanted), 30).tokens == joined(wanted)
+
+
+def test_a_finished_edit_stays_beside_one_that_is_undone():
+    draft, wanted = [4, 4, 12, 12, 10, 7, 12], [4, 12, 12, 6, 13, 15, 17, 12]
+    found = edited(draft, wanted, 1)
+    assert (found.tokens, found.converged) == ([4, 12, 12, 10, 7, 12], True)
+    assert found.steps[-1].tokens == found.tokens
+    assert not edited(draft, wanted, 1, is_own_draft=False).converged
+    assert edited(draft, wanted, 3).tokens == wanted
+
+
+def test_a_term_stays_whole_whatever_the_heads_want():
+    found = edited([4, 6, 7, 12], [4, 6, 7, 9, 10, 7], 9, terms=[[6, 7]])
+    assert (6, 7) in map(tuple, BOUNDARIES.words(found.tokens))
+
+
+def test_the_evidence_stays_within_each_sequence():
+    assert (classes_ahead([[BOS, 4, EOS], [BOS, 5, 6, EOS]])[[0, 1, 3], :3] + 3).tolist() == [
+        [4, 3, 3],
+        [3, 3, 3],
+        [5, 6, 3],
+    ]
+    first, second = repeats([4, 5, 6, 5, 6, 7, 5, 8, 8]).T
+    assert (first.nonzero()[0].tolist(), second.nonzero()[0].tolist()) == ([1, 2, 7], [3, 4, 8])
+
+
+@pytest.fixture(scope="module")
+def work(built, corpus, hub_model):
+    """`natlev run pretrained` and then `natlev run post_edit`, from a tiny T5."""
+
+    def make(folder):
+        for name in ("train.en", "train.de", "valid.en", "valid.de"):
+            write(folder / "text" / name, lines_of(corpus / name)[: 200 if "train" in name else 6])
+        common = ["--corpus", folder / "text", "--set", "corpus.target=de", "corpus.max_pairs=100"]
+        common += ["tuning.eos_penalties=0", "tuning.keep_biases=0", "teacher.min_bleu=0"]
+        student = [f"teacher.path={hub_model('trained T5')}", f"teacher.prompt={PROMPT}"]
+        student += ["teacher.distill=false", "fertility.updates=10"]
+        student += ["run.stages=prepare align fertility tune-fertility"]
+        natlev("run", "pretrained", "--workdir", folder / "student", *common, *student)
+        editor = [f"corpus.vocabulary_from={folder / 'student/models/fertility'}"]
+        editor += [
+            "levenshtein.updates=60",
+            "students.warmup=5",
+            "levenshtein.decoding=--max-iter 3",
+        ]
+        natlev("run", "post_edit", "--workdir", folder / "editor", *common, *editor)
+
+    return built("post-editing", make)
+
+
+def test_post_edits_are_verified_drafts_of_the_last_sources(work):
+    data = DataFolder(work / "editor/distilled")
+    pairs = zip(data.sources("train"), data.texts("train", "references"), strict=True)
+    given = zip(
+        *(lines_of(work / f"text/train.{side}")[100:] for side in ("en", "de")), strict=True
+    )
+    assert set(pairs) <= set(given)
+    student = Translator.load(work / "student/models/fertility")
+    sides = data.read("train", "en", FIRST_PASS_LANG, "de")
+    sources, drafts, targets = (list(side.block(0, 20).sentences()) for side in sides)
+    for verify, margin, expected in (("never", 0, drafts), ("always", 2, targets)):
+        generator = student.with_options(verify=verify, verify_margin=margin).generator
+        assert [h.tokens for (h,) in generator.generate([*map(Request, sources)])] == expected
+    assert drafts != targets
+
+
+def test_post_editing_needs_a_student_with_its_teacher(data, exported, teacher, tmp_path):
+    for path, cause in ((teacher, "exported student"), (exported("fertility"), "no drafts")):
+        folder = DataFolder(data)
+        if cause != "no drafts":
+            folder.manifest.draft_lang = None
+        with pytest.raises(NatlevError, match=cause):
+            distill(folder, DistillSettings(path, tmp_path / "d", TeacherOptions(), post_edit=True))
+
+
+def test_only_the_heads_train_and_the_reader_is_the_teachers_decoder(work, sources):
+    paths = work / "student/models/fertility", work / "editor/models/levenshtein"
+    student, editor = (Translator.load(path, verify="never") for path in paths)
+    assert editor.with_options(keep_bias=99).translate(sources) == student.translate(sources)
+    network, teacher = (
+        load_network(ModelFolder(paths[1]), f"{p}model.pt") for p in ("", "teacher/")
+    )
+    source, target = [5, 9, 20], [BOS, 7, 30]
+    teacher.start_token = BOS
+    with torch.no_grad():
+        states = network.reader_states(network.encode([source]), [0], [target])
+        theirs = teacher.read_targets([target[1:]], teacher.encode([source]).source_cache)
+        expected = teacher.word_logits(theirs)[:, [EOS, *range(4, network.target_size)]]
+        assert torch.allclose(network.reader_logits(states), expected, atol=1e-4)
+
+
+def test_it_mends_a_draft_and_keeps_terms_and_tags_on_each_back_end(work, sources, references):
+    model = work / "editor/models/levenshtein"
+    on_onnx, on_torch = (
+        Translator.load(model, backend=name, int8=False, verify="never")
+        for name in ("onnx", "torch")
+    )
+    doubled = [f"{line.split()[0]} {line}" for line in references]
+    mended = on_onnx.translate(sources, doubled)
+    assert sum(line.split()[0] != line.split()[1] for line in mended) > 0.8 * len(sources)
+    assert mended == on_torch.translate(sources, doubled, batch_size=1)
+    for translator in (on_onnx, on_torch):
+        assert "zebra" in translator.translate(sources[:1], terms=[["zebra"]])[0].split()
+        assert "</b>" in translator.translate(["the <b>dog</b> sleeps ."])[0]
+    with pytest.raises(NatlevError, match="whole draft"):
+        on_onnx.with_options(from_nothing=True).translate(sources)
+    rows = json.loads((work / "editor/results.json").read_text())["rows"]
+    assert [row["system"] for row in rows] == ["student", "levenshtein"]
