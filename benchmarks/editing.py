@@ -18,10 +18,12 @@ from rapidfuzz.distance import Levenshtein
 from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
+from fairseq_natlev.backends.caching import CachingBackend
 from fairseq_natlev.corpus.align import train_aligner
 from fairseq_natlev.formats.binarized import Block
 from fairseq_natlev.localization.glossary import Glossary
 from fairseq_natlev.localization.memory import Memory
+from fairseq_natlev.messages import note
 from fairseq_natlev.options import OPTIONS, add_decoding_flags
 from fairseq_natlev.text.metrics import words_of
 from fairseq_natlev.text.reader import read_texts
@@ -74,25 +76,27 @@ def matches(data: Path, plain: Translator, options: dict[str, Any]) -> dict[str,
     return rows
 
 
+def _by_iteration(model: Translator) -> dict[str, Translator]:
+    if model.kind != "levenshtein":
+        return {"first pass": model}
+    generator: Any = model.with_options().generator
+    found = {"first pass": Translator(model.folder, generator.first_pass)}
+    return found | {f"--max-iter {n}": model.with_options(max_iter=n) for n in _MAX_ITERS}
+
+
 def iterations(data: Path, model: Translator) -> dict[str, Any]:
     """On each test set, the first pass's BLEU and that after editing. Time is on Europarl."""
     model = model.with_options(verify="never")
-    generator: Any = model.generator
-    found = {"first pass": model}
-    if model.kind == "levenshtein":
-        found["first pass"] = Translator(model.folder, generator.first_pass)
-        found |= {f"--max-iter {n}": model.with_options(max_iter=n) for n in _MAX_ITERS}
-    texts = {
-        test: read_texts([data / pattern.format(side) for side in ("en", "fr")])
-        for test, pattern in TESTS.items()
-    }
-    timed = {name: systems.ours(translator) for name, translator in found.items()}
-    taken = times(timed, spread(texts["europarl"][0], 50), 1, 3)
-    rows: dict[str, Any] = {name: {"ms": round(median(taken[name]), 1)} for name in found}
-    for (name, translator), (test, (sources, references)) in itertools.product(
-        found.items(), texts.items()
-    ):
-        rows[name][test] = bleu(translator.translate(sources), references)
+    timed = {name: systems.ours(translator) for name, translator in _by_iteration(model).items()}
+    taken = times(timed, spread(_europarl(data, "test")[0], 50), 1, 3)
+    rows: dict[str, Any] = {name: {"ms": round(median(taken[name]), 1)} for name in timed}
+    note("the timings are done, and the scores need no idle machine")
+    backend = model.generator.backend
+    for test, pattern in TESTS.items():
+        sources, references = read_texts([data / pattern.format(side) for side in ("en", "fr")])
+        model.generator.backend = CachingBackend(backend)  # the settings share their passes
+        for name, translator in _by_iteration(model).items():
+            rows[name][test] = bleu(translator.translate(sources), references)
     return rows
 
 

@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import re
+import shutil
 
 import numpy as np
 import pytest
 import torch
-from commands import lines_of, natlev, write
+from commands import ROOT, lines_of, natlev, write
 from hub import PROMPT
 from hypothesis import given
 from hypothesis import strategies as st
@@ -109,11 +111,7 @@ def work(built, corpus, hub_model):
         student += ["run.stages=prepare align fertility tune-fertility"]
         natlev("run", "pretrained", "--workdir", folder / "student", *common, *student)
         editor = [f"corpus.vocabulary_from={folder / 'student/models/fertility'}"]
-        editor += [
-            "levenshtein.updates=60",
-            "students.warmup=5",
-            "levenshtein.decoding=--max-iter 3",
-        ]
+        editor += ["levenshtein.updates=3"]
         natlev("run", "post_edit", "--workdir", folder / "editor", *common, *editor)
 
     return built("post-editing", make)
@@ -135,15 +133,6 @@ def test_post_edits_are_verified_drafts_of_the_last_sources(work):
     assert drafts != targets
 
 
-def test_post_editing_needs_a_student_with_its_teacher(data, exported, teacher, tmp_path):
-    for path, cause in ((teacher, "exported student"), (exported("fertility"), "no drafts")):
-        folder = DataFolder(data)
-        if cause != "no drafts":
-            folder.manifest.draft_lang = None
-        with pytest.raises(NatlevError, match=cause):
-            distill(folder, DistillSettings(path, tmp_path / "d", TeacherOptions(), post_edit=True))
-
-
 def test_only_the_heads_train_and_the_reader_is_the_teachers_decoder(work, sources):
     paths = work / "student/models/fertility", work / "editor/models/levenshtein"
     student, editor = (Translator.load(path, verify="never") for path in paths)
@@ -160,20 +149,42 @@ def test_only_the_heads_train_and_the_reader_is_the_teachers_decoder(work, sourc
         assert torch.allclose(network.reader_logits(states), expected, atol=1e-4)
 
 
-def test_it_mends_a_draft_and_keeps_terms_and_tags_on_each_back_end(work, sources, references):
-    model = work / "editor/models/levenshtein"
-    on_onnx, on_torch = (
-        Translator.load(model, backend=name, int8=False, verify="never")
-        for name in ("onnx", "torch")
-    )
-    doubled = [f"{line.split()[0]} {line}" for line in references]
-    mended = on_onnx.translate(sources, doubled)
-    assert sum(line.split()[0] != line.split()[1] for line in mended) > 0.8 * len(sources)
-    assert mended == on_torch.translate(sources, doubled, batch_size=1)
-    for translator in (on_onnx, on_torch):
-        assert "zebra" in translator.translate(sources[:1], terms=[["zebra"]])[0].split()
-        assert "</b>" in translator.translate(["the <b>dog</b> sleeps ."])[0]
-    with pytest.raises(NatlevError, match="whole draft"):
-        on_onnx.with_options(from_nothing=True).translate(sources)
+def test_the_report_sets_the_editor_beside_its_student(work):
     rows = json.loads((work / "editor/results.json").read_text())["rows"]
     assert [row["system"] for row in rows] == ["student", "levenshtein"]
+
+
+@pytest.fixture(scope="module")
+def frozen(tmp_path_factory):
+    """The same two recipes' post-edits and editor, after 250 updates."""
+    folder = tmp_path_factory.mktemp("one pass")
+    shutil.unpack_archive(ROOT / "tests/frozen/v4/one-pass.tar.xz", folder)
+    return folder
+
+
+@pytest.mark.parametrize("runtime", [{"int8": True}, {"int8": False}, {"backend": "torch"}])
+def test_a_frozen_editor_mends_doubled_words_and_keeps_terms_and_tags(frozen, runtime):
+    editor = Translator.load(frozen / "model", verify="never", **runtime)
+    sources = ["the mouse hears the child .", "the chicken does not see the dogs ."]
+    right = ["die maus hört das kind .", "das huhn sieht die hunde nicht ."]
+    doubled = ["die maus maus hört das kind .", "das das huhn sieht die hunde nicht ."]
+    assert editor.translate(sources * 2, doubled + right) == right * 2
+    assert "zebra" in editor.translate(sources[:1], terms=[["zebra"]])[0].split()
+    assert re.search("<b>.*</b>", editor.translate(["the <b>dog</b> sleeps ."])[0])
+    with pytest.raises(NatlevError, match="whole draft"):
+        editor.with_options(from_nothing=True).translate(sources)
+
+
+def test_frozen_post_edits_have_a_draft_for_each_pair(frozen):
+    data = DataFolder(frozen / "post-edits")
+    assert [len(side) for side in data.read("train", "de", data.manifest.draft_lang)] == [427, 427]
+
+
+def test_post_editing_needs_a_student_and_data_without_drafts(frozen, tmp_path):
+    data = DataFolder(frozen / "post-edits")
+    settings = DistillSettings(tmp_path, tmp_path / "new", TeacherOptions(), post_edit=True)
+    with pytest.raises(NatlevError, match="no drafts"):
+        distill(data, settings)
+    data.manifest.draft_lang = None
+    with pytest.raises(NatlevError, match="exported student"):
+        distill(data, settings)

@@ -18,6 +18,7 @@ NEEDED = {
     **dict.fromkeys(["levt2019", "levt2019_improved"], ("corpus.name=wat17",)),
     "levt2019_post_editing": ["corpus.vocabulary_from=MODEL"],
     "adapt": ["corpus.vocabulary_from=MODEL"],
+    "post_edit": ["corpus.vocabulary_from=student"],
     "editor": ["corpus.vocabulary_from=student"],
     "pretrained": ["teacher.path=google-t5/t5-small"],
 }

@@ -78,8 +78,9 @@ class _Editing:
             else:
                 tokens += canvas.tokens[new:new_end]
                 scores += canvas.scores[new:new_end]
-        if canvas.steps is not None and tokens != canvas.tokens[:-1]:
-            canvas.steps += steps_between(canvas.iterations + 1, canvas.tokens[1:-1], tokens[1:])
+        if canvas.steps is not None:
+            steps = steps_between(canvas.iterations + 1, canvas.tokens[1:-1], tokens[1:])
+            canvas.steps += [step for step in steps if any(step.marks)]
         canvas.tokens[:-1], canvas.scores[:-1] = tokens, scores
 
 
