@@ -154,13 +154,13 @@ def open_teacher(data: DataFolder, settings: DistillSettings) -> Teacher:
         if options != TeacherOptions():
             raise NatlevError("--translations are ready, so the search's flags have no effect")
         return GivenTranslations(path, data, settings.encoding)
+    device = choose_device(settings.device)
     if settings.post_edit:
         if options != TeacherOptions():
             raise NatlevError(
                 "--post-edit decodes as the student does, so it takes no search flags"
             )
-        return PostEditor(path, data, settings.device)
-    device = choose_device(settings.device)
+        return PostEditor(path, data, device)
     if is_hub_model(path):
         return HuggingFaceTeacher(str(path), data, device, options)
     return (ConvertedTeacher if path.is_dir() else CheckpointTeacher)(path, data, device, options)

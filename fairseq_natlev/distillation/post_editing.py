@@ -6,6 +6,9 @@ its wording too, and no editor can learn to predict that.
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from ..batches import by_length
 from ..formats.data_folder import DataFolder
@@ -23,10 +26,12 @@ _TEACHERS_BATCHES = 3
 
 
 class PostEditor:
-    def __init__(self, student: Path, data: DataFolder, device: str | None) -> None:
+    def __init__(self, student: Path, data: DataFolder, device: torch.device) -> None:
         if kind_of(student) != "model":
             raise NatlevError(f"{student}: --post-edit needs an exported student")
-        translator = Translator.load(student, device=device, verify="never")
+        # A student usually stores --int8, which a GPU cannot follow.
+        options: dict[str, Any] = {} if device.type == "cpu" else {"int8": False}
+        translator = Translator.load(student, device=device, verify="never", **options)
         if translator.folder.symbols != data.symbols:
             raise NatlevError(f"{data.path}: prepare it with --vocabulary-from {student}")
         self.student, teacher = translator.generator, translator.generator.carried
