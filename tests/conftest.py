@@ -144,26 +144,6 @@ def t5_small():
         pytest.skip(f"t5-small cannot be downloaded: {error}")
 
 
-@pytest.fixture(scope="session")
-def t5_work(built, t5_small):
-    """The work folder of `t5_quick` on three sentences, with one decoder layer to save time."""
-    english = ["The vote is closed.", "Thank you, Mr Álvarez.", "The report is on the table."]
-    french = ["Le vote est clos.", "Merci, Monsieur Álvarez.", "Le rapport est sur la table."]
-
-    def make(folder):
-        commands.write(folder / "text/train.en", english * 2)
-        commands.write(folder / "text/valid.en", english)
-        commands.write(folder / "text/valid.fr", french)
-        more = commands.write(folder / "more.fr", ["Un ornithorynque."])
-        settings = [f"teacher.path={t5_small}", f"corpus.target_text={more}", "training.lr=1e-4"]
-        settings += ["fertility.decoder_layers=1", "tuning.eos_penalties=0"]
-        folders = ("--corpus", folder / "text", "--workdir", folder / "work")
-        result = commands.natlev("run", "t5_quick", *folders, "--set", *settings)
-        assert "will not do" not in result.err
-
-    return built("t5", make) / "work"
-
-
 @pytest.fixture
 def text(corpus, tmp_path):
     """A small copy of the corpus, for a test to change."""

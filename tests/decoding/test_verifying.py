@@ -30,7 +30,7 @@ from fairseq_natlev.generators.extensions.verifying import verify
 from fairseq_natlev.symbols import EOS
 from fairseq_natlev.text.rare_letters import with_gaps_filled
 
-PROMPT = "translate English to French:"
+PROMPT = "translate English to German:"
 
 
 class Copier:
@@ -101,11 +101,11 @@ def test_a_letter_that_the_teacher_lacks_comes_from_the_source_or_the_word_list(
     assert filled("le \ufffdx") == "le \ufffdx"
 
 
-def student_of(original, text, folder):
+def student_of(original, text, folder, *flags):
     prepare(text, folder / "data", "--vocabulary-from", original)
     natlev("align", folder / "data")
     model = "--task natlev_fertility --arch natlev_fertility --criterion natlev_fertility".split()
-    start = ("--teacher", original, "--teacher-init", "all", "--spare-slots", 1)
+    start = ("--teacher", original, "--teacher-init", "all", "--spare-slots", 1, *flags)
     length = (
         "--max-update",
         1,
@@ -137,8 +137,9 @@ def greedy(original, lines, tokens):
     return tokenizer.batch_decode(found, skip_special_tokens=True)
 
 
-def test_a_student_of_t5_small_has_its_greedy_text(t5_small, t5_work):
-    model = t5_work / "models/fertility"
+def test_a_student_of_t5_small_has_its_greedy_text(t5_small, text, tmp_path):
+    frozen = ("--freeze-encoder", "--freeze-embeddings", "--decoder-layers", 1)
+    model = student_of(t5_small, text, tmp_path, "--prompt", PROMPT, *frozen)
     lines = [
         "This item is not in stock.",
         "Take one tablet twice a day, with a glass of water, and call your doctor if it hurts.",
@@ -146,12 +147,12 @@ def test_a_student_of_t5_small_has_its_greedy_text(t5_small, t5_work):
     ]
     expected = greedy(t5_small, [f"{PROMPT} {line}" for line in lines], 60)
     for backend in ("onnx", "torch"):
-        translator = Translator.load(model, backend=backend, verify="always", int8=False)
+        translator = Translator.load(model, backend=backend, verify="always")
         assert translator.translate(lines) == translator.translate(lines, batch_size=1) == expected
     rounded = Translator.load(model, int8=True)
     assert rounded.translate(lines[::2]) == expected[::2]
     (found,) = rounded.translate_detailed(["Click <b>here</b> to open https://a.org/x today."])
-    assert ("<b>ici</b>" in found.text, "https://a.org/x" in found.text) == (True, True)
+    assert ("<b>hier</b>" in found.text, "https://a.org/x" in found.text) == (True, True)
     served = (model / "teacher/onnx").glob("*int8*")
     assert sum(path.stat().st_size for path in served) < 35e6
 

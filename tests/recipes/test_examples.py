@@ -106,12 +106,25 @@ def test_the_memory_recipe_edits_matches_from_the_training_pairs(text, editor):
     assert rows["without-memory"]["bleu"] < 50
 
 
-def test_the_t5_recipe_needs_no_training_references(t5_work):
-    rows = json.loads((t5_work / "results.json").read_text())["rows"]
-    assert (rows[0]["system"], rows[0]["bleu"] > 50) == ("teacher", True)
-    model = ModelFolder(t5_work / "models/fertility")
+def test_the_t5_recipe_needs_no_training_references(text, t5_small):
+    english = ["The vote is closed.", "Thank you, Mr Álvarez.", "The report is on the table."]
+    french = ["Le vote est clos.", "Merci, Monsieur Álvarez.", "Le rapport est sur la table."]
+    folder = write(text.with_name("news") / "train.en", english * 2).parent
+    write(folder / "valid.en", english)
+    write(folder / "valid.fr", french)
+    more = write(folder / "more.fr", ["Un ornithorynque."])
+    result = run(
+        "t5_quick",
+        folder,
+        f"teacher.path={t5_small}",
+        f"corpus.target_text={more}",
+        "training.lr=1e-4",
+    )
+    assert "will not do" not in result.err
+    assert rows_of(folder)["teacher"]["bleu"] > 50
+    model = ModelFolder(folder.with_name("some work") / "models/fertility")
     assert all(map(model.tables.has_word, ["ornithorynque", "rapport"]))
-    assert model.manifest.network.info.layers["token"] == (0, 1)
+    assert model.manifest.network.info.layers["token"] == (0, 6)
     assert model.manifest.decoding.items() >= {"search": True, "search_beam": 16}.items()
 
 
