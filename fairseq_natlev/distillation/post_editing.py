@@ -14,7 +14,7 @@ from ..batches import by_length
 from ..formats.data_folder import DataFolder
 from ..formats.manifests import kind_of
 from ..generators import Hypothesis, Request
-from ..generators.extensions.verifying import verify
+from ..generators.extensions.verifying import TEACHERS_BATCHES, verify
 from ..localization.translator import Translator
 from ..messages import NatlevError
 from ..symbols import UNK
@@ -22,7 +22,6 @@ from .teachers import Answer, Dropped, Source, length_limit
 
 # The teacher keeps a token whose logit is so near its best. At 4, broken sentences get through.
 _MARGIN = 2.0
-_TEACHERS_BATCHES = 3
 
 
 class PostEditor:
@@ -51,7 +50,7 @@ class PostEditor:
         if any(source.draft is None for source in sources):
             sources = self.with_drafts(sources)
         answers: list[Answer] = [Dropped.OVERLONG] * len(sources)
-        for rows in self._batches(sources, _TEACHERS_BATCHES):
+        for rows in self._batches(sources, TEACHERS_BATCHES):
             ids, most = [sources[row].ids for row in rows], self.teacher.limits[1]
             drafts = [Hypothesis(sources[row].draft or [], [], 0) for row in rows]
             limits = [length_limit(len(source), most) for source in ids]

@@ -85,17 +85,18 @@ class MarkedCanvas(Canvas):
                 if not wanted[place]:
                     word = place if marks[place] & edge else None
 
-    def ban(self, place: int) -> int:
-        """The boundary flags that would join a placeholder to a protected word."""
-        before = self.marks[place + 1] & STARTS_WORD and self.boundary(place + 1) & JOINS_LEFT
-        after = self.marks[place - 1] & ENDS_WORD and self.boundary(place - 1) & JOINS_RIGHT
+    def ban(self, left: int, right: int) -> int:
+        """The boundary flags that would join a token between two places to a protected word."""
+        before = self.marks[right] & STARTS_WORD and self.boundary(right) & JOINS_LEFT
+        after = self.marks[left] & ENDS_WORD and self.boundary(left) & JOINS_RIGHT
         return (JOINS_RIGHT if before else 0) | (JOINS_LEFT if after else 0)
 
 
 def bans_of(canvases: Sequence[Canvas]) -> NDArray[np.uint8]:
     """For each placeholder."""
     places = ((canvas, place) for canvas in canvases for place in canvas.placeholders)
-    return np.array([c.ban(p) if isinstance(c, MarkedCanvas) else 0 for c, p in places], np.uint8)
+    bans = [c.ban(p - 1, p + 1) if isinstance(c, MarkedCanvas) else 0 for c, p in places]
+    return np.array(bans, np.uint8)
 
 
 class Drafts(Refinement):

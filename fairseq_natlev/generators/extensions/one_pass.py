@@ -11,11 +11,11 @@ from ...backends.base import Encoding
 from ...batches import Floats, Sentences
 from ...evidence import gather_evidence
 from ...messages import NatlevError
-from ...symbols import BOS, JOINS_LEFT, JOINS_RIGHT, PAD
+from ...symbols import BOS, PAD
 from ..base import Hypothesis, Request, known, spans, steps_between
 from ..boundaries import word_starts
 from ..levenshtein import Canvas
-from .drafts import ENDS_WORD, STARTS_WORD, Drafts, MarkedCanvas
+from .drafts import Drafts, MarkedCanvas
 
 _NEW = -1
 
@@ -37,11 +37,7 @@ class _Editing:
 
     def may_insert(self, gap: int, token: int) -> bool:
         """Nothing is glued to a protected word."""
-        canvas, flags = self.canvas, self.canvas.words(token)
-        joins_left = canvas.marks[gap] & ENDS_WORD and canvas.boundary(gap) & JOINS_RIGHT
-        joins_right = canvas.marks[gap + 1] & STARTS_WORD and canvas.boundary(gap + 1) & JOINS_LEFT
-        is_glued = (joins_left and flags & JOINS_LEFT) or (joins_right and flags & JOINS_RIGHT)
-        return token != PAD and not is_glued
+        return token != PAD and not self.canvas.words(token) & self.canvas.ban(gap, gap + 1)
 
     def edit(self, deletes: list[bool], counts: list[int], proposal: _Proposal, slot: int) -> None:
         """Both lists are for the tokens as they were read. `slot` is the placeholder."""

@@ -19,7 +19,7 @@ from .doubt import Doubting
 # A text loops if it ends with so many copies of one stretch, and they are so long together.
 _COPIES, _LOOP_TOKENS = 4, 12
 # A teacher's pass reads one token of each line, so it pools the doubtful lines of several batches.
-_POOLED_BATCHES, _TEACHERS_BATCHES = 8, 3
+_POOLED_BATCHES, TEACHERS_BATCHES = 8, 3
 
 
 class Verifying(Doubting):
@@ -59,7 +59,7 @@ class Verifying(Doubting):
                 best.is_doubtful = is_new[row] or self.has_a_low_score(requests[row], best)
 
         doubted = [row for row in allowed if row in certain or ranked[row][0].is_doubtful]
-        for rows in _batches(requests, doubted, _TEACHERS_BATCHES * backend.tokens_at_once):
+        for rows in _batches(requests, doubted, TEACHERS_BATCHES * backend.tokens_at_once):
             sources = [requests[row].source for row in rows]
             limits = [options.length_limit(len(source), teacher.limits[1]) for source in sources]
             encoded, texts = [states.get(row) for row in rows], [ranked[row][0] for row in rows]
