@@ -104,7 +104,7 @@ class NatlevCriterion(FairseqCriterion):
                 continue
             log_mean(f"{head}_loss", total[f"{head}_loss"] / math.log(2), total[f"{head}_count"])
             log_mean(f"{head}_accuracy", 100 * total[f"{head}_correct"], total[f"{head}_count"], 1)
-        for name in cls.sentence_means:
+        for name in filter(total.get, cls.sentence_means):
             log_mean(name, total[name], total["nsentences"])
         for name in cls.counters:
             metrics.log_scalar_sum(name, total[name])

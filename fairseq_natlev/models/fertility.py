@@ -63,6 +63,8 @@ class FertilityOutput(NamedTuple):
     fertility_logits: Tensor
     """[B, S, classes]."""
     rewards: Rewards | None = None
+    encoder_error: Tensor | None = None
+    """Ours, for a pruned encoder."""
 
 
 class FertilityPass(Network):

@@ -12,7 +12,9 @@ from ..messages import NatlevError, flag
 from .blocks import ACTIVATIONS, StackShape
 
 MAX_FERTILITY = 49
-TRAINING_ONLY = re.compile(r"_name|.*dropout|rollin_.*|glancing_.*|freeze_.*|train_on_seen_words")
+TRAINING_ONLY = re.compile(
+    r"_name|.*dropout|rollin_.*|glancing_.*|freeze_.*|train_on_seen_words|imitate_encoder"
+)
 """The settings that leave the network as it is."""
 Settings = TypeVar("Settings", bound="NetworkSettings")
 
@@ -62,6 +64,7 @@ class NetworkSettings:
     attention_head_dim: int = setting(0, "width of a head (default: the stack's, shared evenly)")
     output_bias: bool = setting(False, "give the output layer a bias")
     prompt_ids: str = setting("", "tokens that the encoder reads before each source; see --prompt")
+    skip_prompt: bool = setting(False, "read no prompt, though the teacher does")
     freeze_encoder: bool = setting(False, "do not train the encoder's layers")
     freeze_embeddings: bool = setting(False, "do not train the token tables")
     dropout: float = setting(0.1, "dropout on embeddings and residuals")
@@ -250,6 +253,9 @@ class FertilitySettings(CopyingSettings):
     max_fertility: int = setting(MAX_FERTILITY, "most copies of one source token")
     uniform_copy: bool = setting(False, "copy the source evenly to a predicted length")
     copy_encoder_states: bool = setting(False, "copy the encoder's output, not its embeddings")
+    imitate_encoder: bool = setting(
+        False, "train a pruned encoder, even if frozen, only to give the states that it gave before"
+    )
 
     def check(self) -> None:
         super().check()

@@ -103,7 +103,8 @@ class Network(nn.Module):
     @cached_property
     def info(self) -> ModelInfo:
         """What this network can do. Back ends and searches ask nothing else."""
-        cfg, prompt = self.cfg, tuple(map(int, self.cfg.prompt_ids.split()))
+        cfg = self.cfg
+        prompt = () if cfg.skip_prompt else tuple(map(int, cfg.prompt_ids.split()))
         common = {
             "kind": self.kind,
             "target_size": self.target_size,

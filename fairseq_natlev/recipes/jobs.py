@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..convert.pretrained import is_hub_model
+from ..convert.stock import SIDES
 from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG
 from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..messages import NatlevError
@@ -223,6 +224,11 @@ class Jobs:
         if earlier := self._continued(name):
             flags = self._given(earlier)
         flags |= {key: getattr(settings, key) for key in TYPED_FLAGS if getattr(settings, key)}
+        if settings.ffn_width:
+            flags |= {f"{side}_ffn_embed_dim": settings.ffn_width for side in SIDES}
+        is_frozen = merged(flags, settings.flags).get("freeze_encoder")
+        if settings.prunes_the_encoder and is_frozen and self.kind(name) == "fertility":
+            flags["imitate_encoder"] = True
         flags = merged(flags, settings.flags)
         return {key: value for key, value in flags.items() if value is not False}
 

@@ -165,6 +165,9 @@ class Student(Struct):
     glancing: bool = False
     spare_slots: Rate = 0.0
     decoder_layers: Count = 0
+    encoder_layers: Count = 0
+    ffn_width: Count = 0
+    skip_prompt: bool = False
     finetune: bool = False
     finetune_updates: Count = 0
     finetune_flags: Flags = {}
@@ -176,8 +179,12 @@ class Student(Struct):
     def is_trained(self) -> bool:
         return bool(self.updates or self.epochs)
 
+    @property
+    def prunes_the_encoder(self) -> bool:
+        return bool(self.encoder_layers or self.ffn_width or self.skip_prompt)
 
-TYPED_FLAGS = ("spare_slots", "decoder_layers")
+
+TYPED_FLAGS = ("spare_slots", "decoder_layers", "encoder_layers", "skip_prompt")
 """A student's settings that stand for the flags of the same names."""
 STUDENTS: dict[str, dict[str, Any]] = {
     "fertility": {"model": "fertility", "glancing": True},

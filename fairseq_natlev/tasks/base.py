@@ -224,6 +224,7 @@ class NatlevTask(TranslationTask):
 
     def _start(self, model: Any) -> None:
         part, name = str(self.cfg.teacher_init), self.cfg.start_from or str(self.cfg.teacher)
+        imitates = getattr(model.cfg, "imitate_encoder", False)
         if self.cfg.prompt is not None and not self._starts_from_the_hub:
             raise NatlevError("--prompt needs a T5 or Marian --teacher, and --teacher-init")
         if self.cfg.start_from is not None:
@@ -232,13 +233,17 @@ class NatlevTask(TranslationTask):
             with torch.random.fork_rng([]):
                 origin: Any = load_model([name], self.folder())
         elif self._starts_from_the_hub:
-            origin = Pretrained(name).network(self.folder())
+            origin = Pretrained(name).network(self.folder(), model.cfg.prompt_ids)
         elif part != "none" and self.teacher is not None:
             self.teacher.settings()  # names any part that our network lacks
             origin = self.teacher.network
+        elif imitates:
+            raise NatlevError("--imitate-encoder needs --start-from or --teacher-init")
         else:
             return
         initialise(model, origin, part != "encoder", name, self._first_pairs())
+        if imitates:
+            model.imitate_encoder_of(origin)
 
     def _first_pairs(self) -> tuple[Sentences, Sentences]:
         data = self.data()

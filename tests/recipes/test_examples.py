@@ -114,6 +114,7 @@ def test_the_t5_recipe_needs_no_training_references(text, t5_small):
     write(folder / "valid.fr", french)
     more = write(folder / "more.fr", ["Un ornithorynque."])
     result = run(
+        "t5_pruned",
         "t5_quick",
         folder,
         f"teacher.path={t5_small}",

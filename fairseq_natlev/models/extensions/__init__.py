@@ -4,12 +4,13 @@ from ...modules.config import FertilitySettings, LevenshteinSettings, NetworkSet
 from ...modules.network import Network, ScoringNetwork
 from ..fertility import FertilityNAT
 from .glancing import Glancing
+from .imitation import EncoderImitation
 from .one_pass import OnePassEdits
 from .pretrained import PretrainedDecoder
 from .rollins import EditingRollIns
 
 
-class FertilityNetwork(Glancing, PretrainedDecoder, FertilityNAT):
+class FertilityNetwork(EncoderImitation, Glancing, PretrainedDecoder, FertilityNAT):
     cfg: FertilitySettings
 
 
