@@ -27,6 +27,7 @@ from ..formats.manifests import check_dictionaries, checkpoint_stamp
 from ..formats.model_folder import export_of, open_folder
 from ..messages import NatlevError, flag
 from ..models.extensions.ctc import SpareSlots
+from ..models.extensions.imitation import Imitation
 from ..models.extensions.starting import initialise
 from ..models.registered import NatlevModel
 from ..modules.network import Vocabularies
@@ -243,7 +244,7 @@ class NatlevTask(TranslationTask):
             return
         initialise(model, origin, part != "encoder", name, self._first_pairs())
         if imitates:
-            model.imitate_encoder_of(origin)
+            model.imitation = Imitation(model, origin)
 
     def _first_pairs(self) -> tuple[Sentences, Sentences]:
         data = self.data()

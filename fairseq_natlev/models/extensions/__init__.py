@@ -4,13 +4,13 @@ from ...modules.config import FertilitySettings, LevenshteinSettings, NetworkSet
 from ...modules.network import Network, ScoringNetwork
 from ..fertility import FertilityNAT
 from .glancing import Glancing
-from .imitation import EncoderImitation
+from .imitation import ImitatingEncoder
 from .one_pass import OnePassEdits
 from .pretrained import PretrainedDecoder
 from .rollins import EditingRollIns
 
 
-class FertilityNetwork(EncoderImitation, Glancing, PretrainedDecoder, FertilityNAT):
+class FertilityNetwork(ImitatingEncoder, Glancing, PretrainedDecoder, FertilityNAT):
     cfg: FertilitySettings
 
 

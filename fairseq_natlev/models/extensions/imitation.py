@@ -1,9 +1,8 @@
 """`--imitate-encoder`: a pruned encoder learns to give the states that it gave before.
 
-States teach far more than target tokens do, and the encoder keeps what it knew of other text.
+So it keeps what it knew of other text, which the few targets of a short training would not teach.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -17,23 +16,36 @@ from ...modules.network import Encoded, Network, pack
 from ..fertility import FertilityOutput, FertilityPass
 
 
-class EncoderImitation(FertilityPass):
-    _original_states: Callable[[Sentences], Tensor] | None = None
-    """A function and no module, so that checkpoints do not hold the original."""
+class Imitation:
+    """It is no module, so that checkpoints do not hold the original."""
 
-    def imitate_encoder_of(self, origin: Network) -> None:
-        encoder, info = origin.encoder.eval(), origin.info
-
-        @torch.no_grad()
-        def original_states(sources: Sentences) -> Tensor:
-            tokens, layout = pack(info.framed(sources), self.device)
-            states = encoder.to(self.device)(tokens, layout)
-            return _after_the_prompt(states, layout, info.source_start)
-
-        self._original_states = original_states
-        for name, weight in self.encoder.named_parameters():
+    def __init__(self, network: Network, original: Network) -> None:
+        self._encoder, self._info = original.encoder.eval(), original.info
+        for name, weight in network.encoder.named_parameters():
             if name != "embed.table":  # that one follows --freeze-embeddings
                 weight.requires_grad_()
+
+    def compare(self, network: Network, encoded: Encoded) -> tuple[Tensor, Encoded]:
+        """The relative squared error, and the states cut off from any other loss."""
+        with torch.no_grad():
+            tokens, layout = pack(self._info.framed(encoded.sources), network.device)
+            theirs = self._encoder.to(network.device)(tokens, layout)
+        theirs = _after_the_prompt(theirs, layout, self._info.source_start)
+        ours = _after_the_prompt(encoded.states, encoded.layout, network.info.source_start)
+        error = (ours - theirs).square().sum() / theirs.square().sum()
+        states = encoded.states.detach()
+        source_cache = network.decoder.project_source(states, encoded.layout)
+        return error, replace(encoded, states=states, source_cache=source_cache)
+
+
+def _after_the_prompt(states: Tensor, layout: Layout, start: int) -> Tensor:
+    positions = np.concatenate([np.arange(length) for length in layout.lengths])
+    places = to_device(np.flatnonzero(positions >= start), states.device)
+    return states.index_select(0, places).float()
+
+
+class ImitatingEncoder(FertilityPass):
+    imitation: Imitation | None = None
 
     def train_pass(
         self,
@@ -42,20 +54,8 @@ class EncoderImitation(FertilityPass):
         fertilities: Sentences | None,
         random: SentenceRandom,
     ) -> FertilityOutput:
-        if self._original_states is None:
+        if self.imitation is None:
             return super().train_pass(encoded, targets, fertilities, random)
-        ours = _after_the_prompt(encoded.states, encoded.layout, self.info.source_start)
-        theirs = self._original_states(encoded.sources)
-        error = (ours - theirs).square().sum() / theirs.square().sum()
-        # The other losses stop at the encoder.
-        states = encoded.states.detach()
-        source_cache = self.decoder.project_source(states, encoded.layout)
-        detached = replace(encoded, states=states, source_cache=source_cache)
-        output = super().train_pass(detached, targets, fertilities, random)
+        error, encoded = self.imitation.compare(self, encoded)
+        output = super().train_pass(encoded, targets, fertilities, random)
         return output._replace(encoder_error=error * len(targets))
-
-
-def _after_the_prompt(states: Tensor, layout: Layout, start: int) -> Tensor:
-    positions = np.concatenate([np.arange(length) for length in layout.lengths])
-    places = to_device(np.flatnonzero(positions >= start), states.device)
-    return states.index_select(0, places).float()
