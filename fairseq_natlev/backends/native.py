@@ -38,7 +38,13 @@ class SearchTables(ctypes.Structure):
 
 
 class Output(ctypes.Structure):
-    _fields_ = (("table", _POINTER), ("bias", _POINTER), ("width", _INT32), ("step", _FLOAT))
+    _fields_ = (
+        ("table", _POINTER),
+        ("bias", _POINTER),
+        ("width", _INT32),
+        ("step", _FLOAT),
+        ("row_steps", _POINTER),
+    )
 
 
 class Shortlist(ctypes.Structure):

@@ -58,11 +58,14 @@ def layout_of(sequences: Sentences, mask_kind: AttentionMask) -> _Layout:
 class Table(NamedTuple):
     values: NDArray[Any]
     step: float
+    row_steps: Floats | None = None
     first: "Table | None" = None
     """Other rows for the first few indices."""
 
     def rows(self, indices: NDArray[np.int64], scale: float = 1) -> Floats:
         rows: Floats = self.values.take(indices, 0) * np.float32(self.step * scale)
+        if self.row_steps is not None:
+            rows *= self.row_steps.take(indices)[..., None]
         if self.first is not None and (is_first := indices < len(self.first.values)).any():
             rows[is_first] = self.first.rows(indices[is_first], scale)
         return rows
@@ -116,10 +119,14 @@ class OnnxBackend(Backend):
         for name, (offset, shape) in graphs.tables.items():
             try:
                 offset, step = graphs.rounded_tables[name] if rounded else (offset, 1)
-                values = np.ndarray(shape, np.int16 if rounded else np.float32, weights, offset)
+                kind, row_steps = "int16" if rounded else "float32", None
+                if rounded and name in graphs.row_steps:
+                    kind = "int8"
+                    row_steps = np.ndarray(shape[0], np.float32, weights, graphs.row_steps[name])
+                values = np.ndarray(shape, kind, weights, offset)
             except (KeyError, TypeError, ValueError):
                 raise self._misfit() from None
-            tables[name] = Table(values, step)
+            tables[name] = Table(values, step, row_steps)
         return tables
 
     def _fits(self, source_size: int, target_size: int) -> bool:
@@ -140,7 +147,7 @@ class OnnxBackend(Backend):
             and {"source", "target"} <= self.tables.keys()
             and all(
                 values.size and len(values) >= rows.get(name, 0) and step > 1e-30
-                for name, (values, step, _) in self.tables.items()
+                for name, (values, step, *_) in self.tables.items()
             )
         )
 
@@ -315,12 +322,13 @@ class OnnxBackend(Backend):
 
     def output_layer(self, first: int) -> tuple[native.Output, Floats | None]:
         """From the token `first` on. With its bias, which must outlive the address."""
-        (values, step, _), bias = self.tables["output"], None
+        (values, step, row_steps, _), bias = self.tables["output"], None
         if "bias" in self.tables:
             bias = self.tables["bias"].rows(np.arange(first, self.info.target_size))
         addresses = native.address(values[first:]), native.address(bias)
         unit = step if values.dtype == np.int16 else 0
-        return native.Output(*addresses, values.shape[1], unit), bias
+        row_units = None if row_steps is None else native.address(row_steps[first:])
+        return native.Output(*addresses, values.shape[1], unit, row_units), bias
 
 
 def _default_threads(width: int) -> int:

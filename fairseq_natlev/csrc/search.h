@@ -52,6 +52,7 @@ struct NatlevOutput {
   const float* bias;  // or null
   int32_t width;
   float step;
+  const float* row_steps = nullptr;  // if given, the table is of int8_t, each row in its own unit
 };
 
 // For each row, the `count` best classes whose boundary has no bit of the row's ban, and their

@@ -18,6 +18,12 @@ constexpr int kRowsAtOnce = 4 * kRows;
 [[gnu::always_inline]] inline const float* row_of(const NatlevOutput& output, int32_t row,
                                                   float* room) {
   const int64_t start = int64_t{output.width} * row;
+  if (output.row_steps) {
+    const int8_t* bytes = static_cast<const int8_t*>(output.table) + start;
+    const float step = output.row_steps[row];
+    for (int k = 0; k < output.width; ++k) room[k] = bytes[k] * step;
+    return room;
+  }
   if (!output.step) return static_cast<const float*>(output.table) + start;
   const int16_t* integers = static_cast<const int16_t*>(output.table) + start;
   const float step = output.step;

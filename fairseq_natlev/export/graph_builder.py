@@ -116,17 +116,23 @@ class GraphBuilder:
     def linear(self, value: str, layer: Any, is_positive: bool = False) -> str:
         """[N, inputs] to [N, outputs]."""
         if self.int8 and is_worth_quantizing(layer):
-            return self.biased(self._int8_product(value, layer.weight, is_positive), layer.bias)
+            rounded, scales = quantize_rows(layer.weight)
+            weight = self.constant(as_array(rounded.T))
+            return self.biased(self._int8_product(value, weight, scales, is_positive), layer.bias)
         added = [] if layer.bias is None else [self.constant(as_array(layer.bias))]
         return self.op("Gemm", value, self.constant(as_array(layer.weight.T)), *added)
 
     def onto_table(self, value: str, table: Tensor, rows: slice) -> str:
-        if self.int8:
-            return self._int8_product(value, table[rows], False)
-        # The rows are read where the embeddings lie, and are not stored twice.
+        """The rows are read where the embeddings lie, and are not stored twice."""
+        if not self.int8:
+            return self.op("Gemm", value, self._rows_of(table, rows), transB=1)
+        rounded, scales = quantize_rows(table)
+        weight = self.op("Transpose", self._rows_of(rounded, rows))  # done once, at loading
+        return self._int8_product(value, weight, scales[rows], False)
+
+    def _rows_of(self, table: Tensor, rows: slice) -> str:
         file, offset = self.weights.place(as_array(table))
-        weight = self._external(as_array(table[rows]), file, offset + rows.start * table[0].nbytes)
-        return self.op("Gemm", value, weight, transB=1)
+        return self._external(as_array(table[rows]), file, offset + rows.start * table[0].nbytes)
 
     def biased(self, value: str, bias: Tensor | None) -> str:
         return value if bias is None else self.op("Add", value, self.constant(as_array(bias)))
@@ -136,7 +142,7 @@ class GraphBuilder:
         self._zero_points.clear()
         return self.op("Gather", value, rows)
 
-    def _int8_product(self, value: str, weight: Tensor, is_positive: bool) -> str:
+    def _int8_product(self, value: str, weight: str, scales: Tensor, is_positive: bool) -> str:
         """Each token has its own scale, so an outlier spoils no other token, and no other line."""
         zero, largest = (0, 255) if is_positive else (128, 127)
         sizes = value if is_positive else self.op("Abs", value)
@@ -147,11 +153,10 @@ class GraphBuilder:
             self._zero_points[zero] = self.op(
                 "ConstantOfShape", self.op("Shape", steps), value=filler
             )
-        rounded, scales = quantize_rows(weight)
         return self.contrib(
             "MatMulIntegerToFloat",
             self.op("QuantizeLinear", value, steps, self._zero_points[zero], axis=0),
-            self.constant(as_array(rounded.T)),
+            weight,
             self.reshape(steps, -1, 1),
             self.constant(as_array(scales)),
             self.constant(np.uint8(zero)),

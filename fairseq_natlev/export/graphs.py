@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..backends.int8 import quantize_rows
 from ..backends.onnx import decoder_name
 from ..backends.onnx_sessions import PRECISIONS, graph_file, weight_file
 from ..formats.manifests import Graphs
@@ -42,10 +43,12 @@ def write_graphs(
     students_files: WeightFiles | None = None,
     shares: Sequence[str] = (),
     screen: tuple[Tensor, Tensor] | None = None,
+    fine_tables: bool = False,
 ) -> tuple[Graphs, WeightFiles]:
     """In float32 and in int8. Returns what the manifest must say of them, and their files.
 
-    A teacher `shares` some parts with its student, and in int8 may have a `screen`.
+    A teacher `shares` some parts with its student, and in int8 may have a `screen`. Its exact
+    logits then need `fine_tables`, of 16 bits, which the student holds for it.
     """
     folder.mkdir(parents=True)
     info, theirs = network.info, students_files or {}
@@ -80,17 +83,31 @@ def write_graphs(
             build(graph)
             graph.save(graph_file(name, precision))
 
-    tables, rounded = {}, {}
-    for name, table in tables_of(network).items():
-        array = as_array(table[: FIRST_WORD + 1] if name in shares else table)
-        step = max(float(np.abs(array).max()), 1e-9) / np.iinfo(np.int16).max
-        tables[name] = files["float32"].add(array), (len(array), array.shape[1])
-        rounded[name] = files["int8"].add(np.round(array / step).astype(np.int16)), step
     copies_states = not info.has_fertility_pass or network.copies_encoder_states
-    facts = Graphs(info, network.decoder.mask_kind, copies_states, tables, rounded)
+    facts = Graphs(info, network.decoder.mask_kind, copies_states, {})
+    for name, table in tables_of(network).items():
+        in_8_bits = table is network.output_table and not fine_tables
+        _add_table(
+            name, table[: FIRST_WORD + 1] if name in shares else table, in_8_bits, facts, files
+        )
     facts.has_cache, facts.shares = "step" in graphs, list(shares)
     facts.has_screen = screen is not None
     return facts, files
+
+
+def _add_table(
+    name: str, table: Tensor, in_8_bits: bool, facts: Graphs, files: WeightFiles
+) -> None:
+    array = as_array(table)
+    facts.tables[name] = files["float32"].add(array), (len(array), array.shape[1])
+    if in_8_bits:  # the output layer has put these very bytes in the file
+        rounded, row_steps = map(as_array, quantize_rows(table))
+        facts.rounded_tables[name] = files["int8"].add(rounded), 1.0
+        facts.row_steps[name] = files["int8"].add(row_steps)
+    else:
+        step = max(float(np.abs(array).max()), 1e-9) / np.iinfo(np.int16).max
+        rounded = np.round(array / step).astype(np.int16)
+        facts.rounded_tables[name] = files["int8"].add(rounded), step
 
 
 class _Graph(GraphBuilder):

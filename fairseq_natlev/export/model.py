@@ -87,9 +87,9 @@ def export(
         decoding = overriding(stored, options)
         decoding.check_for(model.info, "ngrams" in tables)
         manifest.decoding = decoding.changed()
-        manifest.network, files = write_network(model, data, path)
-        manifest.architecture = None if manifest.network else model.name
         teacher = teacher_of(paths[0]) if settings.teacher is None else settings.teacher
+        manifest.network, files = write_network(model, data, path, bool(teacher))
+        manifest.architecture = None if manifest.network else model.name
         if teacher:
             manifest.teacher = write_teacher(teacher, model, data, path, files)
         if isinstance(data, ModelFolder):
@@ -215,7 +215,7 @@ _OUR_CODE = ("fairseq_natlev.", "fairseq.", "torch.", "builtins")
 
 
 def write_network(
-    model: NatlevModel, data: Folder, folder: Path
+    model: NatlevModel, data: Folder, folder: Path, has_teacher: bool
 ) -> tuple[Graphs | None, WeightFiles]:
     """A user's own network gets no graphs."""
     if changed := _changes_to_decoding(model, data):
@@ -225,7 +225,7 @@ def write_network(
     if model.name != f"natlev_{model.kind}":
         note(f"{model.name} changes only training, so it is written as a plain {model.kind} model")
     save_network(model, f"natlev_{model.kind}", data, folder / MODEL_FILE, plain=True)
-    return write_graphs(model, folder / GRAPHS)
+    return write_graphs(model, folder / GRAPHS, fine_tables=has_teacher)
 
 
 def _changes_to_decoding(model: NatlevModel, data: Folder) -> str:

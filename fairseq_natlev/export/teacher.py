@@ -50,7 +50,8 @@ def write_teacher(
     shares = _shared_parts(teacher, student) if files else []
     moments = _moments(teacher, model, data)
     screen = None if moments is None else _screen(teacher.output_table, moments)
-    graphs = write_graphs(teacher, folder / TEACHER / GRAPHS, student, files, shares, screen)[0]
+    place = folder / TEACHER / GRAPHS
+    graphs = write_graphs(teacher, place, student, files, shares, screen, fine_tables=True)[0]
     if moments is not None:
         torch.save(moments, folder / TEACHER / MOMENTS)
     table = teacher.output_table

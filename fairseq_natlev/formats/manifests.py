@@ -118,6 +118,8 @@ class Graphs(Struct):
     """Each embedding table's offset and shape in the file of float32 weights."""
     rounded_tables: dict[str, tuple[Count, float]] = {}
     """The same tables in the file of int8 weights, in 16 bits: each one's offset and unit."""
+    row_steps: dict[str, Count] = {}
+    """Those that are there in 8 bits instead: the offset of a unit for each row."""
     has_cache: bool = False
     """Whether a teacher has the graph that writes with a cache of keys and values."""
     has_screen: bool = False

@@ -27,6 +27,8 @@ _GROUPS = (
     ("known_words", "source_joints", "shortest"),
 )
 NAMES = [name for group in _GROUPS for name in group]
+# Most of a shortlist's row repeats one class, so it is stored as runs of equal values.
+_RUN = np.dtype([("value", "<i4"), ("count", "u1")])
 
 
 class Tables(dict[str, NDArray[Any]]):
@@ -40,6 +42,8 @@ class Tables(dict[str, NDArray[Any]]):
             for name in group if files.keys() & group else ():
                 try:
                     tables[name] = _view(files[name])
+                    if name == "shortlist" and (runs := tables[name]).dtype == _RUN:
+                        tables[name] = runs["value"].repeat(runs["count"]).reshape(sizes[0], -1)
                     is_sound = tables._is_sound(name, *sizes)
                 except (KeyError, ValueError, TypeError):
                     is_sound = False
@@ -73,7 +77,8 @@ class Tables(dict[str, NDArray[Any]]):
         return bool(table.dtype == kind and len(table) == length)
 
     def write(self, model: Path) -> None:
-        for name, array in self.items():
+        for name, table in self.items():
+            array = _runs(table.ravel()) if name == "shortlist" else table
             (model / FOLDER).mkdir(exist_ok=True)
             with (model / FOLDER / f"{name}.npy").open("wb") as stream:
                 # np.save hides why a write failed.
@@ -84,6 +89,15 @@ class Tables(dict[str, NDArray[Any]]):
     def has_word(self, word: str) -> bool:
         """Whether the training targets have the word."""
         return bool(look_up(self["words"], hash_of(map(ord, word.lower()))))
+
+
+def _runs(values: NDArray[Any]) -> NDArray[Any]:
+    is_start = np.diff(values, prepend=-1) != 0
+    is_start[:: np.iinfo(_RUN["count"]).max] = True
+    starts = np.flatnonzero(is_start)
+    runs = np.empty(len(starts), _RUN)
+    runs["value"], runs["count"] = values[starts], np.diff(starts, append=len(values))
+    return runs
 
 
 def _view(content: Buffer) -> NDArray[Any]:

@@ -1,10 +1,15 @@
 """Our network as a T5 and as a Marian model, and students that start from one."""
 
+import itertools
+from argparse import Namespace
+from types import SimpleNamespace
+
 import pytest
 import torch
 from commands import OPTIMISER, lines_of, natlev, prepare, run, write
 from hub import PROMPT
 
+from benchmarks import t5_baseline
 from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.backends.torch_teacher import TorchTeacher
 from fairseq_natlev.convert.pretrained import Pretrained, load_pretrained
@@ -57,6 +62,28 @@ def test_the_imported_teacher_has_the_originals_states_and_scores(original, fold
     ] = -1e9
     expected = logits.log_softmax(-1).gather(1, labels[:, None]).flatten().tolist()
     assert scorer.read([source]).token_scores([0], [target])[0] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("original", ["T5"], indirect=True)
+def test_the_pruned_rival_trains_and_is_the_same_network_as_a_t5(original, folder, monkeypatch):
+    prompt_ids = " ".join(map(str, folder.as_ids(PROMPT, 0)))
+    teacher = Pretrained(original).network(folder, prompt_ids)
+    pairs = [folder.as_ids(SOURCE, 0)], [folder.as_ids(TARGET)]
+    rival = t5_baseline.pruned(teacher, folder, pairs, layers=1, width=12)
+
+    def states():
+        return rival.read_targets(pairs[1], rival.encode(pairs[0]).source_cache).detach()
+
+    before, settings = states(), Namespace(tokens_per_update=99, minutes=1, lr=0.1)
+    clock = SimpleNamespace(process_time=itertools.count(step=20).__next__)
+    monkeypatch.setattr(t5_baseline, "time", clock)
+    assert t5_baseline.train(rival, teacher, pairs, settings) == 2
+    inputs = load_pretrained("AutoTokenizer", original)(
+        SOURCE, text_target=TARGET, return_tensors="pt"
+    )
+    output = t5_baseline.as_t5(rival, original).eval()(**inputs, output_hidden_states=True)
+    assert torch.allclose(output.decoder_hidden_states[-1][0], states(), atol=1e-4)
+    assert not torch.allclose(before, states(), atol=1e-4)
 
 
 def test_another_vocabulary_is_refused(original, data):

@@ -190,8 +190,11 @@ void check_shortlist(int positions) {
   std::vector<std::int32_t> best(positions);
   std::vector<float> scores(positions);
   const std::vector<std::int16_t> rounded{0, 10, 2, 18};
-  for (const NatlevOutput& output :
-       {NatlevOutput{table.data(), nullptr, 1, 0}, {rounded.data(), nullptr, 1, 0.5f}}) {
+  const std::vector<std::int8_t> bytes{0, 1, 4, 3};
+  const std::vector<float> row_steps{1, 5, 0.25f, 3};
+  for (const NatlevOutput& output : {NatlevOutput{table.data(), nullptr, 1, 0},
+                                     {rounded.data(), nullptr, 1, 0.5f},
+                                     {bytes.data(), nullptr, 1, 0, row_steps.data()}}) {
     natlev_best_listed(&list, &output, 1, &lengths[0], &lengths[1], source.data(), states.data(), 1,
                        0, INFINITY, best.data(), scores.data());
     require(best == std::vector<std::int32_t>(positions, 2), "the best of the listed classes");

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from commands import ROOT, SMALL, assert_refused, lines_of, natlev, write
+from hub import PROMPT
 
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.model_folder import ModelFolder
@@ -114,7 +115,6 @@ def test_the_t5_recipe_needs_no_training_references(text, t5_small):
     write(folder / "valid.fr", french)
     more = write(folder / "more.fr", ["Un ornithorynque."])
     result = run(
-        "t5_pruned",
         "t5_quick",
         folder,
         f"teacher.path={t5_small}",
@@ -127,6 +127,25 @@ def test_the_t5_recipe_needs_no_training_references(text, t5_small):
     assert all(map(model.tables.has_word, ["ornithorynque", "rapport"]))
     assert model.manifest.network.info.layers["token"] == (0, 6)
     assert model.manifest.decoding.items() >= {"search": True, "search_beam": 16}.items()
+
+
+def test_a_pruned_student_learns_its_encoder_and_its_teacher_keeps_the_prompt(text, hub_model):
+    teacher = [f"teacher.path={hub_model('trained T5')}", f"teacher.prompt={PROMPT}"]
+    settings = ["corpus.target=de", "teacher.distill=false", "fertility.updates=1"]
+    settings += ["shallow.epochs=0", "pruned.updates=40", "pruned.ffn_width=12"]
+    run("t5_pruned", text, *teacher, *settings, "run.stages=prepare align fertility pruned")
+    work = text.with_name("some work")
+    errors = re.findall(r'"encoder_error": "(.*?)"', (work / "logs/pruned.log").read_text())
+    assert sum(map(float, errors[-8:])) < 0.7 * sum(map(float, errors[:8]))
+    whole, pruned = (
+        Translator.load(work / "untuned" / name, verify="always", max_len_b=30)
+        for name in ("fertility", "pruned")
+    )
+    manifest = pruned.folder.manifest
+    assert not manifest.network.info.prompt
+    assert manifest.teacher.info.prompt == whole.folder.manifest.network.info.prompt != ()
+    sources = lines_of(text / "test.en")
+    assert pruned.translate(sources) == whole.translate(sources)
 
 
 def test_for_marian_the_name_is_enough(text, hub_model):

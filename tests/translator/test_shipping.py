@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 import torch
 from commands import ROOT, assert_refused, lines_of, natlev, spawn, text_of, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sacrebleu import corpus_bleu
 
 from fairseq_natlev import NatlevError, Translator
@@ -22,11 +24,13 @@ from fairseq_natlev.backends.torch import TorchBackend
 from fairseq_natlev.export.graphs import write_graphs
 from fairseq_natlev.export.tuning import objective
 from fairseq_natlev.formats.model_files import ModelFiles, file_checksum
+from fairseq_natlev.formats.tables import Tables
 from fairseq_natlev.models.extensions import NETWORKS
 from fairseq_natlev.modules import Layout
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.modules.network import Vocabularies
 from fairseq_natlev.options import DecodingOptions, best_options
+from fairseq_natlev.symbols import FIRST_WORD
 
 V2 = Path(__file__).parents[1] / "frozen/v2"
 SOURCES, SEQUENCES = [[4, 5, 6], [7], [8, 9, 4, 5, 6, 7]], [[0, 5, 2], [0, 2], [0, 6, 40, 8, 9, 2]]
@@ -52,9 +56,9 @@ def network(kind, **settings):
     return made.eval()
 
 
-def in_onnx(model, folder, int8=False):
+def in_onnx(model, folder, int8=False, fine_tables=False):
     folder.mkdir(exist_ok=True)
-    graphs = write_graphs(model, folder / "onnx")[0]
+    graphs = write_graphs(model, folder / "onnx", fine_tables=fine_tables)[0]
     files = ModelFiles(folder, {f"onnx/{p.name}": file_checksum(p) for p in folder.glob("*/*")})
     return OnnxBackend(files, "onnx", graphs, (40, 40), int8)
 
@@ -80,9 +84,8 @@ def every_output(backend):
     return [np.asarray(part) for part in found]
 
 
-@pytest.mark.parametrize(("count", "ranges"), [(1, None), (8, None), (8, {})])
-def test_the_native_shortlist_chooses_as_torch_does(count, ranges, tmp_path):
-    """Empty ranges round no projection, and so leave only the tables in 16 bits."""
+@pytest.mark.parametrize("count", [1, 8])
+def test_the_native_shortlist_chooses_as_torch_does(count, tmp_path):
     model = network("levenshtein", fertility_start=True, no_share_embeddings=True, output_bias=True)
     random, copies = np.random.default_rng(0), [[0, 1, 2] * 6, [0], [5, 0, 3]]
     shortlist = Shortlist(np.arange(37) < 9, random.integers(0, 37, (40, 3), np.int32))
@@ -92,10 +95,49 @@ def test_the_native_shortlist_chooses_as_torch_does(count, ranges, tmp_path):
         return backend.best_listed(states, [18, 1, 3], SOURCES, shortlist, count, Restrictions(2))
 
     expected = choices(TorchBackend(model))
-    found = choices(in_onnx(model, tmp_path, ranges))
+    found = choices(in_onnx(model, tmp_path))
     assert found.classes.tolist() == expected.classes.tolist()
-    assert np.allclose(found.scores, expected.scores, atol=1e-4 if ranges is None else 1e-3)
+    assert np.allclose(found.scores, expected.scores, atol=1e-4)
     assert set(found.classes[18]) <= {*range(9), *shortlist.translations[7]}
+
+
+@pytest.mark.parametrize(("fine_tables", "error"), [(True, 1e-3), (False, 0.08)])
+def test_the_shortlist_and_the_embeddings_read_a_rounded_table(fine_tables, error, tmp_path):
+    model = network("fertility", **T5, copy_encoder_states=True)
+    model.output_table.data *= torch.linspace(0.2, 1, 40)[:, None]  # each row needs its own unit
+    exact = in_onnx(model, tmp_path / "exact")
+    rounded = in_onnx(model, tmp_path / "rounded", True, fine_tables)
+    shortlist = Shortlist(np.ones(37, bool), np.zeros((40, 1), np.int32))
+    states = np.random.default_rng(0).standard_normal((3, 128), np.float32)
+
+    def read(backend):
+        best = backend.best_listed(states, [3], SOURCES[:1], shortlist, 8, Restrictions())
+        return best.scores, backend.look_up("source", np.arange(40))
+
+    for expected, found in zip(read(exact), read(rounded), strict=True):
+        assert error / 100 < np.abs(found - expected).max() < error
+
+
+def test_with_no_teacher_the_int8_file_holds_its_one_table_once(tmp_path):
+    model = network("fertility", **T5, copy_encoder_states=True)
+    sizes = []
+    for fine_tables in (True, False):
+        in_onnx(model, tmp_path / str(fine_tables), True, fine_tables)
+        sizes.append((tmp_path / f"{fine_tables}/onnx/int8.weights").stat().st_size)
+    assert sizes[0] - sizes[1] == pytest.approx(2 * 40 * 128, abs=256)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 40)), min_size=1), st.integers(1, 20))
+@settings(max_examples=25)
+def test_a_shortlist_comes_back_from_its_runs(tmp_path_factory, runs, columns):
+    values, counts = zip(*runs, strict=True)
+    shortlist = np.repeat(np.int32(values), counts)[:, None].repeat(columns, 1)
+    folder = tmp_path_factory.mktemp("runs")
+    Tables(frequent=np.ones(4, bool), shortlist=shortlist).write(folder)
+    files = {path.stem: path.read_bytes() for path in folder.glob("tables/*")}
+    found = Tables.parse(files, (len(shortlist), 4 + FIRST_WORD), folder)["shortlist"]
+    assert found.tolist() == shortlist.tolist()
+    assert len(files["shortlist"]) < 140 + 5 * (len(runs) + shortlist.size / 255)
 
 
 @pytest.mark.parametrize(
