@@ -43,8 +43,10 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = self._threads, 4
         options.enable_mem_pattern = False  # it plans for shapes that repeat, and ours do not
-        # On a busy machine a spinning thread takes the core that the working one needs.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Waking a thread takes as long as a small product, so it waits for the next, but briefly:
+        # on a busy machine it takes the core that the working one needs.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         folder, file = self._name.rpartition("/")[0], weight_file(self._precision)
         paths = {name: f"{folder}/{name}" for name in map(weight_file, PRECISIONS)}
         paths[STUDENTS + file] = f"{GRAPHS}/{file}"

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ..formats.folder import split_paths
-from ..options import OPTIONS, add_decoding_flags, decoding_options, type_of
+from ..options import OPTIONS, type_of
+from ..options.flags import add_decoding_flags, decoding_options
 from .arguments import Arguments, Parser, add_data, add_shared, given
 
 

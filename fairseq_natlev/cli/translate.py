@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..options import add_decoding_flags, decoding_options
+from ..options.flags import add_decoding_flags, decoding_options
 from .arguments import Arguments, Parser, add_shared, count, given
 
 _LOADING = """device fp16 teacher draft_model backend threads glossary memory columns encoding

@@ -13,7 +13,8 @@ from ..formats.destinations import sole_writer, write_manifest
 from ..formats.folder import Folder
 from ..localization.translator import Translator
 from ..messages import NatlevError, note
-from ..options import DecodingOptions, best_options, tuning_values
+from ..options import DecodingOptions
+from ..options.tuning import best_options, tuning_values
 from ..text.metrics import Metrics
 from ..text.reader import read_texts
 

@@ -58,6 +58,9 @@ class Pipeline:
     def _data(self) -> Iterator[Stage]:
         recipe, settings = self.recipe, self._prepare_settings()
         settings.check()
+        if recipe.teacher.post_edit and len(self.files["train"]) < 2:
+            needed = f"train.{recipe.corpus.target}, to learn to leave a person's wording alone"
+            raise NatlevError(f"teacher.post_edit needs {needed}")
         corpus = msgspec.structs.asdict(recipe.corpus)
         later = [name for name in _LATER_CORPUS_KEYS if not corpus[name]]
         corpus = {n: v for n, v in corpus.items() if n not in (*_NOT_FOR_PREPARE, *later)}

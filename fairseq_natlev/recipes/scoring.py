@@ -25,7 +25,8 @@ from ..localization.files.entries import Reading
 from ..localization.files.reading import read_entries
 from ..localization.memory import Memory
 from ..localization.translator import Translator
-from ..options import DecodingOptions, parse_decoding_flags
+from ..options import DecodingOptions
+from ..options.flags import parse_decoding_flags
 from ..results import Review
 from ..text.metrics import Metrics, word_set
 from ..text.reader import clean, read_lines, read_parallel, read_texts

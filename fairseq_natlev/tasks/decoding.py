@@ -24,10 +24,10 @@ from ..options import (
     TEXT_OPTIONS,
     DecodingOptions,
     Use,
-    best_options,
     check_given,
     overriding,
 )
+from ..options.tuning import best_options
 from ..symbols import BOS, EOS, PAD, UNK
 from ..translator.loading import carried_teacher
 

@@ -11,7 +11,8 @@ from omegaconf import II
 
 from ..messages import NatlevError, flag
 from ..modules.config import setting
-from ..options import GENERATOR_OPTIONS, OPTIONS, PLUGIN_OPTIONS, parse_decoding_flags, type_of
+from ..options import GENERATOR_OPTIONS, OPTIONS, PLUGIN_OPTIONS, type_of
+from ..options.flags import parse_decoding_flags
 
 TeacherInit = ChoiceEnum(["none", "encoder", "all"])
 # The decoding options that fairseq has no flag for.

@@ -43,6 +43,12 @@ def test_the_demo_trains_both_students_beside_matches_and_takes_an_exports_dicti
     assert ModelFolder(models / "levenshtein").manifest.network.info.reads_change_marks
 
 
+def test_an_editor_of_first_passes_is_not_trained_without_peoples_wording(text, raw_models):
+    (text / "train.de").unlink()
+    student = f"corpus.vocabulary_from={raw_models['fertility']}"
+    assert_refused(run("post_edit", text, student, "corpus.target=de", check=False), "train.de")
+
+
 def test_a_failed_stage_stops_the_recipe_and_is_not_marked_done(text):
     write(text / "train.de", ["one line"])
     assert_refused(run("distill", text, check=False), "unequal line counts", one_line=False)

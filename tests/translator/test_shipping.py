@@ -29,7 +29,8 @@ from fairseq_natlev.models.extensions import NETWORKS
 from fairseq_natlev.modules import Layout
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.modules.network import Vocabularies
-from fairseq_natlev.options import DecodingOptions, best_options
+from fairseq_natlev.options import DecodingOptions
+from fairseq_natlev.options.tuning import best_options
 from fairseq_natlev.symbols import FIRST_WORD
 
 V2 = Path(__file__).parents[1] / "frozen/v2"

@@ -3,16 +3,15 @@
 An option is declared here alone. Its flags, checks, stored form and tuning follow from that.
 """
 
-import argparse
 import math
 import numbers
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
-from .formats.manifests import ModelInfo
-from .messages import NatlevError, flag
+from ..formats.manifests import ModelInfo
+from ..messages import NatlevError, flag
 
 
 class Use(NamedTuple):
@@ -57,7 +56,7 @@ _UNKNOWNS = Need(
     lambda use: use.model.kind == "levenshtein" or not use.model.spare_slots,
     "a model that can write <unk>, which one with --spare-slots cannot",
 )
-_USUAL_LIMIT, _TUNING_ROUNDS = 200, 2
+_USUAL_LIMIT = 200
 _BLANK_PENALTIES = (0, 1, 2, 3, 4, 5, 6)
 
 
@@ -340,50 +339,11 @@ def register_options(kind: type[Options]) -> type[Options]:
     return kind
 
 
-def best_options(
-    start: DecodingOptions,
-    values: Callable[[str, DecodingOptions], Sequence[Any]],
-    merit: Callable[[DecodingOptions], Any],
-    is_quick: bool,
-) -> list[DecodingOptions]:
-    """Tuning: tries the `values` of one option at a time. Returns what it tried, best first.
-
-    A quick run walks from each option's value to its neighbours, for as long as that gains.
-    """
-    tried, best = {start: merit(start)}, start
-    # Whether to search comes first, since the other options depend on it.
-    for name in sorted(vars(start), key=lambda name: name != "search") * _TUNING_ROUNDS:
-        origin, current, choices = best, getattr(best, name), values(name, best)
-        for walk in (
-            [v for v in choices if v > current],
-            [v for v in choices[::-1] if v < current],
-        ):
-            for value in walk:
-                options = replace(origin, **{name: value})
-                if options not in tried:
-                    tried[options] = merit(options)
-                best = max(tried, key=tried.__getitem__)
-                if is_quick and getattr(best, name) != value:
-                    break
-            if is_quick and best != origin:
-                break
-    return sorted(tried, key=tried.__getitem__, reverse=True)
-
-
 def check_given(names: Iterable[str], use: Use) -> None:
     """Raises NatlevError if one of the options that a caller gave has no effect in this use."""
     for name in use.options.changed().keys() & names:
         if not OPTIONS[name].acts_with.is_met(use):
             raise NatlevError(f"{spelling(name)} needs {OPTIONS[name].acts_with.description}")
-
-
-def tuning_values(name: str, use: Use) -> Sequence[Any]:
-    """The values that are worth trying for an option in this use. There may be none."""
-    declared = OPTIONS[name]
-    needs = (*declared.needs, declared.acts_with)
-    if not (declared.tuned_if(use) and all(need.is_met(use) for need in needs)):
-        return ()
-    return declared.tuning(use) if callable(declared.tuning) else declared.tuning
 
 
 def spelling(name: str) -> str:
@@ -402,36 +362,3 @@ def overriding(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DecodingO
     values = {**stored, **given}
     kind = next(filter(None, map(PLUGIN_OPTIONS.get, values)), DecodingOptions)
     return kind(**values)
-
-
-def add_decoding_flags(parser: argparse.ArgumentParser, description: str) -> None:
-    """An option whose flag is not given is None."""
-    group = parser.add_argument_group("decoding", description)
-    for name, declared in OPTIONS.items():
-        default, allowed = declared.default, declared.allowed
-        details: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "help": declared.help}
-        if isinstance(default, tuple):
-            details |= {"action": "extend", "nargs": "+", "metavar": "REGEX"}
-        elif not isinstance(default, bool):
-            details = {"type": type_of(name), "help": f"{declared.help} (default: {default})"}
-            details |= {"choices": allowed} if isinstance(default, str) else {"metavar": "N"}
-        flags = dict.fromkeys(map(flag, [name, declared.fairseq or name]))
-        group.add_argument(*flags, dest=name, **details)
-
-
-def parse_decoding_flags(flags: Sequence[str]) -> dict[str, Any]:
-    """The options that the flags give. Raises NatlevError for any other flag."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    add_decoding_flags(parser, "")
-    try:
-        parsed, unknown = parser.parse_known_args(flags)
-    except argparse.ArgumentError as error:
-        raise NatlevError(str(error)) from None
-    if unknown:
-        raise NatlevError(f"{unknown[0]} is no decoding flag")
-    return decoding_options(parsed)
-
-
-def decoding_options(parsed: argparse.Namespace) -> dict[str, Any]:
-    """Those whose flags were given."""
-    return {name: getattr(parsed, name) for name in OPTIONS if getattr(parsed, name) is not None}
