@@ -52,7 +52,7 @@ lint: install
 	$(IN_VENV) ruff format --check .
 	$(IN_VENV) mypy
 	$(IN_VENV) lint-imports
-	$(IN_VENV) clang-format --dry-run --Werror $(NATIVE) tests/native/*.cpp
+	$(IN_VENV) clang-format --dry-run --Werror $(NATIVE) tests/native/*.cpp benchmarks/*.cpp
 
 sanitize:
 	mkdir -p build

@@ -24,7 +24,8 @@ from fairseq_natlev.formats.binarized import Block
 from fairseq_natlev.localization.glossary import Glossary
 from fairseq_natlev.localization.memory import Memory
 from fairseq_natlev.messages import note
-from fairseq_natlev.options import OPTIONS, add_decoding_flags
+from fairseq_natlev.options import OPTIONS
+from fairseq_natlev.options.flags import add_decoding_flags
 from fairseq_natlev.text.metrics import words_of
 from fairseq_natlev.text.reader import read_texts
 

@@ -1,10 +1,13 @@
-"""A student of t5-small at each setting of --verify, beside its teacher in CTranslate2."""
+"""Students of t5-small at each setting of --verify, beside their teacher and their rival."""
 
 import argparse
 import json
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
+from unittest import mock
 
 import ctranslate2
 import torch
@@ -12,9 +15,13 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_natlev import Translator
 from fairseq_natlev.backends.onnx import OnnxBackend
+from fairseq_natlev.convert.pretrained import Pretrained
 from fairseq_natlev.distillation.ctranslate2 import converted_hub_model
 from fairseq_natlev.distillation.teachers import TeacherOptions
 from fairseq_natlev.distillation.tokens import HubTokens
+from fairseq_natlev.export.model import ExportSettings, export
+from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.formats.model_folder import MODEL_FILE, ModelFolder
 from fairseq_natlev.messages import note
 from fairseq_natlev.text.rare_letters import UNKNOWN, Speller
 from fairseq_natlev.text.reader import read_texts
@@ -29,20 +36,20 @@ TESTS = {
     "health": "varied/health.{}",
 }
 _PROMPT = "translate English to French:"
-_TIMED = {1: 30, 128: 128}
-_PASSES_COUNTED = 50
+_TIMED_TESTS = ("europarl", "everyday")
+_ONE_BY_ONE = 30
 
 
-def teacher(name: str, real_text: Sequence[str], vmap: str = "") -> systems.System:
+def teacher(name: str, real_text: Sequence[str], vmap: str, threads: int) -> systems.System:
     """Greedy. It gets its rare letters back as in distillation, which only helps its scores."""
     tokens = HubTokens(name, ("en", "fr"), TeacherOptions(prompt=_PROMPT))
-    # A baseline has learned to do without the prompt.
+    # The rival has learned to do without the prompt.
     skipped = len(tokens.encode("")) - 1 if vmap else 0
     speller = Speller(tokens.lacks, real_text)
     speller.restore(UNKNOWN, "")  # reads the real text now, and not while it is timed
     with converted_hub_model(name) as folder:
         (folder / "vmap.txt").write_text(vmap, "utf-8")
-        model = ctranslate2.Translator(str(folder), compute_type="int8", intra_threads=1)
+        model = ctranslate2.Translator(str(folder), compute_type="int8", intra_threads=threads)
 
     def translate(lines: Sequence[str], batch_size: int) -> list[str]:
         texts = []
@@ -63,72 +70,121 @@ def teacher(name: str, real_text: Sequence[str], vmap: str = "") -> systems.Syst
 
 
 def without_drafts(model: Path) -> Translator:
-    """Plain greedy search in our runtime, which parts the runtime's gain from the draft's."""
+    """Its teacher's plain greedy search, which parts our runtime's gain from the student's."""
     translator = Translator.load(model, threads=1, verify="always")
     translator.generator.carried.lookahead = lambda lines: 1  # type: ignore[union-attr, method-assign]
     return translator
 
 
+def with_the_rival(work: Path, student: Path, rival: Path, destination: Path) -> Path:
+    """Our runtime runs an autoregressive model only as a student's teacher."""
+    network = Pretrained.network
+    data, settings = DataFolder(work / "distilled"), ExportSettings(teacher=rival)
+    with mock.patch.object(Pretrained, "network", lambda self, data, _: network(self, data)):
+        export(data, [student / MODEL_FILE], destination, settings)
+    return destination
+
+
 def passes(translator: Translator, sources: Sequence[str]) -> float:
     """Decoder passes for a line alone. On a GPU they are what takes the time."""
-    results = translator.translate_detailed(
-        spread(sources, _PASSES_COUNTED), batch_size=1, steps=False
-    )
+    results = translator.translate_detailed(spread(sources, _ONE_BY_ONE), batch_size=1, steps=False)
     return round(fmean(result.iterations for result in results), 1)
 
 
-def measure(args: argparse.Namespace) -> Rows:
-    data, model = args.data, args.model
-    real_text = read_texts([data / "europarl/train.fr.gz"])[0]
-    student = Translator.load(model, threads=1)
-    ours = {
-        f"--verify {mode}": student.with_options(verify=mode)
-        for mode in ("never", "doubtful", "always")
-    }
-    ours["The teacher alone, in our runtime"] = without_drafts(model)
-    ours |= {str(other): Translator.load(other, threads=1) for other in args.others}
-    found = {"The teacher in CTranslate2": teacher(args.teacher, real_text)}
-    if args.baseline is not None:
-        vmap = systems.vocabulary_map(student.folder.tables, student.folder)
-        found["The baseline in CTranslate2"] = teacher(str(args.baseline), real_text, vmap)
-    found |= {label: systems.ours(translator) for label, translator in ours.items()}
-    texts = {
-        test: read_texts([data / pattern.format(side) for side in ("en", "fr")])
-        for test, pattern in TESTS.items()
-        if test in args.tests
-    }
-    rows = [
-        {"test": test, **row}
-        for test, (sources, _) in texts.items()
-        for row in timed_rows(found, sources, args.repeats, _TIMED)
-    ]
-    note("the timings are done, and the scores need no idle machine")
-    for row in rows:
-        sources, references = texts[row["test"]]
-        if translator := ours.get(row["system"]):
+def megabytes(model: Path) -> float:
+    """What int8 needs."""
+    files = (path for path in model.rglob("*") if path.is_file())
+    needed = (path for path in files if path.suffix != ".pt" and "float32" not in path.name)
+    return round(sum(path.stat().st_size for path in needed) / 1e6, 1)
+
+
+class Contest:
+    """The last of the students is the fastest, and is the one that the rival is pruned like."""
+
+    def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
+        self.args, fastest = args, args.work / "models" / args.students[-1]
+        self.models = {name: args.work / "models" / name for name in args.students}
+        self.models |= {"editor": args.editor} if args.editor else {}
+        self.ours: dict[str, Translator] = {}
+        for name, model in self.models.items():
+            loaded = Translator.load(model, threads=1)
+            for mode in ("never", "doubtful", "always"):
+                self.ours[f"{name}, {mode}"] = loaded.with_options(verify=mode)
+        alone, folder = scratch / "alone", ModelFolder(fastest)
+        export(folder, [fastest / MODEL_FILE], alone, ExportSettings(teacher=False))
+        self.models["no teacher"] = alone
+        self.ours["no teacher"] = Translator.load(alone, threads=1)
+        self.ours["teacher, our runtime"] = without_drafts(self.models[args.students[0]])
+        self.theirs = {"teacher, CTranslate2": (args.teacher, "")}
+        if args.rival is not None:
+            carrier = with_the_rival(args.work, fastest, args.rival, scratch / "rival")
+            self.ours["rival, our runtime"] = without_drafts(carrier)
+            vmap = systems.vocabulary_map(folder.tables, folder)
+            self.theirs["rival, CTranslate2"] = str(args.rival), vmap
+        self.real_text = read_texts([args.data / "europarl/train.fr.gz"])[0]
+        self.systems = self.in_ctranslate2(threads=1)
+        self.systems |= {label: systems.ours(found) for label, found in self.ours.items()}
+
+    def in_ctranslate2(self, threads: int) -> dict[str, systems.System]:
+        return {
+            label: teacher(name, self.real_text, vmap, threads)
+            for label, (name, vmap) in self.theirs.items()
+        }
+
+    def texts(self, test: str) -> list[list[str]]:
+        return read_texts([self.args.data / TESTS[test].format(side) for side in ("en", "fr")])
+
+    def with_two_threads(self) -> Rows:
+        doubled = self.in_ctranslate2(threads=2)
+        for name in self.args.students:
+            loaded = Translator.load(self.models[name], threads=2, verify="never")
+            doubled[f"{name}, never"] = systems.ours(loaded)
+        pairs = {label: self.systems[label] for label in doubled}
+        pairs |= {f"{label}, 2 threads": system for label, system in doubled.items()}
+        return timed_rows(pairs, self.texts("europarl")[0], self.args.repeats, {1: _ONE_BY_ONE})
+
+    def times(self, test: str) -> Rows:
+        counts = {1: _ONE_BY_ONE, 128: 128} if test == "europarl" else {1: _ONE_BY_ONE}
+        return timed_rows(self.systems, self.texts(test)[0], self.args.repeats, counts)
+
+    def scores(self, test: str, label: str) -> dict[str, float]:
+        (sources, references), row = self.texts(test), {}
+        if translator := self.ours.get(label):
             results = translator.translate_detailed(sources, batch_size=128, steps=False)
             lines = [result.text for result in results]
             row["verified"] = round(fmean(result.verified for result in results), 3)
-            row["passes"] = passes(translator, sources)
+            if test == "europarl":
+                row["passes"] = passes(translator, sources)
         else:
-            lines = found[row["system"]](sources, 128)
-        for label, metric in (("bleu", BLEU()), ("chrf", CHRF())):
-            row[label] = round(metric.corpus_score(lines, [references]).score, 2)
-    return rows
+            lines = self.systems[label](sources, 128)
+        for name, metric in (("bleu", BLEU()), ("chrf", CHRF())):
+            row[name] = round(metric.corpus_score(lines, [references]).score, 2)
+        return row
 
 
-def main() -> None:
+def measure(contest: Contest) -> dict[str, Any]:
+    tests = {test: contest.times(test) for test in _TIMED_TESTS}
+    threads = contest.with_two_threads()
+    note("the timings are done, and the scores need no idle machine")
+    for test in TESTS:
+        for row in tests.setdefault(test, [{"system": label} for label in contest.systems]):
+            row |= contest.scores(test, row["system"])
+    sizes = {name: megabytes(model) for name, model in contest.models.items()}
+    return {"tests": tests, "threads": threads, "megabytes": sizes}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pretrained", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that NATLEV_DATA names")
-    parser.add_argument("model", type=Path)
-    parser.add_argument("others", type=Path, nargs="*", help="more models, as they are stored")
+    parser.add_argument("work", type=Path, help="the recipe's work folder")
+    parser.add_argument("--students", nargs="+", default=["fertility", "shallow", "pruned"])
+    parser.add_argument("--editor", type=Path, help="from the recipe post_edit")
     parser.add_argument("--teacher", default="google-t5/t5-small")
-    parser.add_argument("--baseline", type=Path, help="from benchmarks.t5_baseline")
-    parser.add_argument("--tests", nargs="+", choices=TESTS, default=list(TESTS))
+    parser.add_argument("--rival", type=Path, help="from benchmarks.t5_baseline")
     parser.add_argument("--repeats", type=int, default=3)
-    args = parser.parse_args()
-    rows = measure(args)
-    print(json.dumps({"hardware": hardware(torch.device("cpu")), "rows": rows}, indent=1))
+    with tempfile.TemporaryDirectory() as scratch:
+        found = measure(Contest(parser.parse_args(arguments), Path(scratch)))
+    print(json.dumps({"hardware": hardware(torch.device("cpu")), **found}, indent=1))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import argparse
 import json
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,9 +24,13 @@ def _run(translator: Translator, lines: Sequence[str], batch_size: int) -> None:
     times({"": ours(translator)}, lines, batch_size, repeats=1)
 
 
-def _share_of_products(model: Path, lines: Sequence[str], batch_size: int) -> float:
-    """Among the graphs' nodes, by ONNX Runtime's profiler. It slows a run, so it gets its own."""
-    make_options, spent = onnxruntime.SessionOptions, Counter[bool]()
+def _load(model: Path) -> Translator:
+    return Translator.load(model, device="cpu", threads=1, verify="never")
+
+
+def _nodes(model: Path, lines: Sequence[str], batch_size: int) -> list[Any]:
+    """Each run of a node, by ONNX Runtime's profiler. It slows a run, so it gets its own."""
+    make_options = onnxruntime.SessionOptions
     with tempfile.TemporaryDirectory() as scratch:
 
         def profiling() -> Any:
@@ -37,18 +40,31 @@ def _share_of_products(model: Path, lines: Sequence[str], batch_size: int) -> fl
             return options
 
         with mock.patch.object(onnxruntime, "SessionOptions", profiling):
-            translator = Translator.load(model, device="cpu", threads=1)
+            translator = _load(model)
             _run(translator, lines, batch_size)
         backend: Any = translator.generator.backend
-        for graph in backend._graphs.values():
-            for event in json.loads(Path(graph._session.end_profiling()).read_bytes()):
-                if event["cat"] == "Node":
-                    spent[event["args"]["op_name"] in _PRODUCTS] += event["dur"]
-    return spent[True] / spent.total()
+        files = (Path(graph._session.end_profiling()) for graph in backend._graphs.values())
+        return [e for file in files for e in json.loads(file.read_bytes()) if e["cat"] == "Node"]
+
+
+def _share_of_products(nodes: list[Any]) -> float:
+    products = sum(node["dur"] for node in nodes if node["args"]["op_name"] in _PRODUCTS)
+    return float(products / sum(node["dur"] for node in nodes))
+
+
+def int8_rate(nodes: list[Any]) -> int:
+    """Billions of multiplications in a second. `int8_peak.cpp` gives the CPU's most."""
+    multiplications = microseconds = 0
+    for node in nodes:
+        if node["args"]["op_name"] == "MatMulIntegerToFloat":
+            rows, width = node["args"]["input_type_shape"][0]["uint8"]
+            multiplications += rows * width * node["args"]["output_type_shape"][0]["float"][1]
+            microseconds += node["dur"]
+    return round(multiplications / max(microseconds, 1) / 1e3)
 
 
 def shares(model: Path, lines: Sequence[str], batch_size: int) -> dict[str, int]:
-    translator, library = Translator.load(model, device="cpu", threads=1), native.library()
+    translator, library = _load(model), native.library()
     spent = dict.fromkeys(["graphs", "shortlist", "search", "all"], 0.0)
 
     def timed(name: str, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,7 +87,7 @@ def shares(model: Path, lines: Sequence[str], batch_size: int) -> dict[str, int]
     ):
         timed("all", _run)(translator, [*lines] * 5, batch_size)
     whole, graphs = spent.pop("all"), spent.pop("graphs")
-    products = graphs * _share_of_products(model, lines, batch_size)
+    products = graphs * _share_of_products(_nodes(model, lines, batch_size))
     parts = {"products in the graphs": products, "their other nodes": graphs - products, **spent}
     parts["Python and the tokeniser"] = whole - sum(parts.values())
     return {name: round(100 * seconds / whole) for name, seconds in parts.items()}
@@ -83,7 +99,10 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="source sentences")
     args = parser.parse_args()
     (lines,) = read_texts([args.text])
-    rows = {size: shares(args.model, spread(lines, n), size) for size, n in SENTENCES.items()}
+    rows = {}
+    for size, count in SENTENCES.items():
+        run = args.model, spread(lines, count), size
+        rows[size] = shares(*run) | {"int8 billions a second": int8_rate(_nodes(*run))}
     print(json.dumps(rows, indent=1))
 
 
