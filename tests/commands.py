@@ -1,6 +1,7 @@
 """Runs the real commands, through their console-script entry points."""
 
 import contextlib
+import copy
 import functools
 import gc
 import importlib.metadata
@@ -72,8 +73,29 @@ def _trainer(parent, module, arguments, **pipes):
     yield SimpleNamespace(stdout=result.log.splitlines(keepends=True), **done)
 
 
+def _copy_settings_quickly():
+    """omegaconf copies the whole tree for each setting: much of a command of two updates."""
+    import omegaconf
+
+    def without_the_parent(node):
+        parent = node._get_parent()  # the caller replaces it at once
+        return copy.deepcopy(node, {id(parent): parent})
+
+    def copy_value(node, memo):
+        own, metadata = object.__new__(type(node)), object.__new__(type(node._metadata))
+        vars(metadata).update(vars(node._metadata), flags=dict(node._metadata.flags))
+        parent = copy.deepcopy(node._get_parent(), memo)
+        vars(own).update(vars(node), _metadata=metadata, _parent=parent)
+        return own
+
+    omegaconf.basecontainer.copy = SimpleNamespace(deepcopy=without_the_parent)
+    for name in ("StringNode", "IntegerNode", "FloatNode", "BooleanNode"):
+        getattr(omegaconf, name).__deepcopy__ = copy_value
+
+
 def _child(arguments, folder, cwd, parent):
     gc.freeze()  # or each collection would walk, and so copy, all of torch
+    _copy_settings_quickly()
     os.chdir(cwd)
     for number, name in enumerate(("in", "out", "err")):
         os.dup2(os.open(Path(folder, name), os.O_RDWR | os.O_CREAT), number)
