@@ -7,6 +7,7 @@ import argparse
 import copy
 import itertools
 import random
+import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +20,7 @@ import transformers
 from torch import Tensor
 
 from fairseq_natlev.batches import Sentences, by_length, flatten
-from fairseq_natlev.convert.pretrained import Pretrained
+from fairseq_natlev.convert.pretrained import Pretrained, model_file
 from fairseq_natlev.criterions.relative_adam import RelativeAdam, RelativeAdamConfig
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models.extensions.imitation import Imitation
@@ -146,6 +147,7 @@ def main() -> None:
     updates = train(rival.train(), teacher, (sources, targets), args)
     as_t5(rival, args.teacher).save_pretrained(args.output)
     transformers.AutoTokenizer.from_pretrained(args.teacher).save_pretrained(args.output)
+    shutil.copy(model_file(args.teacher, "spiece.model"), args.output)
     print(f"{updates} updates")
 
 
