@@ -122,26 +122,29 @@ class Contest:
             vmap = systems.vocabulary_map(folder.tables, folder)
             self.theirs["rival, CTranslate2"] = str(args.rival), vmap
         self.real_text = read_texts([args.data / "europarl/train.fr.gz"])[0]
-        self.systems = self.in_ctranslate2(threads=1)
+        self.systems = {label: self.in_ctranslate2(label, threads=1) for label in self.theirs}
         self.systems |= {label: systems.ours(found) for label, found in self.ours.items()}
 
-    def in_ctranslate2(self, threads: int) -> dict[str, systems.System]:
-        return {
-            label: teacher(name, self.real_text, vmap, threads)
-            for label, (name, vmap) in self.theirs.items()
-        }
+    def in_ctranslate2(self, label: str, threads: int) -> systems.System:
+        name, vmap = self.theirs[label]
+        return teacher(name, self.real_text, vmap, threads)
 
     def texts(self, test: str) -> list[list[str]]:
         return read_texts([self.args.data / TESTS[test].format(side) for side in ("en", "fr")])
 
     def with_two_threads(self) -> Rows:
-        doubled = self.in_ctranslate2(threads=2)
+        """One system at a time, since the waiting threads of one would slow another."""
+        rows = []
+        for label in self.theirs:
+            rows += self._beside_one_thread(label, self.in_ctranslate2(label, threads=2))
         for name in self.args.students:
             loaded = Translator.load(self.models[name], threads=2, verify="never")
-            doubled[f"{name}, never"] = systems.ours(loaded)
-        pairs = {label: self.systems[label] for label in doubled}
-        pairs |= {f"{label}, 2 threads": system for label, system in doubled.items()}
-        return timed_rows(pairs, self.texts("europarl")[0], self.args.repeats, {1: _ONE_BY_ONE})
+            rows += self._beside_one_thread(f"{name}, never", systems.ours(loaded))
+        return rows
+
+    def _beside_one_thread(self, label: str, doubled: systems.System) -> Rows:
+        pair = {label: self.systems[label], f"{label}, 2 threads": doubled}
+        return timed_rows(pair, self.texts("europarl")[0], self.args.repeats, {1: _ONE_BY_ONE})
 
     def times(self, test: str) -> Rows:
         counts = {1: _ONE_BY_ONE, 128: 128} if test == "europarl" else {1: _ONE_BY_ONE}
