@@ -24,6 +24,8 @@ class NatlevCriterion(FairseqCriterion):
     counters: ClassVar[tuple[str, ...]]
     """Logged as sums."""
     sentence_means: ClassVar[tuple[str, ...]] = ()
+    extra_means: ClassVar[tuple[str, ...]] = ()
+    """Logged like those, but only in a training that has them."""
 
     def __init__(self, cfg: CriterionConfig, task: Any) -> None:
         super().__init__(task)
@@ -70,7 +72,7 @@ class NatlevCriterion(FairseqCriterion):
         """Every worker must log the same keys, of the same types, in the same order."""
         heads = (*cls.heads, *cls.extra_heads)
         per_head = [f"{head}_{part}" for head in heads for part in ("loss", "correct")]
-        tensors = ["loss", *per_head, *cls.sentence_means]
+        tensors = ["loss", *per_head, *cls.sentence_means, *cls.extra_means]
         counts = ["sample_size", "ntokens", "nsentences", *(f"{h}_count" for h in heads)]
         zero = torch.zeros((), device=device)
         return dict.fromkeys(tensors, zero) | dict.fromkeys([*counts, *cls.counters], 0)
@@ -104,7 +106,7 @@ class NatlevCriterion(FairseqCriterion):
                 continue
             log_mean(f"{head}_loss", total[f"{head}_loss"] / math.log(2), total[f"{head}_count"])
             log_mean(f"{head}_accuracy", 100 * total[f"{head}_correct"], total[f"{head}_count"], 1)
-        for name in filter(total.get, cls.sentence_means):
+        for name in (*cls.sentence_means, *filter(total.get, cls.extra_means)):
             log_mean(name, total[name], total["nsentences"])
         for name in cls.counters:
             metrics.log_scalar_sum(name, total[name])

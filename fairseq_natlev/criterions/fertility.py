@@ -1,6 +1,6 @@
 """The fertility NAT's losses (Gu, Bradbury, Xiong, Li and Socher 2018, section 4)."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from fairseq.criterions import register_criterion
 from torch import Tensor
@@ -12,15 +12,13 @@ from ..modules.network import unpad
 from .base import Log, NatlevCriterion
 from .config import FertilityCriterionConfig, FinetuneCriterionConfig
 
-_FINETUNING_TERMS = ("kd_loss", "bp_loss", "rl_loss", "sampled_reward", "baseline_reward")
-
 
 @register_criterion("natlev_fertility", dataclass=FertilityCriterionConfig)
 class FertilityCriterion(NatlevCriterion):
     kind = "fertility"
     heads = ("fertility", "token")
     counters = ("capped_fertilities",)
-    sentence_means: ClassVar[tuple[str, ...]] = ("encoder_error",)
+    extra_means = ("encoder_error",)
     cfg: FertilityCriterionConfig
 
     def loss(self, output: FertilityOutput, log: Log) -> Tensor:
@@ -37,7 +35,7 @@ class FertilityCriterion(NatlevCriterion):
 
 @register_criterion("natlev_fertility_finetune", dataclass=FinetuneCriterionConfig)
 class FertilityFinetuneCriterion(FertilityCriterion):
-    sentence_means = (*FertilityCriterion.sentence_means, *_FINETUNING_TERMS)
+    sentence_means = ("kd_loss", "bp_loss", "rl_loss", "sampled_reward", "baseline_reward")
     cfg: FinetuneCriterionConfig
 
     def __init__(self, cfg: FinetuneCriterionConfig, task: Any) -> None:
@@ -62,6 +60,6 @@ class FertilityFinetuneCriterion(FertilityCriterion):
         backpropagated = -rewards.aligned.sum()
         reinforced = -(advantage * rewards.sample_log_probability).sum()
         terms = (distillation, backpropagated, reinforced, rewards.sampled, rewards.expected)
-        log.update(zip(_FINETUNING_TERMS, (term.detach().sum() for term in terms), strict=True))
+        log.update(zip(self.sentence_means, (term.detach().sum() for term in terms), strict=True))
         from_teacher = cfg.rl_weight * reinforced + cfg.bp_weight * backpropagated
         return cfg.finetune_lambda * from_teacher + (1 - cfg.finetune_lambda) * distillation
