@@ -73,4 +73,4 @@ gpu-check: install
 	$(IN_VENV) python -m benchmarks.gpu_check
 
 gpu-pack:
-	$(PYTHON) tools/gpu_pack.py dist
+	$(PYTHON) tools/gpu_pack.py dist --without $(WITHOUT)

@@ -21,7 +21,6 @@ from torch import Tensor
 
 from fairseq_natlev.batches import Sentences, by_length, flatten
 from fairseq_natlev.convert.pretrained import Pretrained, model_file
-from fairseq_natlev.criterions.relative_adam import RelativeAdam, RelativeAdamConfig
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models.extensions.imitation import Imitation
 from fairseq_natlev.models.extensions.starting import initialise
@@ -30,6 +29,7 @@ from fairseq_natlev.modules.blocks import FeedForward, SelfAttention
 from fairseq_natlev.modules.config import CopyingSettings
 from fairseq_natlev.modules.network import ScoringNetwork, Vocabularies
 from fairseq_natlev.modules.scoring import smoothed_cross_entropy
+from fairseq_natlev.optimizers.relative_adam import RelativeAdam, RelativeAdamConfig
 from fairseq_natlev.symbols import EOS
 from fairseq_natlev.tasks.base import keep_freed_memory
 

@@ -24,7 +24,7 @@ def register() -> None:
     _has_begun = True
     try:
         importlib.import_module(".tasks.repairs", __package__).repair_fairseq()
-        for module in (".criterions", ".tasks.translation"):
+        for module in (".criterions", ".optimizers", ".tasks.translation"):
             importlib.import_module(module, __package__)
     except BaseException:
         _has_begun = False

@@ -7,12 +7,10 @@ register()
 from .base import NatlevCriterion
 from .fertility import FertilityCriterion, FertilityFinetuneCriterion
 from .levenshtein import LevenshteinCriterion
-from .relative_adam import RelativeAdam
 
 __all__ = [
     "FertilityCriterion",
     "FertilityFinetuneCriterion",
     "LevenshteinCriterion",
     "NatlevCriterion",
-    "RelativeAdam",
 ]

@@ -19,7 +19,7 @@ from ..edits.operations import delete_tokens, empty_sequences, gaps, rank_within
 from ..edits.oracle import Actions, oracle_actions
 from ..edits.randomness import SentenceRandom, sample_classes
 from ..modules.config import LevenshteinSettings
-from ..modules.layout import Layout, SourceCache, send
+from ..modules.layout import Layout, PairedLayout, SourceCache, send
 from ..modules.network import Encoded, Network, Vocabularies, unpad
 from ..modules.projection import Projection
 from ..modules.scoring import ExtraHead, Prediction, best_classes
@@ -113,6 +113,28 @@ class LevenshteinTransformer(Network):
         places = self._places(batch[batch != PAD] == self.placeholder)
         return self.word_logits(self.read(tokens, layout, source_cache, self.token_layers, places))
 
+    def insertion_logits(
+        self, state: Tensor, unfilled: Tensor, source_cache: SourceCache
+    ) -> tuple[Tensor, Tensor]:
+        """The two above. In training neither waits for the other, so they can share a pass."""
+        if self.placeholder_layers != self.token_layers or not self.decoder.can_read_pairs:
+            counts = self.counts_at_gaps(state, source_cache)
+            return counts, self.words_at_placeholders(unfilled, source_cache)
+        both = torch.cat([state, unfilled], 1)
+        present = both != PAD
+        tokens = both[present]
+        in_state = (torch.arange(both.shape[1]) < state.shape[1]).expand_as(both)[present]
+        lengths = [(side != PAD).sum(1).tolist() for side in (state, unfilled)]
+        layout = PairedLayout(lengths[0], lengths[1], self.device)
+        places = [in_state.nonzero()[:, 0], (tokens == self.placeholder).nonzero()[:, 0]]
+        wanted = send(torch.cat(places), self.device)
+        states = self.read(
+            send(tokens, self.device), layout, source_cache, self.token_layers, wanted
+        )
+        of_state, of_placeholders = states.split([len(part) for part in places])
+        counts = self.gap_logits(of_state).index_select(0, self._places(tokens[in_state] != EOS))
+        return counts, self.word_logits(of_placeholders)
+
     # Section 3.2: dual-policy learning
 
     def forward(
@@ -169,15 +191,12 @@ class LevenshteinTransformer(Network):
         inserts_into_initial = random.chance("beta", self.cfg.rollin_beta)
         start = select(inserts_into_initial, initial, self.corrupted_targets(target, random))
         labels = self.insertion_labels(start, target)
-        placeholder = Prediction(
-            self.counts_at_gaps(labels.state, source_cache),
-            send(labels.counts[gaps(labels.state)], self.device),
-        )
         unfilled = labels.completed.masked_fill(labels.inserted, self.placeholder)
-        token = Prediction(
-            self.words_at_placeholders(unfilled, source_cache),
-            send(labels.completed[labels.inserted] - FIRST_WORD, self.device),
-        )
+        count_logits, word_logits = self.insertion_logits(labels.state, unfilled, source_cache)
+        counts = labels.counts[gaps(labels.state)]
+        inserted = labels.completed[labels.inserted] - FIRST_WORD
+        placeholder = Prediction(count_logits, send(counts, self.device))
+        token = Prediction(word_logits, send(inserted, self.device))
 
         # Equation 6. Deletion gets the initial sequence, or else the model's own fills.
         if self.cfg.rollin_argmax:

@@ -48,8 +48,8 @@ class HostBatch:
     ids: Tensor
     source: Tensor
     target: Tensor
-    sides: dict[str, Tensor]
-    """Perhaps a draft, and a person's reference where the target is a teacher's."""
+    sides: dict[str, Any]
+    """Perhaps fertilities, a draft, and a person's reference where the target is a teacher's."""
 
 
 class NatlevModel(Network, BaseFairseqModel):

@@ -1,6 +1,7 @@
 """The layers that both models are made of, in plain torch. Needs no fairseq.
 
-States are packed: [tokens, width] with no padding. Only attention sees a padded batch.
+States are packed: [tokens, width] with no padding. On a CPU only attention sees a padded batch,
+and on a GPU all the layers of a stack do.
 """
 
 from .blocks import StackShape

@@ -13,6 +13,13 @@ def is_on(states: Tensor) -> bool:
     return states.is_cpu and torch.is_autocast_enabled("cpu")
 
 
+def is_fast_on(device: torch.device) -> bool:
+    """Without a processor's own instructions it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 class _Linear(torch.autograd.Function):
     """torch compiles a kernel for each new shape, and packed batches all differ in length.
 

@@ -1,6 +1,7 @@
 """The residual blocks of a Transformer layer. Each maps packed states [T, D] to [T, D]."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -25,8 +26,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "swish": F.silu,
     "gated-gelu": _gated_gelu,
 }
-# cuDNN's attention builds a plan for each new shape, and our shapes are new in nearly every pass.
-_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def without_cudnn() -> AbstractContextManager[None]:
+    """Its attention builds a plan for each new shape, and nearly every batch has a new one."""
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )
 
 
 @dataclass(frozen=True)
@@ -95,8 +101,7 @@ class Attention(Sublayer):
         if bfloat16.is_on(values):
             mixed = bfloat16.attend(queries, keys, values, mask, rate)
         else:
-            with sdpa_kernel(_WITHOUT_CUDNN):
-                mixed = F.scaled_dot_product_attention(queries, keys, values, mask, rate)
+            mixed = F.scaled_dot_product_attention(queries, keys, values, mask, rate)
         return layout.pack(mixed.transpose(1, 2))
 
 

@@ -1,5 +1,6 @@
 """Where each token of a packed batch sits in the padded one, and the source in both forms."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -46,6 +47,9 @@ class Layout:
         self.lengths, self.device = lengths, device
         self.rows, self.width = len(lengths), max(lengths)
         self.is_full = min(lengths) == self.width
+        self.is_packed = not self.is_full
+        """Whether its states leave padding out."""
+        self.is_one_sequence = self.rows == 1
         self._packing = Packing(lengths)
         self._masks: dict[tuple[AttentionMask, torch.dtype], Tensor] = {}
         self._encodings: Tensor | None = None
@@ -66,7 +70,7 @@ class Layout:
     @property
     def slots(self) -> Tensor | None:
         """[T]: each token's index in the flat [rows * width] batch. None if nothing is padded."""
-        return None if self.is_full else self._indexes[0]
+        return self._indexes[0] if self.is_packed else None
 
     @property
     def positions(self) -> Tensor:
@@ -115,7 +119,7 @@ class Layout:
 
     def spread(self, packed: Tensor, *shape: int) -> Tensor:
         """Like `pad` in one step, for readers that mask the padding: it repeats a token."""
-        if not self.is_full:
+        if self.is_packed:
             packed = packed.index_select(0, self._indexes[2])
         return packed.view(self.rows, self.width, *shape)
 
@@ -123,6 +127,47 @@ class Layout:
         """[B, W, ...] to [T, all the other dimensions as one]."""
         flat = padded.reshape(self.rows * self.width, -1)
         return flat if self.slots is None else flat.index_select(0, self.slots)
+
+    def for_layers(self, states: Tensor) -> tuple[Tensor, "Layout"]:
+        """The states [T, D] as a stack's layers take them, and the layout that they then have."""
+        if not (self.is_packed and keeps_padding(self.device)):
+            return states, self
+        padded = copy.copy(self)
+        padded.is_packed = False
+        return self.spread(states, -1).flatten(0, 1), padded
+
+    def from_layers(self, states: Tensor, places: Tensor | None = None) -> Tensor:
+        """The reverse of `for_layers`: [T, D], or only the tokens at `places`."""
+        if self.slots is not None and keeps_padding(self.device):
+            places = self.slots if places is None else self.slots[places]
+        return states if places is None else states.index_select(0, places)
+
+
+def keeps_padding(device: torch.device) -> bool:
+    """A GPU computes the padding sooner than it packs and unpacks around each attention."""
+    return device.type != "cpu"
+
+
+class PairedLayout(Layout):
+    """Each row holds two sequences of one source, which do not see each other.
+
+    They take one pass instead of two, and share the source's keys and values.
+    """
+
+    def __init__(self, first: Sequence[int], second: Sequence[int], device: torch.device) -> None:
+        super().__init__(np.add(first, second).tolist(), device)
+        self.is_one_sequence = False
+        packing = self._packing
+        first_lengths = np.asarray(first)[:, None]
+        is_second = packing.columns >= first_lengths
+        packing.positions = (packing.columns - first_lengths * is_second)[packing.present]
+        self._parts = np.where(packing.present, is_second, 2)
+
+    def self_attention_mask(self, mask_kind: AttentionMask) -> Tensor:
+        """Padding attends to padding, so that no position is left without a key."""
+        assert mask_kind == "all"
+        parts = to_device(self._parts, self.device)[:, None]
+        return parts[..., None] == parts[:, :, None]
 
 
 class Padded(NamedTuple):

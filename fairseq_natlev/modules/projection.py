@@ -8,12 +8,16 @@ from .bfloat16 import linear
 
 
 class Projection(nn.Linear):
+    parts = 1
+    """How many projections of the same input its matrix stacks."""
+
     @classmethod
     def xavier(
         cls, inputs: int, outputs: int, parts: int = 1, gain: float = 1.0, bias: bool = True
     ) -> "Projection":
-        """`parts` projections of the same input as one matrix, each initialised as if alone."""
+        """Each of the parts is initialised as if it stood alone."""
         layer = cls(inputs, parts * outputs, bias)
+        layer.parts = parts
         for part in layer.weight.data.chunk(parts):
             nn.init.xavier_uniform_(part, gain)
         if bias:

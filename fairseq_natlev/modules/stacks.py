@@ -9,7 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..batches import AttentionMask
-from .blocks import FeedForward, PositionalAttention, SelfAttention, SourceAttention, StackShape
+from .blocks import (
+    FeedForward,
+    PositionalAttention,
+    SelfAttention,
+    SourceAttention,
+    StackShape,
+    without_cudnn,
+)
 from .distances import DistanceBias
 from .layout import Layout, SourceCache, sinusoids
 
@@ -43,7 +50,7 @@ class Embedder(nn.Module):
     def add_positions(self, vectors: Tensor, layout: Layout) -> Tensor:
         if self.positions is None:
             states = vectors
-        elif layout.rows == 1:
+        elif layout.is_one_sequence:
             states = vectors + self.positions[: layout.width]
         else:
             states = vectors + F.embedding(layout.positions, self.positions)
@@ -89,10 +96,12 @@ class Encoder(_Stack):
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         """[T] to [T, D]."""
-        states, bias = self.embed(tokens, layout), self.position_bias(layout)
-        for layer in self.layers:
-            states = layer.feed_forward(layer.self_attention(states, layout, bias))
-        return self.norm(states)
+        states, inner = layout.for_layers(self.embed(tokens, layout))
+        bias = self.position_bias(layout)
+        with without_cudnn():
+            for layer in self.layers:
+                states = layer.feed_forward(layer.self_attention(states, inner, bias))
+        return self.norm(layout.from_layers(states))
 
 
 class DecoderLayer(nn.Module):
@@ -121,6 +130,8 @@ class Decoder(_Stack):
     ) -> None:
         super().__init__(shape, embed)
         self.mask_kind = mask_kind
+        self.can_read_pairs = mask_kind == "all" and not positional_attention
+        """Whether it takes a `PairedLayout`."""
         self.source_input = shape.attention_input(source_width, parts=2 * shape.layers)
         self.layers = nn.ModuleList(
             DecoderLayer(shape, mask_kind, positional_attention, alignment_prior)
@@ -148,16 +159,23 @@ class Decoder(_Stack):
         In a fertility pass, `anchors` [T] holds the source position of each slot.
         """
         indices = range(len(self.layers)) if indices is None else indices
-        layers, bias = list(self.layers), self.position_bias(layout)
-        for index in indices:
-            layer, prior = layers[index], None
-            states = layer.self_attention(states, layout, bias)
-            if layer.positional_attention is not None:
-                states = layer.positional_attention(states, layout)
-            if layer.alignment_prior is not None and anchors is not None:
-                prior = layer.alignment_prior.at(layout.spread(anchors), source_cache.layout.width)
-            states = layer.source_attention(states, layout, source_cache, index, prior, attention)
-            if places is not None and index == indices[-1]:
-                states = states.index_select(0, places)
-            states = layer.feed_forward(states)
+        layers = list(self.layers)
+        bias = self.position_bias(layout)
+        states, inner = layout.for_layers(states)
+        with without_cudnn():
+            for index in indices:
+                layer = layers[index]
+                states = layer.self_attention(states, inner, bias)
+                if layer.positional_attention is not None:
+                    states = layer.positional_attention(states, inner)
+                prior = None
+                if layer.alignment_prior is not None and anchors is not None:
+                    keys = source_cache.layout.width
+                    prior = layer.alignment_prior.at(layout.spread(anchors), keys)
+                states = layer.source_attention(
+                    states, inner, source_cache, index, prior, attention
+                )
+                if index == indices[-1]:
+                    states = layout.from_layers(states, places)
+                states = layer.feed_forward(states)
         return self.norm(states)

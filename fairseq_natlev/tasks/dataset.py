@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import UserList
 from functools import cached_property
 from typing import Any
 
@@ -109,12 +108,11 @@ class PairDataset(BaseWrapperDataset):
         batch["usable"] = (~(self.empty[ids] | self.overlong[ids])).tolist()
         if self.drafts is not None:
             batch["draft"] = data_utils.collate_tokens([self.drafts[index] for index in ids], PAD)
-        if self.fertilities is not None:
-            # Not a plain list, whose every number fairseq would inspect on the way to a GPU.
-            batch["fertilities"] = UserList([self.fertilities[index] for index in ids])
         if batch.get("target") is not None:
             source = batch["net_input"]["src_tokens"]
-            sides = {} if self.drafts is None else {"draft": batch["draft"]}
+            sides: dict[str, Any] = {} if self.drafts is None else {"draft": batch["draft"]}
+            if self.fertilities is not None:
+                sides["fertilities"] = [self.fertilities[index] for index in ids]
             if self.references is not None:
                 references = [self.references[index] for index in ids]
                 sides["reference"] = data_utils.collate_tokens(references, PAD)
@@ -134,8 +132,8 @@ def usable_rows(sample: Sample) -> Sample | None:
     for side in {"target", "draft"} & sample.keys():
         tokens = sample[side][rows]
         part[side] = tokens[:, : int((tokens != PAD).sum(1).max())]
-    if "fertilities" in sample:
-        part["fertilities"] = [sample["fertilities"][row] for row in rows]
+    if fertilities := sample["on_host"].sides.get("fertilities"):
+        part["fertilities"] = [fertilities[row] for row in rows]
     part["ntokens"] = int((part["target"] != PAD).sum())
     return part
 

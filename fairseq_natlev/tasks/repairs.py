@@ -32,6 +32,7 @@ from ..formats.folder import split_paths
 from ..formats.manifests import is_our_checkpoint
 from ..messages import NatlevError
 from .optimizers import batch_parameter_updates
+from .stock import give_stock_our_oracle
 from .workers import allow_cpu_workers
 
 
@@ -46,6 +47,7 @@ def repair_fairseq() -> None:
     _apply_sizes_under_hydra()
     _log_alike_after_running_out_of_memory()
     batch_parameter_updates()
+    give_stock_our_oracle()
     _print_refusals_as_one_line()
     _explain_bad_checkpoints()
     atexit.register(_stop_reading_ahead)
