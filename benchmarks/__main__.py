@@ -13,10 +13,10 @@ import torch
 
 from fairseq_natlev.export.model import ExportSettings, export
 from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.recipes.timing import hardware
 
 from . import decoding, distillation, oracle, replay, report, serving, training
 from .decoding import CPU, Corpus, Rows
-from .timing import hardware
 
 PARTS = "decoding base overheads commands stock training oracle distillation".split()
 
@@ -51,7 +51,7 @@ def _parts(args: argparse.Namespace, scratch: Path) -> dict[str, Callable[[], Ro
         "overheads": lambda: serving.overheads(corpus, args.repeats),
         "commands": lambda: serving.commands(corpus, scratch),
         "training": lambda: training.measure(
-            DataFolder(corpus.work / "data"), "tiny", CPU, args.repeats
+            training.trainings(corpus.work / "data", "tiny", CPU, 2000), args.repeats
         ),
         "oracle": lambda: oracle.measure(CPU),
         "distillation": lambda: distillation.measure(corpus, args.repeats),

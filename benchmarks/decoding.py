@@ -13,13 +13,13 @@ from sacrebleu import corpus_bleu
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.model_folder import ModelFolder
 from fairseq_natlev.formats.tables import Tables
+from fairseq_natlev.recipes.timing import spread, take_turns
 from fairseq_natlev.tasks.scorer import TransformerScorer
 from fairseq_natlev.text.metrics import Metrics, word_set
 from fairseq_natlev.text.reader import read_texts
 
 from . import systems
 from .systems import System
-from .timing import take_turns
 
 Rows = list[dict[str, Any]]
 CPU = torch.device("cpu")
@@ -71,11 +71,6 @@ class Corpus:
 
     def load(self, row: str, **options: Any) -> Translator:
         return Translator.load(self.work / MODELS[row], device="cpu", threads=1, **options)
-
-
-def spread(lines: Sequence[str], count: int) -> list[str]:
-    ordered = sorted(lines, key=len)
-    return [ordered[(2 * n + 1) * len(ordered) // (2 * count)] for n in range(count)]
 
 
 def best_length_penalty(

@@ -5,9 +5,9 @@ import functools
 from fairseq_natlev.distillation.checkpoint import CheckpointTeacher
 from fairseq_natlev.distillation.teachers import Source, TeacherOptions
 from fairseq_natlev.formats.data_folder import DataFolder
+from fairseq_natlev.recipes.timing import Job, interleaved
 
 from .decoding import CPU, Corpus, Rows
-from .timing import Job, interleaved
 
 
 def measure(corpus: Corpus, repeats: int, sentences: int = 200) -> Rows:

@@ -26,11 +26,12 @@ from fairseq_natlev.localization.memory import Memory
 from fairseq_natlev.messages import note
 from fairseq_natlev.options import OPTIONS
 from fairseq_natlev.options.flags import add_decoding_flags
+from fairseq_natlev.recipes.timing import spread
 from fairseq_natlev.text.metrics import words_of
 from fairseq_natlev.text.reader import read_texts
 
 from . import systems
-from .decoding import spread, times
+from .decoding import times
 from .pretrained import TESTS
 
 _BANDS = {"0.8 or more": (0.8, 2), "0.6 to 0.8": (0.6, 0.8), "0.6 or more": (0.6, 2),

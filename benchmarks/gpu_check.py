@@ -31,12 +31,12 @@ from fairseq_natlev.edits.oracle import cuda_fault
 from fairseq_natlev.export.model import ExportSettings, export
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.messages import NatlevError
+from fairseq_natlev.recipes.timing import hardware
 from fairseq_natlev.recipes.training import parse_event
 from fairseq_natlev.symbols import BOS, EOS, PAD
 from fairseq_natlev.text.reader import read_texts
 
 from . import decoding, oracle, replay, report, training
-from .timing import hardware
 
 KINDS = ("levenshtein", "fertility")
 _TRAINING = """--user-dir fairseq_natlev --optimizer adam --lr 0.005 --lr-scheduler inverse_sqrt
@@ -217,9 +217,8 @@ class Checks:
 
     def training_speed(self) -> str:
         size, tokens = ("base", 8192) if self.on_gpu else ("tiny", 100)
-        return report.table(
-            training.measure(self.data, size, self.device, 5 if self.on_gpu else 1, tokens)
-        )
+        found = training.trainings(self.data.path, size, self.device, tokens)
+        return report.table(training.measure(found, 5 if self.on_gpu else 1))
 
     def decoding_speed(self) -> str:
         models = {kind: self._model(kind) for kind in KINDS[::-1]}

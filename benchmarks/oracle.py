@@ -7,8 +7,7 @@ import torch
 from rapidfuzz.distance import Indel
 
 from fairseq_natlev.edits import oracle_actions
-
-from .timing import interleaved
+from fairseq_natlev.recipes.timing import interleaved
 
 SHAPES = ((256, 32), (64, 128), (16, 512))
 VOCABULARY = 32_000

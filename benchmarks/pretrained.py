@@ -23,12 +23,12 @@ from fairseq_natlev.export.model import ExportSettings, export
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.formats.model_folder import MODEL_FILE, ModelFolder
 from fairseq_natlev.messages import note
+from fairseq_natlev.recipes.timing import hardware, spread
 from fairseq_natlev.text.rare_letters import UNKNOWN, Speller
 from fairseq_natlev.text.reader import read_texts
 
 from . import systems
-from .decoding import Rows, spread, timed_rows
-from .timing import hardware
+from .decoding import Rows, timed_rows
 
 TESTS = {
     "europarl": "europarl/test.{}.gz",

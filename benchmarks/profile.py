@@ -12,9 +12,10 @@ from unittest import mock
 from fairseq_natlev import Translator
 from fairseq_natlev.backends import native
 from fairseq_natlev.backends.onnx_sessions import Session, onnxruntime
+from fairseq_natlev.recipes.timing import spread
 from fairseq_natlev.text.reader import read_texts
 
-from .decoding import SENTENCES, spread, times
+from .decoding import SENTENCES, times
 from .systems import ours
 
 _PRODUCTS = ("MatMulIntegerToFloat", "FusedMatMul", "MatMul", "Gemm", "FusedGemm")

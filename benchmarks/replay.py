@@ -26,10 +26,11 @@ from fairseq_natlev.formats.vocabulary import Vocabulary
 from fairseq_natlev.messages import note
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.modules.network import Vocabularies
+from fairseq_natlev.recipes.timing import spread
 from fairseq_natlev.tasks.scorer import TransformerScorer
 
 from . import systems
-from .decoding import CPU, SENTENCES, Rows, spread, timed_rows
+from .decoding import CPU, SENTENCES, Rows, timed_rows
 
 WORDS = 32_000
 _ANSWERS = ("plan_logits", "edit_pass", "top_k")

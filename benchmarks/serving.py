@@ -11,9 +11,10 @@ from pathlib import Path
 from fairseq_natlev import Translator
 from fairseq_natlev.localization.glossary import Glossary
 from fairseq_natlev.localization.spans import find_spans
+from fairseq_natlev.recipes.timing import spread
 
 from . import systems
-from .decoding import MODELS, Corpus, Rows, spread, times
+from .decoding import MODELS, Corpus, Rows, times
 from .systems import with_resources
 
 # A small process starts the command, or its peak would count this one's memory too.

@@ -1,133 +1,105 @@
-"""A LevT training step beside stock fairseq's, which is given our oracle."""
+"""A LevT training step beside stock fairseq's, each through fairseq's own trainer.
 
-import functools
-from types import SimpleNamespace
+python -m benchmarks.training DATA [--size base] [--max-tokens 8192] [--profile]
+"""
+
+import argparse
+import itertools
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq.criterions.nat_loss import LabelSmoothedDualImitationCriterion
-from fairseq.data import data_utils
-from fairseq.models.nat import levenshtein_transformer
-from fairseq.optim.adam import Adam
-from torch import Tensor
+from fairseq import options, tasks
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.trainer import Trainer
 
-from fairseq_natlev.criterions import LevenshteinCriterion
-from fairseq_natlev.criterions.config import LevenshteinCriterionConfig
-from fairseq_natlev.edits import oracle_actions
-from fairseq_natlev.edits.operations import delete_tokens
-from fairseq_natlev.edits.randomness import SentenceRandom
-from fairseq_natlev.formats.data_folder import DataFolder
-from fairseq_natlev.models import LevenshteinModel
-from fairseq_natlev.models.config import LevenshteinConfig
-from fairseq_natlev.models.levenshtein import random_share
+from fairseq_natlev.backends.torch_loading import choose_device
 from fairseq_natlev.modules.config import SIZES
-from fairseq_natlev.modules.network import Vocabularies
-from fairseq_natlev.symbols import BOS, EOS, PAD
+from fairseq_natlev.recipes.settings import as_arguments
+from fairseq_natlev.recipes.timing import hardware, interleaved
 
-from .systems import as_batch, dictionary_of, untrained_stock
-from .timing import Job, interleaved
-
-STOCK_ROLLIN: dict[str, Any] = {
-    "rollin_alpha": 0.0,
-    "rollin_beta": 0.0,
-    "rollin_own": 0.0,
-    "rollin_argmax": True,
+_COMMON = """--user-dir fairseq_natlev --share-all-embeddings --label-smoothing 0.1 --lr 1e-6
+    --distributed-world-size 1 --num-workers 0 --fp16-init-scale 1"""
+_STOCK = "--task translation_lev --arch levenshtein_transformer --criterion nat_loss"
+_OURS = "--task natlev_levenshtein --arch natlev_levenshtein --criterion natlev_levenshtein"
+_PAPER = f"{_OURS} --rollin-own 0"
+SYSTEMS = {
+    "Stock": f"{_STOCK} --optimizer adam",
+    "Ours, stock's roll-in": f"{_PAPER} --rollin-beta 0 --rollin-argmax --optimizer adam",
+    "Ours, the paper's roll-in": f"{_PAPER} --optimizer adam",
+    "Ours, the paper's roll-in, Muon": f"{_PAPER} --optimizer muon",
+    "Ours, default roll-in": f"{_OURS} --optimizer adam",
 }
+_BATCHES = 10
 
 
-def give_stock_our_oracle() -> None:
-    def insertion_labels(state: Tensor, target: Tensor, pad: int, unk: int) -> tuple[Tensor, ...]:
-        actions = oracle_actions(state, target, pad)
-        return actions.inserted, target.masked_fill(actions.inserted, unk), actions.placeholders
+class Training:
+    """A trainer with random weights, and the first batches of its shuffled epoch."""
 
-    levenshtein_transformer._get_ins_targets = insertion_labels
-    levenshtein_transformer._get_del_targets = lambda *pair: oracle_actions(*pair).delete.long()
+    def __init__(self, arguments: list[str], batches: int) -> None:
+        parsed = options.parse_args_and_arch(options.get_training_parser(), arguments)
+        cfg = convert_namespace_to_omegaconf(parsed)
+        task = tasks.setup_task(cfg.task)
+        model = task.build_model(cfg.model)
+        self.trainer = Trainer(cfg, task, model, task.build_criterion(cfg.criterion))
+        epoch = self.trainer.get_train_iterator(epoch=1).next_epoch_itr()
+        self.batches = list(itertools.islice(epoch, batches))
 
+    def run(self) -> None:
+        for batch in self.batches:
+            self.trainer.train_step([batch])
 
-def _median_batch(folder: DataFolder, max_tokens: int) -> tuple[list[list[int]], list[list[int]]]:
-    """The middle one of the batches that fairseq's sorting by length makes."""
-    sides = (side.block(0, 30_000).sentences() for side in folder.read("train"))
-    pairs = sorted(zip(*sides, strict=True), key=lambda pair: tuple(map(len, pair)))
-    batch: list[tuple[list[int], list[int]]] = []
-    for pair in pairs[len(pairs) // 2 :]:
-        if (len(batch) + 1) * (2 + max(len(s) for p in [*batch, pair] for s in p)) > max_tokens:
-            break
-        batch.append(pair)
-    return [source for source, _ in batch], [target for _, target in batch]
-
-
-def _step(model: Any, criterion: Any, optimizer: Any, sample: dict[str, Any]) -> None:
-    optimizer.zero_grad()
-    device = sample["target"].device.type
-    with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-        loss = criterion(model, sample)[0]
-    loss.backward()
-    optimizer.step()
+    def profile(self) -> str:
+        with torch.profiler.profile() as profiler:
+            self.run()
+        order = "self_device_time_total" if self.trainer.cuda else "self_cpu_time_total"
+        return str(profiler.key_averages().table(sort_by=order, row_limit=40))
 
 
-def _peak_megabytes(job: Job, model: Any, device: torch.device) -> float:
-    """The most that tensors take at once in a step, beyond the weights and Adam's moments."""
-    model.zero_grad()
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        job()
-        return (torch.cuda.max_memory_allocated() - before) / 1e6
-    with torch.profiler.profile(profile_memory=True) as profile:
-        job()
-    events = (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]")
-    sizes = torch.tensor([event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())])
-    return int(sizes.cumsum(0).max()) / 1e6
-
-
-def measure(
-    folder: DataFolder, size: str, device: torch.device, repeats: int, max_tokens: int = 2000
-) -> list[dict[str, Any]]:
-    """With random weights. Their own states are as long as they may be, which costs us more."""
-    give_stock_our_oracle()
-    sources, targets = _median_batch(folder, max_tokens)
-    ids = torch.arange(len(sources), device=device)
-    random = SentenceRandom.for_update(ids, seed=1, update=0)
-    framed = [torch.tensor([BOS, *target, EOS]) for target in targets]
-    target = data_utils.collate_tokens(framed, PAD).to(device)
-    dropped = delete_tokens(target, random_share(target, random))
-    sample = {"id": ids, "ntokens": int((target != PAD).sum()), "nsentences": len(ids)}
-    sample |= as_batch(sources, [BOS], device)
-
-    dictionary = dictionary_of(folder)
-    task = SimpleNamespace(
-        target_dictionary=dictionary,
-        tgt_dict=dictionary,
-        cfg=SimpleNamespace(bf16_autocast=False),
-        random_for=lambda *_: random,
-    )
-    sides = {
-        "Stock": (
-            untrained_stock("levenshtein_transformer", size, folder),
-            LabelSmoothedDualImitationCriterion(task, 0.1),
-            {"target": target, "prev_target": dropped[:, : int((dropped != PAD).sum(1).max())]},
-        )
+def trainings(
+    data: Path, size: str, device: torch.device, max_tokens: int, batches: int = _BATCHES
+) -> dict[str, Training]:
+    """In fp16 on a GPU, and in float32 on a CPU."""
+    flags = SIZES[size] | {
+        "max_tokens": max_tokens,
+        "fp16" if device.type == "cuda" else "cpu": True,
     }
-    for name, settings in (("Ours, stock's roll-in", STOCK_ROLLIN), ("Ours, default roll-in", {})):
-        config = LevenshteinConfig(**SIZES[size] | settings)
-        sides[name] = (
-            LevenshteinModel(config, Vocabularies(len(dictionary), len(dictionary), joint=True)),
-            LevenshteinCriterion(LevenshteinCriterionConfig(sentence_avg=False), task),
-            {"target": target[:, 1:]},
-        )
-    jobs: dict[str, Job] = {}
-    for name, (model, criterion, extra) in sides.items():
-        optimizer = Adam(model.to(device).train().parameters(), lr=1e-6)
-        jobs[name] = functools.partial(_step, model, criterion, optimizer, sample | extra)
-        jobs[name]()  # warm-up
-    times = interleaved(jobs, repeats)
+    common = [str(data), *_COMMON.split(), *as_arguments(flags)]
+    return {name: Training(common + own.split(), batches) for name, own in SYSTEMS.items()}
+
+
+def measure(found: Mapping[str, Training], repeats: int) -> list[dict[str, Any]]:
+    """Random weights write the longest sequences that they may, which costs our default more."""
+    for training in found.values():
+        training.run()  # warm-up
+    jobs = {name: training.run for name, training in found.items()}
+    seconds = interleaved(jobs, repeats)
+    steps = {name: seconds[name] / len(found[name].batches) for name in found}
     return [
-        {
-            "system": name,
-            "size": size,
-            "seconds": round(times[name], 3),
-            "speed_up": round(times["Stock"] / times[name], 2),
-            "peak_mb": round(_peak_megabytes(job, sides[name][0], device)),
-        }
-        for name, job in jobs.items()
+        {"system": name, "ms": round(1e3 * step, 1), "speed_up": round(steps["Stock"] / step, 2)}
+        for name, step in steps.items()
     ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.training", description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--size", choices=SIZES, default="base")
+    parser.add_argument("--max-tokens", type=int, default=8192)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--profile", action="store_true", help="also list our step's operators")
+    args = parser.parse_args()
+    logging.disable(logging.INFO)
+    device = choose_device(None)
+    found = trainings(args.data, args.size, device, args.max_tokens)
+    results = {"hardware": hardware(device), "size": args.size, "max_tokens": args.max_tokens}
+    print(json.dumps(results | {"rows": measure(found, args.repeats)}, indent=1))
+    if args.profile:
+        print(found["Ours, the paper's roll-in"].profile())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,11 +1,7 @@
-"""One sentence's passes as CUDA graphs. Launching a pass's kernels takes longer than running them.
-
-A graph has fixed shapes, so a sentence is padded to a bucket's width, and its length is an input.
-"""
+"""A student's passes over one sentence, as CUDA graphs."""
 
 import functools
-import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,74 +10,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..batches import AttentionMask, Sentences, locate_copies
+from ..batches import Sentences, locate_copies
 from ..models.fertility import Slots
 from ..modules import Layout, SourceCache
-from ..modules.network import Encoded
+from ..modules.network import Encoded, Network
+from .replays import Bucket, Replays, bucket_width, bucketed_source
 from .torch import TorchBackend
 
-_WIDTHS = (32, 64, 128, 256)
-
-Pass = Callable[..., tuple[Tensor, ...]]
-
-
-class _Bucket(Layout):
-    def __init__(self, length: Tensor, width: int) -> None:
-        super().__init__([width], length.device)
-        self._length = length
-
-    def self_attention_mask(self, mask_kind: AttentionMask) -> Tensor:
-        columns = torch.arange(self.width, device=self.device)
-        keys = (columns < self._length).view(1, 1, 1, -1)
-        if mask_kind == "all":
-            return keys
-        return keys & ((self._length == 1) | (columns[:, None] != columns))
+_CAPTURED = ("encode", "slots", "copyable", "slot_inputs", "decode", "read")
+"""The methods that a graph runs, or stands in for. The heads run outside it."""
+_OUR_CODE = ("fairseq_natlev.", "torch.")
 
 
-class _Replays:
-    """Captures a pass when it first meets its shapes. It returns copies, so threads can share."""
-
-    def __init__(self, model: Any) -> None:
-        self._model, self._lock = model, threading.Lock()
-        self._captured: dict[Hashable, tuple[Any, list[Tensor], tuple[Tensor, ...]]] = {}
-        self._weights = 0
-
-    def __call__(self, name: str, run: Pass, *inputs: Tensor) -> list[Tensor]:
-        device = self._model.device
-        # A graph would outlive the casts that autocast keeps of the weights.
-        if device.type != "cuda" or torch.is_autocast_enabled():
-            return list(run(*(given.to(device) for given in inputs)))
-        key = (name, *(given.shape for given in inputs))
-        with self._lock, torch.cuda.device(device):
-            if self._weights != self._model.output_table.data_ptr():  # as after `.half()`
-                self._weights, self._captured = self._model.output_table.data_ptr(), {}
-            if key not in self._captured:
-                self._captured[key] = _capture(run, [t.to(device, copy=True) for t in inputs])
-            graph, slots, outputs = self._captured[key]
-            for slot, given in zip(slots, inputs, strict=True):
-                slot.copy_(given, non_blocking=True)
-            graph.replay()
-            return [output.clone() for output in outputs]
-
-
-@functools.cache
-def _capturing_stream(device: torch.device) -> Any:
-    """One for all graphs, since cuBLAS keeps a workspace for each stream."""
-    return torch.cuda.Stream(device)
-
-
-_CAPTURING = threading.Lock()
-
-
-def _capture(run: Pass, slots: list[Tensor]) -> tuple[Any, list[Tensor], tuple[Tensor, ...]]:
-    graph, stream = torch.cuda.CUDAGraph(), _capturing_stream(slots[0].device)
-    with _CAPTURING:
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            run(*slots)  # libraries set themselves up on first use, which cannot be captured
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            outputs = run(*slots)
-    return graph, slots, outputs
+def can_capture(model: Network) -> bool:
+    """A plugin's own code may read tensors on the host, or count on sentences with no padding."""
+    methods = [getattr(model, name) for name in _CAPTURED if hasattr(model, name)]
+    stacks = [*model.encoder.modules(), *model.decoder.modules()]
+    return all(part.__module__.startswith(_OUR_CODE) for part in [*methods, *stacks])
 
 
 @dataclass
@@ -97,14 +42,12 @@ class GraphedBackend(TorchBackend):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self._replay = _Replays(model)
-        positions = min(self.info.source_limit, self.info.target_limit)
-        self._widths = [width for width in _WIDTHS if width <= positions]
+        self._replay = Replays(model)
 
     def _bucketed(self, sequences: Sentences, source_length: int = 0) -> Tensor | None:
         """The source's length, the sequence's, and then the padded sequence."""
         sequence, *others = sequences
-        width = next((width for width in self._widths if width >= len(sequence)), None)
+        width = bucket_width(len(sequence), self.model)
         if others or width is None:
             return None
         padding = [0] * (width - len(sequence))
@@ -170,19 +113,12 @@ class GraphedBackend(TorchBackend):
         anchors, tokens, ranks = located
         inputs = self.model.slot_inputs(copyable, tokens, ranks)
         slots = Slots(inputs, _sequence(numbers)[1], anchors)
-        return (self.model.decode(slots, self._source_cache(numbers, projected)),)
+        return (self.model.decode(slots, bucketed_source(self.model, projected, numbers[0])),)
 
     def _read_tokens(self, layers: range, numbers: Tensor, projected: Tensor) -> tuple[Tensor]:
-        return (
-            self.model.read(*_sequence(numbers), self._source_cache(numbers, projected), layers),
-        )
-
-    def _source_cache(self, numbers: Tensor, projected: Tensor) -> SourceCache:
-        shape = self.model.decoder.shape
-        return SourceCache(
-            projected, _Bucket(numbers[0], len(projected)), shape.layers, shape.heads
-        )
+        source_cache = bucketed_source(self.model, projected, numbers[0])
+        return (self.model.read(*_sequence(numbers), source_cache, layers),)
 
 
 def _sequence(numbers: Tensor) -> tuple[Tensor, Layout]:
-    return numbers[2:], _Bucket(numbers[1], len(numbers) - 2)
+    return numbers[2:], Bucket(numbers[1], len(numbers) - 2)

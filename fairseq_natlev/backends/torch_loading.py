@@ -16,7 +16,8 @@ from ..formats.model_folder import MODEL_FILE, TEACHER, ModelFolder
 from ..messages import NatlevError
 from ..models.extensions import NETWORKS
 from ..modules.network import Network, Vocabularies
-from .cuda_graphs import GraphedBackend
+from .cuda_graphs import GraphedBackend, can_capture
+from .replays import has_graphs
 from .torch import TorchBackend
 from .torch_teacher import TorchTeacher
 
@@ -111,9 +112,6 @@ def load_teacher(folder: ModelFolder, graphs: Graphs, student: Network) -> Torch
 
 
 def torch_backend(model: Any, int8: bool = False) -> TorchBackend:
-    """A user's subclass may do anything in a pass, so only our own networks get CUDA graphs."""
-    is_ours = type(model).__module__.startswith("fairseq_natlev.")
-    has_graphs = model.device.type == "cuda" and torch.backends.cuda.is_built()
-    if is_ours and has_graphs and not int8:
+    if has_graphs(model.device) and can_capture(model) and not int8:
         return GraphedBackend(model)
     return TorchBackend(model, int8)

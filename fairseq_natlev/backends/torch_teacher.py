@@ -1,21 +1,19 @@
 """A teacher on torch, which scores candidates and verifies drafts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
-from numpy.typing import NDArray
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..batches import Floats, Sentences
 from ..modules import Layout, to_device
-from ..modules.layout import SourceCache
-from ..modules.network import Network, ScoringNetwork, pack
+from ..modules.network import ScoringNetwork, pack
 from ..modules.scoring import rows_at_once
 from ..symbols import FIRST_WORD, UNK
-from .base import ScoredSources, Verdicts
-
-_GROWTH = 32
+from .base import ScoredSources
+from .replays import Bucket, Replays, bucket_width, has_graphs
+from .torch_steps import GraphedCache, TorchCache
 
 Decode = Callable[[Sequence[int], Sentences], Tensor]
 """See `ScoredSources.states`."""
@@ -45,6 +43,7 @@ class TorchScoredSources(ScoredSources):
 class TorchTeacher:
     def __init__(self, network: ScoringNetwork, shares_encoder: bool = False) -> None:
         self.network, self._shares_encoder = network, shares_encoder
+        self._replay = Replays(network) if has_graphs(network.device) else None
 
     @torch.no_grad()
     def read(self, sources: Sentences) -> TorchScoredSources:
@@ -56,15 +55,31 @@ class TorchTeacher:
         return TorchScoredSources(decode, network.word_logits, network.output_table)
 
     @torch.inference_mode()
-    def begin(self, sources: Sentences, states: Sequence[Tensor | None]) -> "_Cache":
+    def begin(self, sources: Sentences, states: Sequence[Tensor | None]) -> TorchCache:
         network = self.network
         # The student's row for <unk> has become its blank.
         pairs = zip(states, sources, strict=True)
         known = [encoded for encoded, ids in pairs if encoded is not None and UNK not in ids]
-        if not self._shares_encoder or len(known) < len(sources):
-            return _Cache(network, network.encode(sources).source_cache)
+        is_encoded = self._shares_encoder and len(known) == len(sources)
+        tokens, *others = network.info.framed(sources)
+        width = bucket_width(len(tokens), network)
+        if self._replay is not None and width is not None and not others:
+            padding = width - len(tokens)
+            if is_encoded:
+                projected = network.decoder.source_input(F.pad(known[0], (0, 0, 0, padding)))
+            else:
+                numbers = torch.tensor([len(tokens), *tokens, *[0] * padding])
+                (projected,) = self._replay("encoder", self._project, numbers)
+            return GraphedCache(network, self._replay, projected, len(tokens))
+        if not is_encoded:
+            return TorchCache(network, network.encode(sources).source_cache)
         layout = Layout(list(map(len, known)), network.device)
-        return _Cache(network, network.decoder.project_source(torch.cat(known), layout))
+        return TorchCache(network, network.decoder.project_source(torch.cat(known), layout))
+
+    def _project(self, numbers: Tensor) -> tuple[Tensor]:
+        """From a source's length and its padded tokens to its keys and values."""
+        states = self.network.encoder(numbers[1:], Bucket(numbers[0], len(numbers) - 1))
+        return (self.network.decoder.source_input(states),)
 
     @torch.inference_mode()
     def source_attention(self, source: Sequence[int], inputs: Sequence[int]) -> Floats:
@@ -73,52 +88,3 @@ class TorchTeacher:
         source_cache = self.network.encode([source]).source_cache
         decoder(decoder.embed(tokens, layout), layout, source_cache, attention=layers)
         return torch.cat(layers).float().cpu().numpy()
-
-
-class _Cache:
-    def __init__(self, network: Network, source_cache: SourceCache) -> None:
-        self._network, self._whole, self._source_cache = network, source_cache, source_cache
-        self._rows = list(range(source_cache.layout.rows))
-        shape = network.decoder.shape
-        sizes = len(self._rows), _GROWTH, 2, shape.heads, shape.attention_width // shape.heads
-        self._past = source_cache.projected.new_zeros(shape.layers, *sizes)
-        """Each layer's keys and values, for the tokens so far."""
-
-    @torch.inference_mode()
-    def step(self, inputs: NDArray[Any], starts: NDArray[Any], guesses: NDArray[Any]) -> Verdicts:
-        decoder, device, (rows, width) = self._network.decoder, self._network.device, inputs.shape
-        size, layout = int(starts.max()) + width, Layout([width] * rows, device)
-        if size > self._past.shape[2]:
-            self._past = torch.cat([self._past, torch.zeros_like(self._past[:, :, :_GROWTH])], 2)
-        positions = to_device(starts, device)[:, None] + torch.arange(width, device=device)
-        states = decoder.embed.look_up(to_device(inputs, device).flatten())
-        if decoder.embed.positions is not None:
-            states = states + decoder.embed.positions[positions.flatten()]
-        is_later = torch.arange(size, device=device) > positions[:, None, :, None]
-        bias = states.new_zeros(is_later.shape).masked_fill(is_later, -torch.inf)
-        if decoder.relative_positions is not None:
-            bias = bias + decoder.relative_positions.at(positions, size)
-        owners = torch.arange(rows, device=device)[:, None]
-        for index, (layer, past) in enumerate(zip(decoder.layers, self._past, strict=True)):
-            block = layer.self_attention
-            fused = block.enter(states).view(rows, width, 3, *past.shape[3:])
-            past[owners, positions] = fused[:, :, 1:]
-            keys, values = past[:, :size].permute(2, 0, 3, 1, 4)
-            mixed = block.attend(fused[:, :, 0].transpose(1, 2), keys, values, bias, layout)
-            states = layer.source_attention(
-                block.leave(states, mixed), layout, self._source_cache, index
-            )
-            states = layer.feed_forward(states)
-        logits = self._network.word_logits(decoder.norm(states))
-        scores = logits.log_softmax(1, dtype=torch.float32)
-        top, guessed = scores.max(1), scores.gather(1, to_device(guesses, device).view(-1, 1))
-        # One trip to the host.
-        best, *rest = (
-            torch.stack([top.indices.float(), top.values, guessed[:, 0]]).cpu().view(3, rows, width)
-        )
-        return Verdicts(best.long().tolist(), *(part.tolist() for part in rest))
-
-    @torch.inference_mode()
-    def keep(self, rows: Sequence[int]) -> None:
-        self._rows = [self._rows[row] for row in rows]
-        self._past, self._source_cache = self._past[:, list(rows)], self._whole.select(self._rows)

@@ -88,8 +88,8 @@ def add_distill(parser: Parser) -> None:
     add("--lenpen", type=float, help="length penalty (default: 1)")
     add(
         "--engine",
-        choices=["auto", "ctranslate2", "fairseq", "transformers"],
-        help="auto is CTranslate2 where it works, and else the teacher's own library",
+        choices=["auto", "ctranslate2", "natlev", "fairseq", "transformers"],
+        help="auto takes the first of the others that can run the teacher",
     )
     precisions = ["float32", "float16", "bfloat16", "int8"]
     add("--precision", choices=precisions, help="default: float32 on a CPU, half on a GPU")

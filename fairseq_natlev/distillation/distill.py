@@ -161,6 +161,8 @@ def open_teacher(data: DataFolder, settings: DistillSettings) -> Teacher:
                 "--post-edit decodes as the student does, so it takes no search flags"
             )
         return PostEditor(path, data, device)
+    if options.engine == "natlev" and (is_hub_model(path) or path.is_dir()):
+        raise NatlevError(f"{path}: --engine natlev needs a fairseq checkpoint")
     if is_hub_model(path):
         return HuggingFaceTeacher(str(path), data, device, options)
     return (ConvertedTeacher if path.is_dir() else CheckpointTeacher)(path, data, device, options)

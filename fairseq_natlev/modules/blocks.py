@@ -1,8 +1,8 @@
 """The residual blocks of a Transformer layer. Each maps packed states [T, D] to [T, D]."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -28,7 +28,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def without_cudnn() -> AbstractContextManager[None]:
+def without_cudnn() -> Any:
     """Its attention builds a plan for each new shape, and nearly every batch has a new one."""
     return sdpa_kernel(
         [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]

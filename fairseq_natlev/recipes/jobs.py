@@ -1,5 +1,6 @@
 """The training jobs that a recipe's settings mean. Each is one mapping from flags to values."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..convert.pretrained import is_hub_model
@@ -20,6 +21,14 @@ _TRANSFORMER = {
     "criterion": "label_smoothed_cross_entropy",
     "skip_invalid_size_inputs_valid_test": True,
 }
+_STOCK_LEVENSHTEIN = {
+    "task": "translation_lev",
+    "arch": "levenshtein_transformer",
+    "criterion": "nat_loss",
+    "noise": "random_delete",
+    "apply_bert_init": True,
+}
+_GLANCING_SCHEDULE = ("glancing_final_ratio", "glancing_updates")
 _FINETUNING_RATE = {"lr": 2e-5, "lr_scheduler": "fixed", "warmup_updates": 0}
 _FINETUNING = {
     "criterion": "natlev_fertility_finetune",
@@ -83,16 +92,18 @@ class Jobs:
         training, settings = self.recipe.training, self.recipe.teacher
         flags = {
             "lr": training.lr,
-            "lr_scheduler": "inverse_sqrt",
+            "lr_scheduler": "timed_decay" if settings.minutes else "inverse_sqrt",
             "warmup_updates": training.warmup,
             **_TRANSFORMER,
             **SIZES[training.size],
             **merged(training.flags, training.shape, settings.flags),
         }
-        return Job("teacher", self.work, self.work.data, training, flags, {}, settings.updates)
+        job = Job("teacher", self.work, self.work.data, training, flags, {}, settings.updates)
+        job.minutes = settings.minutes
+        return job
 
-    def autoregressive(self, name: str) -> Job:
-        """The teacher's network with fewer decoder layers, trained as the other students are."""
+    def stock_student(self, name: str) -> Job:
+        """fairseq's own model in the teacher's size, trained as the other students are."""
         recipe, settings, files = self.recipe, self.recipe.sections[name], Flags()
         flags = self.teacher().flags | self._rate(name)
         if self.teacher_is_a_checkpoint and not recipe.trains_a_teacher:
@@ -100,19 +111,20 @@ class Jobs:
             flags |= {key: getattr(stored, key) for key in (*SIZES["tiny"], "share_all_embeddings")}
             flags.pop("post_norm", None)  # our flag for what the teacher's settings say already
         flags["decoder_layers"] = settings.decoder_layers or flags["decoder_layers"]
-        if self.teacher_is_a_checkpoint:
+        starts_from_the_teacher = self.teacher_is_a_checkpoint
+        if settings.model == "stock_levenshtein":
+            flags |= _STOCK_LEVENSHTEIN
+            starts_from_the_teacher &= self.teacher_init == "all"
+        if starts_from_the_teacher:
             files["finetune_from_model"] = self.work.checkpoints(name) / "start.pt"
-        job = self._job(name, name, merged(flags, settings.flags), files, settings.updates)
-        job.epochs = settings.epochs
-        return job
+        return self._job(name, name, merged(flags, settings.flags), files)
 
     def student(self, name: str) -> Job:
         recipe, settings = self.recipe, self.recipe.sections[name]
         if settings.finetune:
             if not self.teacher_is_a_checkpoint or self.kind(name) != "fertility":
                 raise NatlevError(f"{name}.finetune needs a fertility model and a fairseq teacher")
-            job = self._finetuning(name, name, str(recipe.origin(name)), settings.updates)
-            job.epochs = settings.epochs
+            job = self._finetuning(name, name, str(recipe.origin(name)))
             job.flags["lr"] = settings.lr or job.flags["lr"]
             return job
         flags = self._common(name) | self._defaults(name) | self._given(name)
@@ -131,28 +143,28 @@ class Jobs:
         if "teacher" not in files:
             flags.pop("teacher_init", None)
         edits_matches = recipe.corpus.memory_drafts and self.kind(name) == "levenshtein"
-        job = self._job(recipe.model_name(name), name, flags, files, settings.updates)
-        job.epochs, job.data_flags = (
-            settings.epochs,
-            {"draft_lang": MEMORY_LANG} if edits_matches else {},
-        )
+        job = self._job(recipe.model_name(name), name, flags, files)
+        job.data_flags = {"draft_lang": MEMORY_LANG} if edits_matches else {}
         return job
 
-    def _job(self, name: str, section: str, flags: Flags, files: Flags, updates: int) -> Job:
-        return Job(name, self.work, self.data(section), self.recipe.training, flags, files, updates)
+    def _job(self, name: str, section: str, flags: Flags, files: Flags) -> Job:
+        settings = self.recipe.sections[section]
+        length = settings.updates, settings.epochs, settings.minutes
+        return Job(name, self.work, self.data(section), self.recipe.training, flags, files, *length)
 
     def finetuned(self, name: str) -> Job:
         """The paper's fine-tuning of a student."""
         updates = self.recipe.sections[name].finetune_updates
-        return self._finetuning(finetuned_name(name), name, name, updates)
+        job = self._finetuning(finetuned_name(name), name, name)
+        return replace(job, updates=updates, epochs=0, minutes=0)
 
-    def _finetuning(self, model: str, name: str, start: str, updates: int) -> Job:
+    def _finetuning(self, model: str, name: str, start: str) -> Job:
         flags = self._common(name) | self._defaults(name) | _FINETUNING_RATE | self._given(name)
         flags |= _FINETUNING | self.recipe.sections[name].finetune_flags
         flags.pop("teacher_init", None)
         weights = self.work.model(start) / MODEL_FILE
         files = {"teacher": self.teacher_path, "finetune_from_model": weights}
-        return self._job(model, name, flags, files, updates)
+        return self._job(model, name, flags, files)
 
     def _shipped(self) -> ModelFolder:
         return ModelFolder(self.recipe.corpus.vocabulary_from)
@@ -167,10 +179,10 @@ class Jobs:
 
     def _rate(self, name: str) -> Flags:
         recipe, settings, training = self.recipe, self.recipe.sections[name], self.recipe.training
-        is_linear = recipe.students.schedule == "linear"
+        scheduler = "polynomial_decay" if recipe.students.schedule == "linear" else "inverse_sqrt"
         return {
             "lr": settings.lr or training.lr,
-            "lr_scheduler": "polynomial_decay" if is_linear else "inverse_sqrt",
+            "lr_scheduler": "timed_decay" if settings.minutes else scheduler,
             "warmup_updates": settings.warmup or recipe.students.warmup or training.warmup,
         }
 
@@ -211,6 +223,8 @@ class Jobs:
                 "glancing_final_ratio": 0.3,
             }
             flags["glancing_updates"] = settings.updates or None
+        if settings.minutes:  # the ratio cannot fall over updates whose number is unknown
+            flags = {n: v for n, v in flags.items() if n not in _GLANCING_SCHEDULE}
         if self.recipe.corpus.draft:
             flags["draft_lang"] = self.recipe.corpus.draft
         elif self.recipe.teacher.post_edit and self.kind(name) == "levenshtein":

@@ -23,15 +23,18 @@ from ..formats.model_folder import MODEL_FILE
 from ..messages import NatlevError
 from ..processes import start_python
 from .jobs import Jobs, finetuned_name
-from .scoring import Scoring, Test
-from .settings import Recipe, as_arguments, unseeded
+from .scoring import Load, Scoring
+from .settings import STOCK_MODELS, Recipe, as_arguments, unseeded
 from .stages import Stage
-from .training import Job, keep_top_layers
+from .stock import write_start
+from .training import Job
 from .work import Work
 
 # They count in the key of `prepare` only where they are set, so that older keys still hold.
 _LATER_CORPUS_KEYS = ("target_text", "max_pairs", "separate_bpe")
 _LAST, _BEAM = "checkpoint_last.pt", 4
+# A GPU's batch has a thousand sources of like lengths, all from one chunk.
+_GPU_CHUNK = 20_000
 _NOT_FOR_PREPARE = ("name", "url", "url_splits", "extra_sources", "new_words", "restyle")
 
 
@@ -41,7 +44,7 @@ class Pipeline:
     def __init__(self, recipe: Recipe, files: Mapping[str, Sequence[Path]], work: Work) -> None:
         self.recipe, self.files, self.work = recipe, files, work
         self.jobs, self.scoring = Jobs(recipe, work), Scoring(work, files, recipe)
-        self.rows: list[str] = []
+        self.rows: dict[str, Load] = {}
         """The systems that are tested. An earlier release's finished stages lack some."""
         self.tuned: list[str] = []
         # What a stage that uses the teacher depends on, beside the stage "teacher".
@@ -51,7 +54,13 @@ class Pipeline:
 
     def stages(self) -> list[Stage]:
         """Checks every setting, and runs nothing."""
-        return [*self._data(), *self._students(), *self._scores()]
+        stages = [*self._data(), *self._students()]
+        scores = list(self._scores(stages))
+        if self.recipe.report.latency:
+            run = functools.partial(self.scoring.measure_latency, self.rows)
+            after = [stage.name for stage in scores]
+            scores.append(Stage("latency", run, [*self.rows], after, self.scoring.latency_path))
+        return stages + scores
 
     # Data
 
@@ -139,7 +148,7 @@ class Pipeline:
         return replace(settings, overwrite=True, min_bleu=self.recipe.teacher.min_bleu)
 
     def _distill(self) -> None:
-        """Each GPU gets a process, which gives its memory back before training starts."""
+        """Each shard on a GPU is a process, which gives its memory back before training starts."""
         settings, gpus = self._distill_settings(), torch.cuda.device_count()
         corpus, data = self.recipe.corpus, self.work.data
         if corpus.extra_sources or self._new_words:
@@ -150,10 +159,11 @@ class Pipeline:
         if not gpus or settings.translations:
             distill(DataFolder(data), settings)
             return
-        command = shard_command(data, settings, gpus)
-        places = (as_arguments({"shard_id": n, "device": f"cuda:{n}"}) for n in range(gpus))
+        count = gpus * self.recipe.run.side_by_side
+        command = shard_command(data, replace(settings, chunk_size=_GPU_CHUNK), count)
+        places = (as_arguments({"shard_id": n, "device": f"cuda:{n % gpus}"}) for n in range(count))
         shards = [start_python("fairseq_natlev.cli", command + place) for place in places]
-        if [shard.wait() for shard in shards] != [0] * gpus:
+        if [shard.wait() for shard in shards] != [0] * count:
             raise NatlevError("a shard of the distillation failed")
 
     # Training
@@ -168,7 +178,8 @@ class Pipeline:
         paths = map(Path, job.files.values())
         given = [path for path in paths if not path.is_relative_to(self.work.path)]
         length = job.updates, job.epochs, training.tokens_per_update
-        return Stage(name, run, [job.flags, *length, training.average, given], after, output, job)
+        key = [job.flags, *length, training.average, given, *filter(None, [job.minutes])]
+        return Stage(name, run, key, after, output, job)
 
     def _student(self, name: str, section: str, job: Job, after: list[str], average: int) -> Stage:
         def run() -> None:
@@ -180,13 +191,12 @@ class Pipeline:
         model, earlier = self.work.model(job.name), ["prepare", "teacher", "distill", *after]
         return self._training(name, job, run, earlier, model / MODEL_FILE)
 
-    def _autoregressive(self, name: str) -> Stage:
-        job = self.jobs.autoregressive(name)
+    def _stock_student(self, name: str) -> Stage:
+        job = self.jobs.stock_student(name)
 
         def run() -> None:
             if start := job.files.get("finetune_from_model"):
-                layers = job.parsed(finetune_from_model=None).decoder_layers
-                keep_top_layers(self.jobs.teacher_path, layers, start)
+                write_start(self.jobs.teacher_path, job.parsed(finetune_from_model=None), start)
             job.run()
 
         return self._training(name, job, run, ["prepare", "teacher", "distill"], job.folder / _LAST)
@@ -202,15 +212,15 @@ class Pipeline:
         recipe, jobs, aligned = self.recipe, self.jobs, dict[Path, str]()
         for name, student in recipe.trained.items():
             data, after = jobs.data(name), [*filter(None, [recipe.origin(name)])]
-            if jobs.kind(name) == "autoregressive":
-                yield self._autoregressive(name)
+            if jobs.kind(name) in STOCK_MODELS:
+                yield self._stock_student(name)
                 continue
             if jobs.has_fertility_pass(name) and not jobs.edits_in_one_pass(name):
                 if data not in aligned:
                     is_extra = recipe.distills and student.real_targets
                     aligned[data] = "align-real" if is_extra else "align"
                     earlier = ["prepare", "distill"] if data == self.work.distilled else ["prepare"]
-                    run = functools.partial(_align, data)
+                    run = functools.partial(_align, data, torch.get_num_threads())
                     yield Stage(aligned[data], run, None, earlier, data / fertilities.FOLDER)
                 after.append(aligned[data])
             job, average = jobs.student(name), 1 if student.finetune else recipe.training.average
@@ -227,16 +237,21 @@ class Pipeline:
 
     # Scores
 
-    def _scores(self) -> Iterator[Stage]:
+    def _scores(self, earlier: Sequence[Stage]) -> Iterator[Stage]:
         """The first row is what the students are compared with."""
         recipe, jobs = self.recipe, self.jobs
         if recipe.edits:
-            yield self._test("drafts", {"drafts": self.scoring.test_drafts}, ["prepare"])
+            yield self._test("drafts", {"drafts": self.scoring.drafts}, ["prepare"])
         elif recipe.teacher.post_edit:
-            yield self._test("student", {"student": self.scoring.test_student}, ["prepare"])
+            yield self._test("student", {"student": self.scoring.student}, ["prepare"])
         elif jobs.teacher_path:
             identity = self._teacher_options().identity() | {"engine": recipe.teacher.engine}
-            rows = self._autoregressive_rows("teacher", self._teacher_settings())
+            settings = self._teacher_settings()
+            rows = self._autoregressive_rows("teacher", settings)
+            if recipe.report.latency and jobs.teacher_is_a_checkpoint:  # the papers' rival
+                load = self.scoring.autoregressive
+                rows["teacher-fairseq"] = functools.partial(load, settings, engine="fairseq")
+                identity["rows"] = [*rows]
             yield self._test("teacher", rows, ["prepare", "teacher"], [identity, self._teacher])
         for name in recipe.trained:
             if jobs.kind(name) == "autoregressive":
@@ -244,41 +259,53 @@ class Pipeline:
                 settings = DistillSettings(path, self.work.distilled, TeacherOptions(beam=1))
                 yield self._test(name, self._autoregressive_rows(name, settings), [name])
                 continue
-            yield self._tune(name)
+            if jobs.kind(name) == "stock_levenshtein":
+                yield from self._stock_scores(name)
+                continue
+            yield self._tune(name, earlier)
             if recipe.edits and recipe.corpus.memory_drafts:
                 row, models = name.replace("levenshtein", "without-memory"), self._models(name)
-                test = functools.partial(self.scoring.test_tuned, models[0], models[0], memory=None)
+                test = functools.partial(self.scoring.tuned, models[0], models[0], memory=None)
                 yield self._test(row, {row: test}, [f"tune-{name}"])
             yield self._test(name, self._student_rows(name), [f"tune-{name}"])
-        ours = [name for name in recipe.trained if jobs.kind(name) != "autoregressive"]
+        ours = [name for name in recipe.trained if jobs.kind(name) not in STOCK_MODELS]
         if not recipe.edits and (recipe.report.tests or any(map(jobs.is_pretrained, ours))):
             yield self._risk(ours)
         for name in ours if jobs.teacher_is_a_checkpoint else ():
             for samples in recipe.tuning.npd_samples if unseeded(name) == "fertility" else ():
                 model, stage = self._models(name)[-1], name.replace("fertility", f"npd{samples}")
                 npd = name, model, jobs.teacher_path, samples
-                test = functools.partial(self.scoring.test_npd, *npd)
+                test = functools.partial(self.scoring.npd, *npd)
                 yield self._test(stage, {f"{name}-npd{samples}": test}, [f"tune-{name}"])
 
     def _models(self, name: str) -> list[str]:
         """A section's model, and perhaps the fine-tuned one."""
         return [self.recipe.model_name(name), *[finetuned_name(name)] * self._is_finetuned(name)]
 
-    def _student_rows(self, name: str) -> dict[str, Test]:
-        rows, models = dict[str, Test](), self._models(name)
+    def _stock_scores(self, name: str) -> Iterator[Stage]:
+        path = self.work.checkpoints(name) / _LAST
+        choose = functools.partial(self.scoring.choose_for_stock, name, path)
+        load = functools.partial(self.scoring.stock, name, path)
+        penalties = self.recipe.tuning.eos_penalties
+        self.tuned.append(name)
+        yield Stage(f"tune-{name}", choose, penalties, [name], self.scoring.choices_path(name))
+        yield self._test(name, {name: load}, [f"tune-{name}"])
+
+    def _student_rows(self, name: str) -> dict[str, Load]:
+        rows, models = dict[str, Load](), self._models(name)
         for model in models:
             row = model.replace("editor", "edited") if self.recipe.edits else model
             if not self.jobs.edits_in_one_pass(name):  # the papers have nothing like it
-                rows[f"{row}-alone"] = functools.partial(self.scoring.test_alone, name, model)
-            rows[row] = functools.partial(self.scoring.test_tuned, models[0], model)
+                rows[f"{row}-alone"] = functools.partial(self.scoring.alone, name, model)
+            rows[row] = functools.partial(self.scoring.tuned, models[0], model)
         return rows
 
-    def _autoregressive_rows(self, name: str, settings: DistillSettings) -> dict[str, Test]:
+    def _autoregressive_rows(self, name: str, settings: DistillSettings) -> dict[str, Load]:
         """With the beam of the settings, and then with the other of greedy and beam search."""
         beam = settings.options.beam
         other = {f"{name}-greedy": 1} if beam > 1 else {f"{name}-beam{_BEAM}": _BEAM}
-        test = self.scoring.test_autoregressive
-        return {r: functools.partial(test, settings, b) for r, b in ({name: beam} | other).items()}
+        load = functools.partial(self.scoring.autoregressive, settings)
+        return {row: functools.partial(load, beam=b) for row, b in ({name: beam} | other).items()}
 
     def _risk(self, names: list[str]) -> Stage:
         """Each student on every test set, with and without its teacher verifying."""
@@ -291,7 +318,7 @@ class Pipeline:
         after = [f"tune-{name}" for name in names]
         return Stage("test-risk", run, [*tests.items()], after, self.scoring.risk_path)
 
-    def _tune(self, name: str) -> Stage:
+    def _tune(self, name: str, earlier: Sequence[Stage]) -> Stage:
         recipe, tuning, model = self.recipe, self.recipe.tuning, self.recipe.model_name(name)
         grid: Grid = {"eos_penalty": tuning.eos_penalties}
         if self.jobs.kind(name) == "levenshtein":
@@ -306,14 +333,17 @@ class Pipeline:
         run = functools.partial(
             self.scoring.choose, name, self._models(name), grid, self._start(name)
         )
-        return Stage(f"tune-{name}", run, key, after, self.scoring.choices_path(model))
+        # Tuning moves the model, which a training that starts from it may still have to read.
+        readers = [stage.name for stage in earlier if self._stage_of(name) in stage.after]
+        output = self.scoring.choices_path(model)
+        return Stage(f"tune-{name}", run, key, after, output, not_before=readers)
 
-    def _test(self, name: str, rows: dict[str, Test], after: list[str], key: Any = None) -> Stage:
+    def _test(self, name: str, rows: dict[str, Load], after: list[str], key: Any = None) -> Stage:
         def run() -> None:
-            for row, test in rows.items():
-                test(row)
+            for row, load in rows.items():
+                self.scoring.test(row, load())
 
-        self.rows += rows
+        self.rows |= rows
         main = next(row for row in rows if not row.endswith("-alone"))
         output = self.work.output / f"{main}.json"
         return Stage(f"test-{name}", run, [key, self.files["test"]], after, output)
@@ -325,6 +355,7 @@ def shard_command(data: Path, settings: DistillSettings, shards: int) -> list[st
         "path": settings.path,
         "destdir": settings.destdir,
         "num_shards": shards,
+        "chunk_size": settings.chunk_size,
         "min_bleu": settings.min_bleu,
         "restyle": settings.restyle,
         "post_edit": settings.post_edit,
@@ -333,8 +364,8 @@ def shard_command(data: Path, settings: DistillSettings, shards: int) -> list[st
     return ["distill", str(data), "--overwrite", *as_arguments(flags | options)]
 
 
-def _align(data: Path) -> None:
-    align(DataFolder(data), torch.get_num_threads())
+def _align(data: Path, threads: int) -> None:
+    align(DataFolder(data), threads)
 
 
 def _finetune_stage(name: str) -> str:

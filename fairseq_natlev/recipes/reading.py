@@ -25,7 +25,7 @@ _FOLDERS = (Path(__file__).with_name("examples"), Path(__file__).parents[2] / "e
 _SECTIONS = {name: kind for name, kind in Recipe.__annotations__.items() if name != "sections"}
 # Stages and outputs have these names, or names that begin so.
 _TAKEN = re.compile(
-    r"prepare|distill|align.*|finetuned?|editor|train|(tune|test)(-.*)?|.*-(alone|seed\d.*)"
+    r"prepare|distill|latency|align.*|finetuned?|editor|train|(tune|test)(-.*)?|.*-(alone|seed\d.*)"
 )
 _DIRECTION = re.compile(r"(-[^-]+){2}$")
 _MOST_EXTENDS = 8

@@ -62,6 +62,9 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
     scored = [json.loads((work.output / f"{row}.json").read_bytes()) for row in names]
     rows, signatures = [entry["row"] for entry in scored], scored[0]["signatures"]
     outputs = {row: read_texts([work.output / f"{row}.txt"])[0] for row in names}
+    latency = json.loads(scoring.latency_path.read_bytes()) if "latency" in stages.lineages else {}
+    for row in rows:
+        row |= latency.get("times", {}).get(row["system"], {})
     _compare_with_the_first(rows, outputs, scoring.metrics.bleu)
     _score_as_papers_do(rows, outputs, pipeline)
     rows = _over_seeds(rows)
@@ -75,6 +78,13 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
         "chosen_on_valid": {name: scoring.chosen(name) for name in pipeline.tuned},
         "cpu_minutes": {name: marker and marker.cpu_minutes for name, marker in markers.items()},
     }
+    logs = (stage.job.log for stage in stages.planned if stage.job and stage.job.log.exists())
+    curves = {
+        log.stem: [*filter(None, map(parse_event, log.read_text().splitlines()))] for log in logs
+    }
+    results["updates"] = {name: curve[-1]["update"] for name, curve in curves.items() if curve}
+    if latency:
+        results["hardware"] = latency["hardware"]
     if "test-risk" in markers:
         results["risk"] = json.loads(scoring.risk_path.read_bytes())
     with own_file(work.path / "results.json") as stream:
@@ -85,10 +95,6 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
     for name, as_format in (("results.md", as_markdown), ("results.tex", as_latex)):
         with own_file(work.path / name) as stream:
             stream.write("\n".join(map(as_format, tables)))
-    logs = (stage.job.log for stage in stages.planned if stage.job and stage.job.log.exists())
-    curves = {
-        log.stem: [*filter(None, map(parse_event, log.read_text().splitlines()))] for log in logs
-    }
     texts = dict(zip(("source", "reference"), scoring.texts, strict=False)) | outputs
     samples = [dict(zip(texts, lines, strict=True)) for lines in zip(*texts.values(), strict=True)]
     with own_file(work.path / "report.html") as stream:
@@ -121,7 +127,7 @@ def _compare_with_the_first(rows: Sequence[Row], outputs: dict[str, list[str]], 
             continue
         if row is not first:
             row["p_value"], row["differs"] = tested["bleu_p"], tested["bleu_p"] < _SIGNIFICANCE
-        if first["sentences_per_second"]:
+        if first["sentences_per_second"] and row["sentences_per_second"]:
             row["speed_up"] = round(row["sentences_per_second"] / first["sentences_per_second"], 2)
             row["speed_up_alone"] = round(first["ms_alone"] / max(row["ms_alone"], 0.1), 2)
 

@@ -45,7 +45,7 @@ def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[
         find_old_trainings(stages)
         for report in ("results.json", "results.md", "results.tex", "report.html"):
             remove(workdir / report)
-        stages.run(recipe.run.stages)
+        stages.run(recipe.run.stages, recipe.run.side_by_side)
         if not recipe.run.stages:
             write_report(pipeline, stages)
 

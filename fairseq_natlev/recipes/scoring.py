@@ -1,6 +1,7 @@
 """Tuning a recipe's models on valid, and scoring them on test."""
 
 import csv
+import functools
 import itertools
 import json
 import shlex
@@ -10,12 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sacrebleu.metrics import TER
 
+from ..backends.torch_loading import choose_device
 from ..distillation.distill import DistillSettings, open_teacher
-from ..distillation.teachers import translate_lines
+from ..distillation.teachers import Teacher, translate_lines
 from ..export.model import first_pass_options, text_options, untuned_options
 from ..export.tuning import Grid, TuneSettings, metrics_for, objective, tune
 from ..formats.data_folder import DataFolder
@@ -31,9 +33,15 @@ from ..results import Review
 from ..text.metrics import Metrics, word_set
 from ..text.reader import clean, read_lines, read_parallel, read_texts
 from .settings import Recipe, split_flags
+from .stock import StockLevenshtein
+from .timing import hardware, interleaved, seconds, spread
 from .work import Work
 
 _TIMED_ALONE = 20
+_SINGLE_LINES = 30
+_BATCH = 128
+_ROUNDS = 3
+_PAPERS_PENALTIES = (0, 1, 2, 3)
 _ALONE = {
     "search": False,
     "shortlist": False,
@@ -45,10 +53,19 @@ _ALONE = {
 }
 """These switch off what our decoding adds to the papers'."""
 
-Test = Callable[[str], None]
-"""It scores a system, and writes the row of that name."""
-Translate = Callable[[slice], tuple[list[str], float | None]]
-"""From some of the test lines to their translations, and the mean number of iterations."""
+Translate = Callable[[Sequence[int]], tuple[list[str], float | None]]
+"""From some test lines' numbers to their translations, and the mean number of iterations."""
+
+
+class System(NamedTuple):
+    """What a row of the report tests."""
+
+    decoding: str | None
+    """None for given drafts, which have no times."""
+    translate: Translate
+
+
+Load = Callable[[], System]
 
 
 class Scoring:
@@ -57,6 +74,7 @@ class Scoring:
     def __init__(self, work: Work, files: Mapping[str, Sequence[Path]], recipe: Recipe) -> None:
         self.work, self.files, self.encoding = work, files, recipe.corpus.encoding or None
         self.recipe, self.risk_path = recipe, work.output / "risk.json"
+        self.latency_path = work.output / "latency.json"
         self._alone_options: dict[str, dict[str, Any]] = {}
 
     @cached_property
@@ -70,6 +88,10 @@ class Scoring:
             for pair in read_parallel(self.files["train"], self.encoding):
                 table.writerow(clean(line or "") for line in pair)
         return str(self.work.path / "memory.tsv")
+
+    @cached_property
+    def data(self) -> DataFolder:
+        return DataFolder(self.work.data)
 
     @cached_property
     def texts(self) -> list[list[str]]:
@@ -86,9 +108,7 @@ class Scoring:
     def _tuning(self, model: str, **more: Any) -> TuneSettings:
         source, reference, *drafts = map(str, self.files["valid"])
         path, given = self.work.newest(self.work.model(model)), next(iter(drafts), None)
-        return TuneSettings(
-            path, source, reference, given, self.memory, self.encoding, "cpu", **more
-        )
+        return TuneSettings(path, source, reference, given, self.memory, self.encoding, **more)
 
     def choose(self, section: str, models: Sequence[str], grid: Grid, like: Path | None) -> None:
         """Tunes each model afresh, and lists all that was tried, best first.
@@ -132,27 +152,56 @@ class Scoring:
         return next(trial for trial in trials if model in (None, trial["model"]))
 
     def _load(self, model: str, **options: Any) -> Translator:
+        """On a GPU in fp16, as the teacher is."""
+        path = self.work.model(model)
+        stored = options.get("stored", ModelFolder(path).manifest.decoding)
+        fp16 = choose_device(None).type == "cuda" and not stored.get("int8")
         options.setdefault("memory", self.memory)
-        return Translator.load(self.work.model(model), **options)
+        return Translator.load(path, fp16=fp16, **options)
 
-    def test_drafts(self, row: str) -> None:
+    def drafts(self) -> System:
         sources, _, *drafts = self.texts
         if self.memory is not None:
             languages = self.recipe.corpus.source, self.recipe.corpus.target
             memory = Memory(read_entries(Reading(Path(self.memory), languages)))
             drafts = [[match.target if (match := memory.nearest(s, 0)) else "" for s in sources]]
-        self._test(row, None, lambda part: (drafts[0][part], None))
+        return System(None, lambda rows: ([drafts[0][row] for row in rows], None))
 
-    def test_student(self, row: str) -> None:
+    def student(self) -> System:
         """The shipped model whose drafts are post-edited."""
-        translator = Translator.load(self.recipe.corpus.vocabulary_from, verify="never")
-        self._test_model(row, "our search" if translator.options.search else "tuned", translator)
+        return self._of_model(Translator.load(self.recipe.corpus.vocabulary_from, verify="never"))
 
-    def test_autoregressive(self, settings: DistillSettings, beam: int, row: str) -> None:
-        data = DataFolder(self.work.data)
-        model = open_teacher(data, replace(settings, options=replace(settings.options, beam=beam)))
-        decoding, sources = f"beam {beam}" if beam > 1 else "greedy", self.texts[0]
-        self._test(row, decoding, lambda part: (translate_lines(model, sources[part], data), None))
+    def autoregressive(self, settings: DistillSettings, **changes: Any) -> System:
+        options = replace(settings.options, **changes)
+        model = open_teacher(self.data, replace(settings, options=options))
+        return self._of_teacher(f"beam {options.beam}" if options.beam > 1 else "greedy", model)
+
+    def choose_for_stock(self, name: str, checkpoint: Path) -> None:
+        """Stock's LevT gets the same choice of penalties as ours."""
+        model = StockLevenshtein(checkpoint, self.data, choose_device(None))
+        sources, references, *_ = read_texts(self.files["valid"], self.encoding)
+        metrics = metrics_for(self.data, sources, references)
+        trials = []
+        for penalty in self.recipe.tuning.eos_penalties or _PAPERS_PENALTIES:
+            model.generator.eos_penalty = penalty
+            scores = metrics(translate_lines(model, sources, self.data))
+            trials.append(scores | {"flags": f"--eos-penalty {penalty:g}", "model": name})
+        with own_file(self.choices_path(name)) as stream:
+            json.dump(sorted(trials, key=lambda trial: -trial["bleu"]), stream, indent=1)
+
+    def stock(self, name: str, checkpoint: Path) -> System:
+        model = StockLevenshtein(checkpoint, self.data, choose_device(None))
+        model.generator.eos_penalty = self._chosen_options(name, name)["eos_penalty"]
+        return self._of_teacher("fairseq", model)
+
+    def _of_teacher(self, decoding: str, model: Teacher) -> System:
+        def translate(rows: Sequence[int]) -> tuple[list[str], None]:
+            return translate_lines(model, [self.texts[0][row] for row in rows], self.data), None
+
+        return System(decoding, translate)
+
+    def _chosen_options(self, name: str, model: str) -> dict[str, Any]:
+        return parse_decoding_flags(shlex.split(self.chosen(name, model)["flags"]))
 
     def _alone(self, section: str, model: str) -> dict[str, Any]:
         if self.recipe.tuning.store_alone:
@@ -161,31 +210,31 @@ class Scoring:
             self._alone_options[model] = self._tune_alone(section, model, stores=False).changed()
         return self._alone_options[model]
 
-    def test_alone(self, section: str, model: str, row: str) -> None:
+    def alone(self, section: str, model: str) -> System:
         translator = self._load(model, verify="never", stored=self._alone(section, model))
-        self._test_model(row, "alone", translator)
+        return self._of_model(translator, "alone")
 
-    def test_tuned(self, name: str, model: str, row: str, **options: Any) -> None:
+    def tuned(self, name: str, model: str, **options: Any) -> System:
         if self.recipe.tuning.store_alone:
-            options["stored"] = parse_decoding_flags(shlex.split(self.chosen(name, model)["flags"]))
-        translator = self._load(model, verify="never", **options)
-        self._test_model(row, "our search" if translator.options.search else "tuned", translator)
+            options["stored"] = self._chosen_options(name, model)
+        return self._of_model(self._load(model, verify="never", **options))
 
-    def test_npd(self, section: str, model: str, teacher: str, samples: int, row: str) -> None:
+    def npd(self, section: str, model: str, teacher: str, samples: int) -> System:
         npd = self._alone(section, model) | {"fertility_decoding": "npd", "npd_samples": samples}
-        translator = self._load(model, verify="never", teacher=teacher, stored=npd)
-        self._test_model(row, "NPD", translator)
+        return self._of_model(self._load(model, verify="never", teacher=teacher, stored=npd), "NPD")
 
-    def _test_model(self, row: str, decoding: str, translator: Translator) -> None:
+    def _of_model(self, translator: Translator, decoding: str | None = None) -> System:
         sources, _, *drafts = self.texts
 
-        def run(part: slice) -> tuple[list[str], float | None]:
-            given = drafts[0][part] if drafts else None
-            results = translator.translate_detailed(sources[part], given, None, 128, steps=False)
+        def translate(rows: Sequence[int]) -> tuple[list[str], float | None]:
+            lines = [sources[row] for row in rows]
+            given = [drafts[0][row] for row in rows] if drafts else None
+            results = translator.translate_detailed(lines, given, None, _BATCH, steps=False)
             iterations = round(statistics.fmean(result.iterations for result in results), 2)
             return [result.text for result in results], iterations
 
-        self._test(row, decoding, run)
+        tuned = "our search" if translator.options.search else "tuned"
+        return System(decoding or tuned, translate)
 
     def test_risk(self, names: Sequence[str], tests: Mapping[str, Sequence[Path]]) -> None:
         rows = []
@@ -203,21 +252,20 @@ class Scoring:
         with own_file(self.risk_path) as stream:
             json.dump(rows, stream, indent=1)
 
-    def _test(self, row: str, decoding: str | None, run: Translate) -> None:
-        """Given drafts have no `decoding`, and no times."""
+    def test(self, row: str, system: System) -> None:
+        """Scores a system, and writes its row."""
         sources, references, *drafts = self.texts
         started = time.perf_counter()
-        lines, iterations = run(slice(None))
+        lines, iterations = system.translate(range(len(sources)))
         speed = len(sources) / (time.perf_counter() - started)
-        alone = []
-        for number in range(min(_TIMED_ALONE, len(sources))):
-            started = time.perf_counter()
-            run(slice(number, number + 1))
-            alone.append(time.perf_counter() - started)
-        scores = {"system": row, "decoding": decoding, **self.metrics(lines)}
-        scores["iterations"] = iterations
-        scores["sentences_per_second"] = round(speed, 1) if decoding else None
-        scores["ms_alone"] = round(1e3 * statistics.median(alone), 1) if decoding else None
+        scores = {"system": row, "decoding": system.decoding, **self.metrics(lines)}
+        scores |= {"iterations": iterations, "sentences_per_second": None, "ms_alone": None}
+        # Beside another stage, a time would mean nothing.
+        if system.decoding and self.recipe.run.side_by_side == 1:
+            numbers = range(min(_TIMED_ALONE, len(sources)))
+            alone = [seconds(functools.partial(system.translate, [n])) for n in numbers]
+            scores["sentences_per_second"] = round(speed, 1)
+            scores["ms_alone"] = round(1e3 * statistics.median(alone), 1)
         signatures = self.metrics.signatures()
         if drafts:
             ter = TER()
@@ -227,10 +275,40 @@ class Scoring:
             stream.writelines(f"{line}\n" for line in lines)
         with own_file(self.work.output / f"{row}.json") as stream:
             json.dump({"row": scores, "signatures": signatures}, stream)
+        print(f"   {row} has {scores['bleu']:.2f} BLEU", flush=True)
+
+    def measure_latency(self, rows: Mapping[str, Load]) -> None:
+        """The systems take turns on lines of all lengths, one by one and then as a batch."""
+        loaded = {row: load() for row, load in rows.items()}
+        systems = {row: system for row, system in loaded.items() if system.decoding}
+        sources = self.texts[0]
+        numbers = {line: number for number, line in enumerate(sources)}
+        singles = [[numbers[line]] for line in spread(sources, _SINGLE_LINES)]
+        batch = [numbers[line] for line in spread(sources, _BATCH)]
+
+        def seconds_for(calls: list[list[int]]) -> dict[str, float]:
+            def run(system: System) -> None:
+                for call in calls:
+                    system.translate(call)
+
+            jobs = {row: functools.partial(run, system) for row, system in systems.items()}
+            return interleaved(jobs, _ROUNDS)
+
+        alone = seconds_for(singles)
+        together = seconds_for([batch])
+        times = {
+            row: {
+                "ms_alone": round(1e3 * alone[row] / len(singles), 2),
+                "sentences_per_second": round(len(batch) / together[row], 1),
+            }
+            for row in systems
+        }
+        with own_file(self.latency_path) as stream:
+            json.dump({"hardware": hardware(choose_device(None)), "times": times}, stream, indent=1)
 
     @cached_property
     def metrics(self) -> Metrics:
-        data = DataFolder(self.work.data)
+        data = self.data
         paths = [*self.files["train"][1:2], *filter(None, [self.recipe.corpus.target_text])]
         targets = (clean(line or "") for path in paths for line in read_lines(path, self.encoding))
         if data.text_settings.lowercase:

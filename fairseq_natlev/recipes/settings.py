@@ -134,12 +134,13 @@ class TeacherSection(Struct):
     source_code: str = ""
     target_code: str = ""
     beam: Positive = 4
-    engine: Literal["auto", "ctranslate2", "fairseq", "transformers"] = "auto"
+    engine: Literal["auto", "ctranslate2", "natlev", "fairseq", "transformers"] = "auto"
     precision: Literal["auto", "float32", "float16", "bfloat16", "int8"] = "auto"
     distill: bool = True
     post_edit: bool = False
     min_bleu: Rate = 0.1
     updates: Count = 100_000
+    minutes: Rate = 0.0
     checkpoint: Literal["best", "last"] = "best"
     flags: Flags = {}
 
@@ -153,11 +154,12 @@ class Students(Struct):
 
 
 class Student(Struct):
-    model: Literal["", "fertility", "levenshtein", "autoregressive"] = ""
+    model: Literal["", "fertility", "levenshtein", "autoregressive", "stock_levenshtein"] = ""
     start: str = "teacher"
     checkpoint: Path | None = None
     updates: Count = 0
     epochs: Rate = 0.0
+    minutes: Rate = 0.0
     lr: Rate = 0.0
     warmup: Count = 0
     flags: Flags = {}
@@ -177,13 +179,15 @@ class Student(Struct):
 
     @property
     def is_trained(self) -> bool:
-        return bool(self.updates or self.epochs)
+        return bool(self.updates or self.epochs or self.minutes)
 
     @property
     def prunes_the_encoder(self) -> bool:
         return bool(self.encoder_layers or self.ffn_width or self.skip_prompt)
 
 
+STOCK_MODELS = ("autoregressive", "stock_levenshtein")
+"""The students that are fairseq's own, and are not exported."""
 TYPED_FLAGS = ("spare_slots", "decoder_layers", "encoder_layers", "skip_prompt")
 """A student's settings that stand for the flags of the same names."""
 STUDENTS: dict[str, dict[str, Any]] = {
@@ -209,11 +213,13 @@ class Report(Struct):
     tokenized_bleu: bool = False
     split_compounds: bool = False
     tests: list[Path] = []
+    latency: bool = False
     published: dict[str, float] = {}
 
 
 class Run(Struct):
     stages: list[str] = []
+    side_by_side: Positive = 1
 
 
 class Recipe(Struct):
@@ -284,8 +290,10 @@ class Recipe(Struct):
         if not names:
             others = "" if self.edits else "fertility.updates or "
             raise NatlevError(f"set {others}levenshtein.updates: there is no student to train")
-        if self.trains_a_teacher and not teacher.updates:
+        if self.trains_a_teacher and not (teacher.updates or teacher.minutes):
             raise NatlevError("set teacher.path, or teacher.updates to train a teacher")
+        if teacher.minutes and teacher.updates:
+            raise NatlevError("teacher.minutes needs teacher.updates=0")
         has_dictionary = corpus.vocabulary_from or (corpus.dictionary and corpus.has_given_subwords)
         if Path(teacher.path).is_file() and not has_dictionary:
             needed = "its corpus.dictionary and its subwords"
@@ -302,7 +310,10 @@ class Recipe(Struct):
         if "ctc" in names and not self.sections["ctc"].spare_slots:
             raise NatlevError("ctc.spare_slots must be above 0")
         for number, name in enumerate(names):
-            start = self.sections[name].start
+            student = self.sections[name]
+            start = student.start
+            if student.minutes and (student.updates or student.epochs):
+                raise NatlevError(f"{name}.minutes needs {name}.updates=0 and {name}.epochs=0")
             if start == "vocabulary_from":
                 if not corpus.vocabulary_from:
                     raise NatlevError(f"{name} starts from corpus.{start}, so set that to a model")
@@ -310,8 +321,8 @@ class Recipe(Struct):
                 raise NatlevError(f"{name} starts from {start}, so it needs {start}.updates first")
             origin = self.origin(name)
             models = {self.sections[section].model for section in (name, origin or name)}
-            if start != "teacher" and "autoregressive" in models:
-                raise NatlevError(f"{name}: an autoregressive model starts only from the teacher")
+            if start != "teacher" and (stock := models.intersection(STOCK_MODELS)):
+                raise NatlevError(f"{name}: the {min(stock)} model starts only from the teacher")
             if self.sections[name].finetune and origin is None:
                 raise NatlevError(f"{name}.finetune needs a fertility model as {name}.start")
 

@@ -1,5 +1,6 @@
 """Stages that run once for their settings and inputs, and resume after a kill."""
 
+import functools
 import hashlib
 import json
 import os
@@ -18,6 +19,7 @@ from ..formats.destinations import own_file, remove
 from ..formats.model_files import checksum_of
 from ..messages import NatlevError
 from .reading import nearest
+from .side_by_side import Task, run_side_by_side
 from .training import Job
 from .work import Work
 
@@ -34,6 +36,8 @@ class Stage:
     output: Path
     job: Job | None = None
     """The training that it runs, if any."""
+    not_before: Sequence[str] = ()
+    """Stages that must have ended, though its result does not depend on them."""
 
     @cached_property
     def content(self) -> Any:
@@ -91,16 +95,23 @@ class Stages:
         is_current = done is not None and done.key == self.key(stage)
         return is_current and self.work.newest(stage.output).exists()
 
-    def run(self, only: Sequence[str]) -> None:
-        """All the stages, or `only` some."""
+    def run(self, only: Sequence[str], side_by_side: int = 1) -> None:
+        """All the stages, or `only` some, and at most `side_by_side` at a time."""
         for name in set(only) - self.lineages.keys() - set(_SOMETIMES_ABSENT):
             raise NatlevError(
                 f"there is no stage {name}; did you mean {nearest(name, self.lineages)}?"
             )
         self._retire_unplanned()
+        tasks = {}
         for number, stage in enumerate(self.planned, 1):
             if not only or stage.name in only:
-                self._run(stage, f"[{number}/{len(self.planned)}]")
+                run = functools.partial(self._run, stage, f"[{number}/{len(self.planned)}]")
+                tasks[stage.name] = Task(run, [*stage.after, *stage.not_before])
+        if side_by_side > 1:
+            run_side_by_side(tasks, side_by_side)
+            return
+        for task in tasks.values():
+            task.run()
 
     def _retire_unplanned(self) -> None:
         """What today's settings do not make must not pass for their result."""
@@ -132,4 +143,4 @@ class Stages:
         stage.run()
         cpu_minutes = round((sum(os.times()[:4]) - cpu) / 60, 1)
         self.mark(stage, "done", run=uuid.uuid4().hex, cpu_minutes=cpu_minutes)
-        print(f"   {time.monotonic() - clock:.0f} s", flush=True)
+        print(f"   {stage.name} took {time.monotonic() - clock:.0f} s", flush=True)

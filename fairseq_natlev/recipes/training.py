@@ -19,6 +19,7 @@ from fairseq import options
 from ..formats.data_folder import DataFolder
 from ..formats.model_files import file_checksum
 from ..messages import NatlevError, flag, progress
+from ..modules.bfloat16 import is_fast_on
 from ..processes import start_python
 from ..tasks.checkpoints import load_state
 from .settings import Flags, Training, as_arguments
@@ -27,6 +28,12 @@ from .work import Work
 _EVENT = re.compile(r"\| (train_inner|valid) \| (\{.*\})$")
 # A CPU worker with fewer tokens spends its time on exchanging gradients.
 _TOKENS_FOR_A_CPU_WORKER = 1000
+_STOCK = ("transformer", "levenshtein_transformer")
+_CPU = torch.device("cpu")
+# A GPU would wait for batches that its own process makes.
+_LOADERS_FOR_A_GPU = 2
+# A timed training logs and saves as often as one of so many updates.
+_USUAL_UPDATES = 20_000
 _COMMON = {
     "user_dir": "fairseq_natlev",
     "optimizer": "adam",
@@ -50,11 +57,6 @@ def _number(flags: Flags, name: str) -> int:
     return int(words[0])
 
 
-def _has_bfloat16() -> bool:
-    """Without the CPU's own instructions it is far slower than float32."""
-    return torch.cpu._is_avx512_bf16_supported()
-
-
 @dataclass
 class Job:
     name: str
@@ -67,6 +69,8 @@ class Job:
     updates: int
     epochs: float = 0
     """Used if there are no `updates`."""
+    minutes: float = 0
+    """Above 0, it stops by the clock."""
     data_flags: Flags = field(default_factory=dict)
     """Those that follow from how the data was prepared."""
 
@@ -79,6 +83,9 @@ class Job:
         return self.work.log(self.name)
 
     def total_updates(self) -> int:
+        """0 for no limit."""
+        if self.minutes:
+            return 0
         if self.updates or not self.data.is_dir():
             return self.updates or 1
         source, target = (side.lengths() + 1 for side in DataFolder(self.data).read("train"))
@@ -100,8 +107,10 @@ class Job:
             flags.setdefault("total_num_update", updates)
             if is_our_warmup:
                 flags["warmup_updates"] = min(flags["warmup_updates"], updates // 2)
-        elif is_our_warmup and scheduler not in ("inverse_sqrt", "fixed"):
+        elif is_our_warmup and scheduler not in ("inverse_sqrt", "fixed", "timed_decay"):
             del flags["warmup_updates"]  # another scheduler may not know it
+        if self.minutes:
+            flags["stop_time_hours"] = self.minutes / 60
         if "glancing_updates" in flags:
             flags["glancing_updates"] = flags["glancing_updates"] or updates
         return flags
@@ -115,16 +124,17 @@ class Job:
             "save_dir": self.folder,
             "max_update": updates,
             "keep_last_epochs": self.training.average,
-            "save_interval_updates": max(250, updates // 8),
+            "save_interval_updates": max(250, (updates or _USUAL_UPDATES) // 8),
             "keep_interval_updates": 1,
-            "log_interval": min(100, math.ceil(updates / 40)),
+            "log_interval": min(100, math.ceil((updates or _USUAL_UPDATES) / 40)),
             "distributed_world_size": workers,
         }
         if gpus:
+            flags["num_workers"] = _LOADERS_FOR_A_GPU
             # Pretrained weights may overflow in float16.
             is_pretrained = self.flags.get("optimizer") == "relative_adam"
             flags["bf16_autocast" if is_pretrained else "fp16"] = True
-        elif self.training.bfloat16 and self.flags["arch"] != "transformer" and _has_bfloat16():
+        elif self.training.bfloat16 and self.flags["arch"] not in _STOCK and is_fast_on(_CPU):
             flags["bf16_autocast"] = True
         return flags
 
@@ -153,8 +163,12 @@ class Job:
 
     def is_finished(self) -> bool:
         last = self.folder / "checkpoint_last.pt"
-        history = load_state(last)["optimizer_history"] if last.is_file() else []
-        return bool(history) and history[-1]["num_updates"] >= self.total_updates()
+        if not last.is_file():
+            return False
+        state = load_state(last)
+        if self.minutes:
+            return bool(state["extra_state"]["previous_training_time"] >= 60 * self.minutes)
+        return bool(state["optimizer_history"][-1]["num_updates"] >= self.total_updates())
 
     def run(self) -> None:
         if self.is_finished():  # fairseq would make one more update
@@ -173,7 +187,8 @@ class Job:
                 log.write(line)
                 last_lines.extend(filter(None, [line.strip()]))
                 if event := parse_event(line):
-                    bar = bar or stack.enter_context(self._bar(event["update"]))
+                    if bar is None:
+                        bar = stack.enter_context(self._bar(event["update"]))
                     if "bleu" in event:
                         bar.set_postfix_str(f"valid BLEU {event['bleu']:.1f}", refresh=False)
                     bar.update(event["update"] - bar.n)
@@ -183,7 +198,7 @@ class Job:
             raise NatlevError(f"training {self.name} failed: {cause} (see {self.log})")
 
     def _bar(self, done: int) -> Any:
-        return progress(self.name, total=self.total_updates(), unit="updates", initial=done)
+        return progress(self.name, total=self.total_updates() or None, unit="updates", initial=done)
 
     def last_checkpoints(self, count: int) -> list[Path]:
         epochs = (p for p in self.folder.iterdir() if re.fullmatch(r"checkpoint\d+", p.stem))
@@ -192,20 +207,6 @@ class Job:
         for path in (self.folder / "checkpoint_last.pt", *newest[:count]):
             distinct.setdefault(file_checksum(path), path)
         return list(distinct.values())[:count]
-
-
-def keep_top_layers(teacher: str, layers: int, destination: Path) -> None:
-    """Writes a stock transformer's checkpoint with only so many layers of its decoder."""
-    state, weights = load_state(teacher), {}
-    dropped = state["cfg"].model.decoder_layers - layers
-    for name, weight in state["model"].items():
-        match = re.match(r"decoder\.layers\.(\d+)(.*)", name)
-        if match is None:
-            weights[name] = weight
-        elif int(match[1]) >= dropped:
-            weights[f"decoder.layers.{int(match[1]) - dropped}{match[2]}"] = weight
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    torch.save(state | {"model": weights}, destination)
 
 
 def parse_event(line: str) -> dict[str, Any] | None:

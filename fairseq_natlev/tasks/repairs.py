@@ -31,6 +31,7 @@ from ..backends.torch_loading import check_finite
 from ..formats.folder import split_paths
 from ..formats.manifests import is_our_checkpoint
 from ..messages import NatlevError
+from ..modules.blocks import without_cudnn
 from .optimizers import batch_parameter_updates
 from .stock import give_stock_our_oracle
 from .workers import allow_cpu_workers
@@ -48,6 +49,7 @@ def repair_fairseq() -> None:
     _log_alike_after_running_out_of_memory()
     batch_parameter_updates()
     give_stock_our_oracle()
+    _train_without_cudnn_attention()
     _print_refusals_as_one_line()
     _explain_bad_checkpoints()
     atexit.register(_stop_reading_ahead)
@@ -155,6 +157,12 @@ def _log_alike_after_running_out_of_memory() -> None:
         return total(trainer, logs, *args, **kwargs)
 
     Trainer._fast_stat_sync_sum = with_an_empty_log
+
+
+def _train_without_cudnn_attention() -> None:
+    """Stock's layers would wait for a new plan at nearly every batch."""
+    Trainer.train_step = without_cudnn()(Trainer.train_step)
+    Trainer.valid_step = without_cudnn()(Trainer.valid_step)
 
 
 def _stop_reading_ahead() -> None:

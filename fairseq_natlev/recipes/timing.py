@@ -4,7 +4,7 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,12 @@ def interleaved(jobs: Mapping[str, Job], repeats: int) -> dict[str, float]:
     """Each job's median seconds. The jobs take turns, so a slow spell hits them all alike."""
     rounds = take_turns(jobs, repeats)
     return {name: statistics.median(times[name] for times in rounds) for name in jobs}
+
+
+def spread(lines: Sequence[str], count: int) -> list[str]:
+    """So many of the lines, evenly from the shortest to the longest."""
+    ordered = sorted(lines, key=len)
+    return [ordered[(2 * n + 1) * len(ordered) // (2 * count)] for n in range(count)]
 
 
 def hardware(device: torch.device) -> dict[str, str]:
