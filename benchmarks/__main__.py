@@ -15,10 +15,10 @@ from fairseq_natlev.export.model import ExportSettings, export
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.recipes.timing import hardware
 
-from . import decoding, distillation, oracle, replay, report, serving, training
+from . import decoding, distillation, oracle, report, serving, training
 from .decoding import CPU, Corpus, Rows
 
-PARTS = "decoding base overheads commands stock training oracle distillation".split()
+PARTS = "decoding overheads commands stock training oracle distillation".split()
 
 
 def _arguments() -> argparse.Namespace:
@@ -29,7 +29,6 @@ def _arguments() -> argparse.Namespace:
     add("--corpus", choices=decoding.CORPORA, default="europarl")
     add("--work", type=Path, help="the recipe's work folder (default: work/CORPUS)")
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help="the others keep their results")
-    add("--device", type=torch.device, default=CPU, help="for the part base")
     add("--repeats", type=int, default=3)
     add("--output", type=Path, default="work/bench", help="a folder")
     return parser.parse_args()
@@ -38,8 +37,6 @@ def _arguments() -> argparse.Namespace:
 def _parts(args: argparse.Namespace, scratch: Path) -> dict[str, Callable[[], Rows]]:
     corpus = Corpus.open(args.data, args.corpus, args.work or Path("work", args.corpus))
 
-    models = {row: corpus.work / decoding.MODELS[row] for row in ("One pass", "LevT")}
-
     def stock() -> Rows:
         checkpoint = args.data / "stock/levenshtein.pt"
         export(DataFolder(corpus.work / "data"), [checkpoint], scratch / "stock", ExportSettings())
@@ -47,7 +44,6 @@ def _parts(args: argparse.Namespace, scratch: Path) -> dict[str, Callable[[], Ro
 
     return {
         "decoding": lambda: decoding.measure(corpus, args.repeats),
-        "base": lambda: replay.measure(models, corpus.sources, scratch, args.repeats, args.device),
         "overheads": lambda: serving.overheads(corpus, args.repeats),
         "commands": lambda: serving.commands(corpus, scratch),
         "training": lambda: training.measure(
@@ -66,8 +62,8 @@ def main() -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     path = args.output / f"{args.corpus}.json"
     results = json.loads(path.read_text()) if path.exists() else {}
-    if results.get("hardware") != hardware(args.device):  # never mix two machines' figures
-        results = {"hardware": hardware(args.device)}
+    if results.get("hardware") != hardware(CPU):  # never mix two machines' figures
+        results = {"hardware": hardware(CPU)}
     with tempfile.TemporaryDirectory() as scratch:
         for part, measure in _parts(args, Path(scratch)).items():
             if part in args.parts:

@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import os
+import socket
 import statistics
 import subprocess
 import sys
@@ -36,10 +37,10 @@ from fairseq_natlev.recipes.training import parse_event
 from fairseq_natlev.symbols import BOS, EOS, PAD
 from fairseq_natlev.text.reader import read_texts
 
-from . import decoding, oracle, replay, report, training
+from . import oracle, report, training, worker
 
 KINDS = ("levenshtein", "fertility")
-_TRAINING = """--user-dir fairseq_natlev --optimizer adam --lr 0.005 --lr-scheduler inverse_sqrt
+_TRAINING = """--user-dir fairseq_natlev --optimizer muon --lr 0.005 --lr-scheduler inverse_sqrt
     --warmup-updates 60 --max-tokens 600 --num-workers 0 --log-format json --no-epoch-checkpoints
     --save-interval 99 --validate-interval 99 --dropout 0 --fp16-init-scale 4 --amp-init-scale 4
     --encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --encoder-layers 2 --decoder-embed-dim 64
@@ -82,7 +83,6 @@ class Checks:
             "two workers": self.workers,
             "the oracle's speed": lambda: report.table(oracle.measure(self.device)),
             "training speed": self.training_speed,
-            "decoding speed": self.decoding_speed,
         }
 
     def oracle(self) -> str:
@@ -119,22 +119,17 @@ class Checks:
     def _train(self, kind: str, name: str, updates: int, *flags: str) -> tuple[float, str]:
         """The valid loss at the end, and the log."""
         model = f"--task natlev_{kind} --arch natlev_{kind}_tiny --criterion natlev_{kind}"
-        command = [
-            sys.executable,
-            "-m",
-            "fairseq_cli.train",
-            str(self.data.path),
-            *_TRAINING.split(),
-            *model.split(),
-        ]
-        command += ["--save-dir", str(self.work / name), "--max-update", str(updates), *flags]
+        command = [sys.executable, "-m", worker.__name__, str(self.data.path)]
+        command += [*_TRAINING.split(), *model.split()]
         command += ["--device-id", str(self.device.index or 0)] if self.on_gpu else ["--cpu"]
+        command += ["--save-dir", str(self.work / name), "--max-update", str(updates), *flags]
         done = subprocess.run(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=240
         )
         expect(done.returncode == 0, f"{name} failed:\n{done.stdout[-1500:]}")
         events = filter(None, map(parse_event, done.stdout.splitlines()))
-        return [event["valid_loss"] for event in events if "valid_loss" in event][-1], done.stdout
+        losses = [event["valid_loss"] for event in events if "valid_loss" in event]
+        return losses[-1] if losses else math.nan, done.stdout  # only the first worker logs
 
     def _loss_in(self, kind: str, flag: str, resumes: bool) -> float:
         flags = flag.split()
@@ -206,27 +201,45 @@ class Checks:
         size = ("corpus.max_pairs=1000", f"fertility.updates={self.updates // 2}")
         return self._run("t5", "fertility", *teacher, *size, "corpus.target=de")
 
+    def _two_workers(self, kind: str, updates: int) -> str:
+        """Returns the first one's log. They share a lone GPU over gloo, since NCCL refuses that."""
+        gpus = torch.cuda.device_count() if self.on_gpu else 0
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+        flags = ["--distributed-world-size=2", "--distributed-no-spawn", "--eval-bleu"]
+        flags += [f"--distributed-init-method={address}", *["--fp16"] * self.on_gpu]
+        flags += ["--distributed-backend", "nccl" if gpus > 1 else "gloo"]
+
+        def run(rank: int) -> tuple[float, str]:
+            place = f"--distributed-rank={rank}", f"--device-id={rank * (gpus > 1)}"
+            return self._train(kind, f"{kind}-workers", updates, *flags, *place)
+
+        with ThreadPoolExecutor() as pool:
+            (loss, log), (_, other_log) = pool.map(run, range(2))
+        expect("training on 2 devices" in log and math.isfinite(loss), f"{kind}: loss {loss}")
+        first, second = (
+            json.loads(text.partition(worker.MARK)[2].splitlines()[0]) for text in (log, other_log)
+        )
+        expect(first == second, f"{kind}: the workers differ: {first} and {second}")
+        needs_kernel = self.on_gpu and kind == "levenshtein"
+        expect(first["cuda_oracle"] == needs_kernel, "the workers did not use the CUDA oracle")
+        return log
+
     def workers(self) -> str:
-        if self.on_gpu and torch.cuda.device_count() < 2:
-            raise Skipped("one GPU")
-        flags = ["--distributed-world-size", "2", "--eval-bleu", *["--fp16"] * self.on_gpu]
-        for kind in KINDS:
-            loss, log = self._train(kind, f"{kind}-workers", self.updates // 4 + 1, *flags)
-            expect("training on 2 devices" in log and math.isfinite(loss), f"{kind}: loss {loss}")
-        return "both models train and validate"
+        def train_and_resume(kind: str) -> None:
+            self._two_workers(kind, self.updates // 8 + 1)
+            log = self._two_workers(kind, self.updates // 4 + 2)
+            expect("Loaded checkpoint" in log, f"{kind} did not resume")
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(train_and_resume, KINDS))
+        return "both models train, validate and resume, with equal weights in both workers"
 
     def training_speed(self) -> str:
         size, tokens = ("base", 8192) if self.on_gpu else ("tiny", 100)
         found = training.trainings(self.data.path, size, self.device, tokens)
         return report.table(training.measure(found, 5 if self.on_gpu else 1))
-
-    def decoding_speed(self) -> str:
-        models = {kind: self._model(kind) for kind in KINDS[::-1]}
-        size, counts = ("base", decoding.SENTENCES) if self.on_gpu else ("tiny", {1: 2})
-        rows = replay.measure(models, self.sources, self.work, 3, self.device, size, counts)
-        has_baseline = any("CTranslate2" in row["system"] for row in rows)
-        remark = "" if has_baseline else "\nCTranslate2 is left out; stderr says why."
-        return f"At the {size} size:\n\n{report.table(rows)}{remark}"
 
 
 def run_checks(checks: Mapping[str, Callable[[], str]]) -> tuple[str, bool]:

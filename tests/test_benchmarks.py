@@ -6,12 +6,12 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+import torch
 from commands import lines_of, text_of
 from sacrebleu import corpus_bleu
 
-from benchmarks import decoding, editing, profile, protection, replay, report, training
+from benchmarks import decoding, editing, profile, protection, report, training
 from fairseq_natlev import Translator
-from fairseq_natlev.formats.data_folder import DataFolder
 
 
 @pytest.fixture
@@ -40,20 +40,13 @@ def test_a_baseline_gets_the_length_penalty_that_is_best_on_valid(references):
     assert decoding.best_length_penalty(with_penalty, [references, references]) == 2
 
 
-def test_a_replay_runs_the_large_model_and_gives_the_small_ones_text(bench, tmp_path):
-    translator = bench.load("LevT")
-    large, passes = replay.large_twin(translator.folder, tmp_path / "large", "tiny"), []
-    encode = large.encode
-    large.encode = lambda sources: passes.append(len(sources)) or encode(sources)
-    system = replay.replayed(translator, large)
-    assert system(bench.sources[:5], 5) == system(bench.sources[:5], 5)
-    assert passes == [5]
-
-
-def test_the_training_step_has_a_row_for_the_default_roll_in(data):
-    rows = training.measure(DataFolder(data), "tiny", decoding.CPU, repeats=1, max_tokens=40)
-    assert [row["system"] for row in rows][::2] == ["Stock", "Ours, default roll-in"]
-    assert all(row["peak_mb"] > 0 for row in rows)
+def test_the_training_steps_change_every_systems_weights(data):
+    found = training.trainings(data, "tiny", decoding.CPU, max_tokens=40, batches=1)
+    weights = [next(each.trainer.get_model().parameters()) for each in found.values()]
+    before = [weight.clone() for weight in weights]
+    rows = training.measure(found, repeats=1)
+    assert [row["system"] for row in rows] == [*training.SYSTEMS]
+    assert not any(map(torch.equal, weights, before))
 
 
 def test_the_span_counts_tell_protection_from_none(raw_models):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from ..formats.data_folder import DataFolder
+from ..formats.folder import Folder
 from ..messages import NatlevError
 from ..text.languages import ATOM
 from ..text.reader import clean, count_to_last_text, read_lines
@@ -88,7 +89,7 @@ _LEAST_WORDS_TO_TELL = 40
 Target = list[int] | Dropped
 
 
-def translate(teacher: Teacher, sources: Sequence[Source], data: DataFolder) -> list[str]:
+def translate(teacher: Teacher, sources: Sequence[Source], data: Folder) -> list[str]:
     """As text, for scoring. A source that has no translation gets an empty one."""
     answers = iter(teacher.translate([source for source in sources if source.ids]))
     found = (next(answers) if source.ids else "" for source in sources)
@@ -98,7 +99,7 @@ def translate(teacher: Teacher, sources: Sequence[Source], data: DataFolder) -> 
     ]
 
 
-def translate_lines(teacher: Teacher, lines: Sequence[str], data: DataFolder) -> list[str]:
+def translate_lines(teacher: Teacher, lines: Sequence[str], data: Folder) -> list[str]:
     return translate(teacher, [Source(0, line, data.as_ids(line, 0)) for line in lines], data)
 
 

@@ -9,7 +9,7 @@ from commands import BIN, assert_refused, contents, generate, lines_of, natlev, 
 
 from fairseq_natlev.distillation import distill as distilling
 from fairseq_natlev.distillation.checkpoint import CheckpointTeacher
-from fairseq_natlev.distillation.teachers import Dropped, TeacherOptions
+from fairseq_natlev.distillation.teachers import Dropped, Source, TeacherOptions
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.formats.destinations import workplace
 from fairseq_natlev.formats.manifests import SplitFacts
@@ -112,6 +112,28 @@ def test_ctranslate2_gives_the_same_targets(command, distilled, tmp_path):
         sum(a == b for a, b in zip(targets(tmp_path / "out"), targets(distilled), strict=True))
         >= 117
     )
+
+
+@pytest.mark.parametrize(("beam", "lenpen"), [(1, 1.0), (4, 1.0), (3, 2.0)])
+def test_our_search_gives_fairseqs_text(small, teacher, beam, lenpen):
+    folder = DataFolder(small)
+    sources = [Source(0, "", ids) for ids in folder.read("train")[0].block(0, 60).sentences()]
+    ours, theirs = (
+        CheckpointTeacher(teacher, folder, torch.device("cpu"), TeacherOptions(name, beam, lenpen))
+        for name in ("natlev", "fairseq")
+    )
+    expected = theirs.translate(sources)
+    assert len({len(output) for output in expected}) > 3
+    assert ours.translate(sources) == expected
+    assert [ours.translate([source])[0] for source in sources[:5]] == expected[:5]
+
+
+def test_our_search_drops_a_text_that_never_ends(small, teacher):
+    ours = CheckpointTeacher(
+        teacher, DataFolder(small), torch.device("cpu"), TeacherOptions("natlev")
+    )
+    ours.scorer.network.word_logits = lambda states: torch.arange(20.0).repeat(len(states), 1)
+    assert ours.translate([Source(0, "", [5, 6]), Source(1, "", [7])]) == [Dropped.LOOPING] * 2
 
 
 def test_ctranslate2_leaves_torch_its_threads(small, teacher):

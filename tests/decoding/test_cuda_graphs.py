@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_natlev.backends.cuda_graphs import GraphedBackend
+from fairseq_natlev.backends.cuda_graphs import GraphedBackend, can_capture
 from fairseq_natlev.backends.torch import TorchBackend
 from fairseq_natlev.backends.torch_loading import torch_backend
+from fairseq_natlev.backends.torch_steps import GraphedCache
+from fairseq_natlev.backends.torch_teacher import TorchTeacher
 from fairseq_natlev.models.extensions import NETWORKS
 from fairseq_natlev.modules.network import Vocabularies
 
@@ -84,3 +86,44 @@ def test_graphs_serve_threads_and_follow_the_weights():
             found = list(pool.map(lambda lengths: every_output(graphed, lengths), LENGTHS * 3))
         expected = [every_output(plain, lengths) for lengths in LENGTHS * 3]
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("settings", [{}, {"t5_layers": True, "prompt_ids": "9 8"}])
+@pytest.mark.parametrize("is_encoded", [False, True])
+def test_a_teachers_steps_are_those_of_one_pass(settings, is_encoded, device, monkeypatch):
+    monkeypatch.setattr("fairseq_natlev.backends.torch_teacher.has_graphs", lambda device: True)
+    model = network("teacher", device, **settings)
+    if model.decoder.relative_positions is not None:
+        torch.nn.init.normal_(model.decoder.relative_positions.table)
+    teacher, random = TorchTeacher(model, shares_encoder=True), np.random.default_rng(0)
+    sources = [random.integers(4, 40, length).tolist() for length in (5, 7, 40)]
+    targets = random.integers(4, 40, (3, 72))
+    states = [model.encode([source]).states if is_encoded else None for source in sources]
+    caches = [teacher.begin([source], [s]) for source, s in zip(sources, states, strict=True)]
+    assert all(isinstance(cache, GraphedCache) for cache in caches)
+    inputs, found = np.insert(targets, 0, model.start_token, 1), np.zeros((3, 72))
+    # The lines take turns on the same graphs, outgrow their room, and read some tokens twice.
+    for start, end in [(0, 1), (1, 2), (2, 10), (5, 13), (13, 60), (60, 68), (68, 72)]:
+        for row, cache in enumerate(caches):
+            given = (side[row : row + 1, start:end] for side in (inputs, targets))
+            verdicts = cache.step(next(given), np.array([start]), next(given))
+            found[row, start:end] = verdicts.guess_scores[0]
+    expected = teacher.read(sources).token_scores(range(3), targets.tolist())
+    np.testing.assert_allclose(found, np.array(expected)[:, :-1], atol=1e-3)
+
+
+def test_a_plugin_keeps_the_graphs_unless_its_code_would_run_in_them():
+    def plugin(*names):
+        model = network("levenshtein", "cpu")
+        model.__class__ = type("Plugin", (type(model),), dict.fromkeys(names, lambda *_: None))
+        return model
+
+    class Block(torch.nn.Module):
+        pass
+
+    assert can_capture(plugin("corrupted_targets", "gap_logits", "word_logits"))
+    assert not can_capture(plugin("read"))
+    with_a_block = plugin()
+    with_a_block.decoder.layers[1].feed_forward = Block()
+    assert not can_capture(with_a_block)

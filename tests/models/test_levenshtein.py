@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from fairseq_natlev.edits.operations import as_batch
 from fairseq_natlev.edits.randomness import SentenceRandom
 from fairseq_natlev.generators import WordBoundaries
 from fairseq_natlev.models import LevenshteinModel
@@ -83,6 +84,27 @@ def test_each_head_trains_its_own_layers(settings, deletion, placeholder):
             head.logits.sum(), weights, retain_graph=True, allow_unused=True
         )
         assert [index for index, g in enumerate(gradients) if g is not None] == expected
+
+
+@pytest.mark.parametrize("keeps_padding", [False, True])
+@pytest.mark.parametrize("settings", [{}, {"t5_layers": True}, {"decoder_learned_pos": True}])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_one_pass_for_both_insertion_heads_gives_what_two_would(
+    monkeypatch, keeps_padding, settings, rows
+):
+    monkeypatch.setattr("fairseq_natlev.modules.layout.keeps_padding", lambda _: keeps_padding)
+    model, passes = step(**settings)[0], []
+    if model.decoder.relative_positions is not None:
+        torch.nn.init.normal_(model.decoder.relative_positions.table)
+    source_cache = model.encode([[4, 5], [6], [7, 8, 9]][:rows]).source_cache
+    state = as_batch([[5], [], [6, 7, 8]][:rows])
+    unfilled = as_batch([[99, 5, 99], [99] * 6, [6, 7, 8]][:rows])
+    counts = model.counts_at_gaps(state, source_cache)
+    tokens = model.words_at_placeholders(unfilled, source_cache)
+    model.decoder.register_forward_hook(lambda *_: passes.append(1))
+    found = model.insertion_logits(state, unfilled, source_cache)
+    torch.testing.assert_close(found, (counts, tokens), atol=1e-4, rtol=1e-4)
+    assert len(passes) == 1
 
 
 def test_deletion_trains_twice_and_change_marks_get_no_label():

@@ -52,6 +52,21 @@ def test_a_sentence_does_not_depend_on_its_batch(mask_kind, pre_norm):
     assert torch.allclose(decode(stacks, SOURCES, TARGETS), torch.cat(alone), atol=1e-5)
 
 
+@pytest.mark.parametrize("mask_kind", ["all", "others", "earlier"])
+def test_keeping_the_padding_as_a_gpu_does_changes_no_state_or_gradient(mask_kind, monkeypatch):
+    stacks = network(mask_kind=mask_kind, positional_attention=True)
+
+    def states_and_gradients():
+        states = decode(stacks, SOURCES, TARGETS)
+        return states, *torch.autograd.grad(states.sin().sum(), [*stacks.parameters()])
+
+    expected, rows = states_and_gradients(), []
+    monkeypatch.setattr("fairseq_natlev.modules.layout.keeps_padding", lambda device: True)
+    stacks[1].layers[0].feed_forward.register_forward_hook(lambda *call: rows.append(len(call[2])))
+    torch.testing.assert_close(states_and_gradients(), expected, atol=1e-5, rtol=1e-4)
+    assert rows == [3 * 5]
+
+
 @pytest.mark.parametrize(
     ("mask_kind", "expected"),
     [("all", [[1, 1], [1, 1]]), ("others", [[0, 1], [1, 0]]), ("earlier", [[1, 0], [1, 1]])],

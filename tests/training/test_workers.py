@@ -114,9 +114,9 @@ def test_workers_accumulation_and_one_batch_give_one_gradient(command, tmp_path)
         assert torch.allclose(found, whole, atol=1e-5)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_resuming_gives_the_weights_of_an_unbroken_run(command, tmp_path, workers):
-    flags = ("--batch-size", 1, "--dropout", 0.1, "--eval-bleu")
+@pytest.mark.parametrize(("workers", "optimizer"), [(1, "adam"), (2, "muon")])
+def test_resuming_gives_the_weights_of_an_unbroken_run(command, tmp_path, workers, optimizer):
+    flags = ("--batch-size", 1, "--dropout", 0.1, "--eval-bleu", "--optimizer", optimizer)
     train_on(workers, command(tmp_path / "whole", 8, *flags))
     train_on(workers, command(tmp_path / "broken", 4, *flags))
     halfway = weights(tmp_path / "broken")
