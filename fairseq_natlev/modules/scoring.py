@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -87,6 +88,9 @@ def smoothed_cross_entropy(
 
     The labels are [N], or [N, K] with their `shares`.
     """
+    if shares is None and not smoothing:  # torch's own takes a third of the launches
+        loss = F.cross_entropy(logits.float(), labels, reduction="sum")
+        return loss, loss.detach()
     if shares is None:
         labels, shares = labels[:, None], torch.ones(len(labels), 1, device=logits.device)
     return _SmoothedCrossEntropy.apply(logits, labels, shares, smoothing)  # type: ignore[no-any-return]
