@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..modules import Layout, SourceCache, to_device
-from ..modules.blocks import without_cudnn
+from ..modules.blocks import sentence_attention
 from ..modules.network import Network
 from .base import Verdicts
 from .replays import Replays, bucketed_source
@@ -55,7 +55,7 @@ def cached_pass(
     if decoder.embed.positions is not None:
         states = states + decoder.embed.positions[positions]
     states = states.flatten(0, 1)
-    with without_cudnn():
+    with sentence_attention():
         for index, (layer, known) in enumerate(zip(decoder.layers, past, strict=True)):
             block = layer.self_attention
             fused = block.enter(states).view(rows, width, 3, *known.shape[3:])

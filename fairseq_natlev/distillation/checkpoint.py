@@ -10,7 +10,7 @@ from ..backends.torch_teacher import TorchTeacher
 from ..batches import Sentences, by_length
 from ..formats.data_folder import DataFolder
 from ..messages import NatlevError, note
-from ..modules.blocks import without_cudnn
+from ..modules.blocks import sentence_attention
 from ..symbols import EOS, PAD
 from ..tasks.scorer import TransformerScorer
 from .beam import beam_search, greedy_search
@@ -70,7 +70,7 @@ class CheckpointTeacher:
 
         return self._in_batches(sources, search)
 
-    @without_cudnn()
+    @sentence_attention()
     def _in_fairseq(self, sources: Sentences) -> list[Answer]:
         model, options = self.scorer.model, self.options
         generator = SequenceGenerator(

@@ -42,6 +42,8 @@ class SentenceRandom:
 
     def chance(self, purpose: str, probability: float) -> Tensor:
         """bool [B]."""
+        if probability == 0:  # most extensions are off
+            return torch.zeros_like(self.keys, dtype=torch.bool)
         return self.uniform(purpose)[:, 0] < probability
 
     def choose(self, purpose: str, eligible: Tensor, counts: Tensor) -> Tensor:

@@ -28,11 +28,14 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def without_cudnn() -> Any:
-    """Its attention builds a plan for each new shape, and nearly every batch has a new one."""
-    return sdpa_kernel(
-        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    )
+def sentence_attention() -> Any:
+    """A context or a decorator, in which a GPU takes the attention kernel that suits sentences.
+
+    Flash attention's tiles are far longer than one. cuDNN's builds a plan for each new shape, and
+    nearly every batch has a new one.
+    """
+    kernels = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(kernels, set_priority=True)
 
 
 @dataclass(frozen=True)

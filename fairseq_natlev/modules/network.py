@@ -125,6 +125,12 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.output_table.device
 
+    def train(self, mode: bool = True) -> Any:
+        """fairseq asks twice in each step, and looking is far quicker than setting."""
+        if all(module.training == mode for module in self.modules()):
+            return self
+        return super().train(mode)
+
     def max_positions(self) -> tuple[int, int]:
         return self.info.source_limit + 1, self.info.target_limit + 1
 

@@ -15,7 +15,7 @@ from .blocks import (
     SelfAttention,
     SourceAttention,
     StackShape,
-    without_cudnn,
+    sentence_attention,
 )
 from .distances import DistanceBias
 from .layout import Layout, SourceCache, sinusoids
@@ -98,7 +98,7 @@ class Encoder(_Stack):
         """[T] to [T, D]."""
         states, inner = layout.for_layers(self.embed(tokens, layout))
         bias = self.position_bias(layout)
-        with without_cudnn():
+        with sentence_attention():
             for layer in self.layers:
                 states = layer.feed_forward(layer.self_attention(states, inner, bias))
         return self.norm(layout.from_layers(states))
@@ -162,7 +162,7 @@ class Decoder(_Stack):
         layers = list(self.layers)
         bias = self.position_bias(layout)
         states, inner = layout.for_layers(states)
-        with without_cudnn():
+        with sentence_attention():
             for index in indices:
                 layer = layers[index]
                 states = layer.self_attention(states, inner, bias)

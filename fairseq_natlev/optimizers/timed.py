@@ -36,7 +36,7 @@ class TimedDecay(FairseqLRScheduler):
         trainer = self._trainer
         # Workers agree on the time only after an update. Unequal rates would part their weights.
         if trainer.data_parallel_world_size == 1 or trainer._cumulative_training_time is not None:
-            self._seconds = max(self._seconds, trainer.cumulative_training_time())
+            self._seconds = trainer.cumulative_training_time()
         warmed = min(1, (num_updates + 1) / self._warmup)
         left = max(0, 1 - self._seconds / self._budget)
         self.optimizer.set_lr(self._peak * warmed * left)

@@ -14,7 +14,7 @@ from fairseq.iterative_refinement_generator import IterativeRefinementGenerator
 from ..batches import by_length
 from ..distillation.teachers import Answer, Dropped, Source
 from ..formats.folder import Folder
-from ..modules.blocks import without_cudnn
+from ..modules.blocks import sentence_attention
 from ..symbols import BOS, EOS, PAD
 from ..tasks.checkpoints import load_state
 
@@ -62,7 +62,7 @@ class StockLevenshtein:
         self._device = device
         self.generator = IterativeRefinementGenerator(target, max_iter=10)
 
-    @without_cudnn()
+    @sentence_attention()
     def translate(self, sources: Sequence[Source]) -> list[Answer]:
         outputs: list[Answer] = [Dropped.OVERLONG] * len(sources)
         limit = self._model.max_positions()[0] - 2

@@ -105,7 +105,8 @@ class PairDataset(BaseWrapperDataset):
             return batch
         ids = batch["id"].tolist()
         batch["split"] = self.name
-        batch["usable"] = (~(self.empty[ids] | self.overlong[ids])).tolist()
+        # An array, since fairseq would inspect a list's every item on the way to a GPU.
+        batch["usable"] = ~(self.empty[ids] | self.overlong[ids])
         if self.drafts is not None:
             batch["draft"] = data_utils.collate_tokens([self.drafts[index] for index in ids], PAD)
         if batch.get("target") is not None:
@@ -122,7 +123,7 @@ class PairDataset(BaseWrapperDataset):
 
 def usable_rows(sample: Sample) -> Sample | None:
     """The part of a batch that has a loss, or None."""
-    rows = [row for row, usable in enumerate(sample["usable"]) if usable]
+    rows = np.flatnonzero(sample["usable"]).tolist()
     if len(rows) == len(sample["usable"]):
         return sample
     if not rows:

@@ -26,14 +26,15 @@ from fairseq.logging import meters
 from fairseq.models.transformer import transformer_encoder
 from fairseq.modules import transformer_layer
 from fairseq.trainer import Trainer
+from torch.utils.data import dataloader
 
 from ..backends.torch_loading import check_finite
 from ..formats.folder import split_paths
 from ..formats.manifests import is_our_checkpoint
 from ..messages import NatlevError
-from ..modules.blocks import without_cudnn
+from ..modules.blocks import sentence_attention
 from .optimizers import batch_parameter_updates
-from .stock import give_stock_our_oracle
+from .stock import repair_stock_levenshtein
 from .workers import allow_cpu_workers
 
 
@@ -48,8 +49,10 @@ def repair_fairseq() -> None:
     _apply_sizes_under_hydra()
     _log_alike_after_running_out_of_memory()
     batch_parameter_updates()
-    give_stock_our_oracle()
-    _train_without_cudnn_attention()
+    repair_stock_levenshtein()
+    _train_with_sentence_attention()
+    _restart_the_clock_for_fine_tuning()
+    _end_loaders_at_once()
     _print_refusals_as_one_line()
     _explain_bad_checkpoints()
     atexit.register(_stop_reading_ahead)
@@ -159,10 +162,30 @@ def _log_alike_after_running_out_of_memory() -> None:
     Trainer._fast_stat_sync_sum = with_an_empty_log
 
 
-def _train_without_cudnn_attention() -> None:
-    """Stock's layers would wait for a new plan at nearly every batch."""
-    Trainer.train_step = without_cudnn()(Trainer.train_step)
-    Trainer.valid_step = without_cudnn()(Trainer.valid_step)
+def _train_with_sentence_attention() -> None:
+    """Our layers ask for it themselves, but stock's do not."""
+    Trainer.train_step = sentence_attention()(Trainer.train_step)
+    Trainer.valid_step = sentence_attention()(Trainer.valid_step)
+
+
+def _restart_the_clock_for_fine_tuning() -> None:
+    """`--stop-time-hours` would count the time of the model that a training starts from."""
+    load = Trainer.load_checkpoint
+
+    @functools.wraps(load)
+    def load_checkpoint(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        extra_state = load(trainer, *args, **kwargs)
+        if kwargs.get("reset_meters"):
+            trainer._previous_training_time = 0
+        return extra_state
+
+    Trainer.load_checkpoint = load_checkpoint
+
+
+def _end_loaders_at_once() -> None:
+    """On a GPU, torch would wait five seconds at exit for each, though none is told to end."""
+    loaders: Any = dataloader._MultiProcessingDataLoaderIter
+    loaders._clean_up_worker = staticmethod(lambda worker: worker.terminate())
 
 
 def _stop_reading_ahead() -> None:

@@ -130,6 +130,16 @@ def test_a_timed_schedule_needs_its_time(data, tmp_path):
     assert_fairseq_refused(result, "--stop-time-hours")
 
 
+def test_fine_tuning_has_its_whole_time(data, checkpoint, tmp_path):
+    state = load_state(checkpoint("fertility"))
+    state["extra_state"]["previous_training_time"] = 7200.0
+    torch.save(state, tmp_path / "start.pt")
+    flags = ["--finetune-from-model", tmp_path / "start.pt", "--log-interval", 1]
+    flags += ["--lr-scheduler", "timed_decay", "--stop-time-hours", 1, "--warmup-updates", 0]
+    rates = logged(train(data, "fertility", tmp_path / "out", 2, *flags), "lr")
+    assert rates == pytest.approx([0.006, 0.006], rel=0.1)
+
+
 def test_stocks_levt_learns_with_our_oracle_and_muon(data, tmp_path):
     flags = training_flags(data, "teacher", tmp_path, 30, *STOCK, "--optimizer", "muon")
     result = run("fairseq-train", *flags, "--warmup-updates", 2, "--log-interval", 10)
