@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .localization.translator import Translator
     from .results import Match, Review, Step, Translation
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["Match", "NatlevError", "Review", "Step", "Translation", "Translator", "register"]
 
 _LAZY = {
