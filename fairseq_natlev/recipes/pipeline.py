@@ -23,6 +23,7 @@ from ..formats.model_folder import MODEL_FILE
 from ..messages import NatlevError
 from ..processes import start_python
 from .jobs import Jobs, finetuned_name
+from .latency import measure_latency
 from .scoring import Load, Scoring
 from .settings import STOCK_MODELS, Recipe, as_arguments, unseeded
 from .stages import Stage
@@ -57,7 +58,7 @@ class Pipeline:
         stages = [*self._data(), *self._students()]
         scores = list(self._scores(stages))
         if self.recipe.report.latency:
-            run = functools.partial(self.scoring.measure_latency, self.rows)
+            run = functools.partial(measure_latency, self.scoring, self.rows)
             after = [stage.name for stage in scores]
             scores.append(Stage("latency", run, [*self.rows], after, self.scoring.latency_path))
         return stages + scores

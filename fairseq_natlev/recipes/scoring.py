@@ -34,13 +34,11 @@ from ..text.metrics import Metrics, word_set
 from ..text.reader import clean, read_lines, read_parallel, read_texts
 from .settings import Recipe, split_flags
 from .stock import StockLevenshtein
-from .timing import hardware, interleaved, seconds, spread
+from .timing import seconds
 from .work import Work
 
 _TIMED_ALONE = 20
-_SINGLE_LINES = 30
-_BATCH = 128
-_ROUNDS = 3
+BATCH = 128
 _PAPERS_PENALTIES = (0, 1, 2, 3)
 _ALONE = {
     "search": False,
@@ -229,7 +227,7 @@ class Scoring:
         def translate(rows: Sequence[int]) -> tuple[list[str], float | None]:
             lines = [sources[row] for row in rows]
             given = [drafts[0][row] for row in rows] if drafts else None
-            results = translator.translate_detailed(lines, given, None, _BATCH, steps=False)
+            results = translator.translate_detailed(lines, given, None, BATCH, steps=False)
             iterations = round(statistics.fmean(result.iterations for result in results), 2)
             return [result.text for result in results], iterations
 
@@ -276,35 +274,6 @@ class Scoring:
         with own_file(self.work.output / f"{row}.json") as stream:
             json.dump({"row": scores, "signatures": signatures}, stream)
         print(f"   {row} has {scores['bleu']:.2f} BLEU", flush=True)
-
-    def measure_latency(self, rows: Mapping[str, Load]) -> None:
-        """The systems take turns on lines of all lengths, one by one and then as a batch."""
-        loaded = {row: load() for row, load in rows.items()}
-        systems = {row: system for row, system in loaded.items() if system.decoding}
-        sources = self.texts[0]
-        numbers = {line: number for number, line in enumerate(sources)}
-        singles = [[numbers[line]] for line in spread(sources, _SINGLE_LINES)]
-        batch = [numbers[line] for line in spread(sources, _BATCH)]
-
-        def seconds_for(calls: list[list[int]]) -> dict[str, float]:
-            def run(system: System) -> None:
-                for call in calls:
-                    system.translate(call)
-
-            jobs = {row: functools.partial(run, system) for row, system in systems.items()}
-            return interleaved(jobs, _ROUNDS)
-
-        alone = seconds_for(singles)
-        together = seconds_for([batch])
-        times = {
-            row: {
-                "ms_alone": round(1e3 * alone[row] / len(singles), 2),
-                "sentences_per_second": round(len(batch) / together[row], 1),
-            }
-            for row in systems
-        }
-        with own_file(self.latency_path) as stream:
-            json.dump({"hardware": hardware(choose_device(None)), "times": times}, stream, indent=1)
 
     @cached_property
     def metrics(self) -> Metrics:

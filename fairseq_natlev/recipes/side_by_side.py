@@ -64,6 +64,8 @@ def _start(name: str, task: Task, most: int) -> _Child:
         except (NatlevError, OSError) as error:
             complain.send(str(error)[:2000])  # so little that the pipe never blocks
             raise SystemExit(1) from None
+        except KeyboardInterrupt:  # the parent has had it too, and says so
+            raise SystemExit(1) from None
 
     process = _FORKS.Process(target=run)
     process.start()

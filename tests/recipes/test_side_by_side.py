@@ -72,7 +72,7 @@ def test_the_recipe_for_one_gpu(text, data, teacher, tmp_path):
     settings += ["teacher.engine=natlev", "tuning.eos_penalties=0", "tuning.npd_samples="]
     settings += ["fertility.minutes=0", "levenshtein.minutes=0.01", "stock.minutes=0.01"]
     # An untrained LevT would write long texts ten times over.
-    settings += ["levenshtein.decoding=--max-iter 1", "stock.flags=--max-target-positions 1024"]
+    settings += ["levenshtein.decoding=--max-iter 1"]
     settings += [f"training.flags={' '.join(SMALL)}", "training.size=base"]
     command = ("natlev", "run", "europarl_gpu", "--corpus", text, "--workdir", work)
     spawn(*command, "--set", *settings, env={"CUDA_VISIBLE_DEVICES": ""})

@@ -122,7 +122,7 @@ def test_batched_updates_are_fairseqs():
 
 
 @pytest.mark.parametrize(
-    ("kind", "launches", "syncs"), [("levenshtein", 2000, 18), ("fertility", 1200, 11)]
+    ("kind", "launches", "syncs"), [("levenshtein", 1300, 8), ("fertility", 800, 6)]
 )
 def test_launches_and_synchronisations_on_a_simulated_gpu(
     real_data, data, tmp_path, kind, launches, syncs
