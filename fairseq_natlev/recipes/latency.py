@@ -20,8 +20,8 @@ def measure_latency(scoring: Scoring, rows: Mapping[str, Load]) -> None:
     systems = {row: system for row, system in loaded.items() if system.decoding}
     sources = scoring.texts[0]
     numbers = {line: number for number, line in enumerate(sources)}
-    singles = [[numbers[line]] for line in spread(sources, _SINGLE_LINES)]
-    batch = [numbers[line] for line in spread(sources, BATCH)]
+    singles = [[numbers[line]] for line in spread(sources, min(_SINGLE_LINES, len(sources)))]
+    batch = [numbers[line] for line in spread(sources, min(BATCH, len(sources)))]
     alone = _seconds(systems, singles)
     together = _seconds(systems, [batch])
     times = {

@@ -161,7 +161,9 @@ class Pipeline:
             distill(DataFolder(data), settings)
             return
         count = gpus * self.recipe.run.side_by_side
-        command = shard_command(data, replace(settings, chunk_size=_GPU_CHUNK), count)
+        command = shard_command(
+            data, on_a_shared_gpu(settings, self.recipe.run.side_by_side), count
+        )
         places = (as_arguments({"shard_id": n, "device": f"cuda:{n % gpus}"}) for n in range(count))
         shards = [start_python("fairseq_natlev.cli", command + place) for place in places]
         if [shard.wait() for shard in shards] != [0] * count:
@@ -348,6 +350,14 @@ class Pipeline:
         main = next(row for row in rows if not row.endswith("-alone"))
         output = self.work.output / f"{main}.json"
         return Stage(f"test-{name}", run, [key, self.files["test"]], after, output)
+
+
+def on_a_shared_gpu(settings: DistillSettings, shards: int) -> DistillSettings:
+    """A batch is sized for a GPU's whole memory, so its shards each get a part."""
+    options = settings.options
+    if shards > 1:
+        options = replace(options, max_tokens=options.batch_tokens(torch.device("cuda")) // shards)
+    return replace(settings, options=options, chunk_size=_GPU_CHUNK)
 
 
 def shard_command(data: Path, settings: DistillSettings, shards: int) -> list[str]:

@@ -14,6 +14,7 @@ from fairseq.trainer import Trainer
 
 from benchmarks import gpu_check
 from fairseq_natlev.criterions import FertilityFinetuneCriterion, LevenshteinCriterion
+from fairseq_natlev.distillation.distill import DistillSettings
 from fairseq_natlev.distillation.teachers import TeacherOptions
 from fairseq_natlev.edits import oracle
 from fairseq_natlev.formats.data_folder import DataFolder
@@ -25,6 +26,7 @@ from fairseq_natlev.modules import (
     TableProjection,
     make_table,
 )
+from fairseq_natlev.recipes.pipeline import on_a_shared_gpu
 from fairseq_natlev.recipes.training import batching
 from fairseq_natlev.tasks import checkpoints, optimizers
 from fairseq_natlev.tasks.scorer import TransformerScorer
@@ -91,6 +93,8 @@ def test_distillation_fits_itself_to_the_device(monkeypatch):
     fitted = [(options.precision_on(device), options.batch_tokens(device)) for device in devices]
     assert fitted == [("float32", 2000), ("float16", 8000)]
     assert options.precision_on(torch.device("cuda"), is_t5=True) == "float32"
+    shared = on_a_shared_gpu(DistillSettings(ROOT, ROOT, options), shards=4)
+    assert shared.options.batch_tokens(torch.device("cuda")) == 2000
 
 
 @pytest.mark.parametrize("gpus", range(1, 18))
