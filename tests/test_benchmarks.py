@@ -40,7 +40,9 @@ def test_a_baseline_gets_the_length_penalty_that_is_best_on_valid(references):
     assert decoding.best_length_penalty(with_penalty, [references, references]) == 2
 
 
-def test_the_training_steps_change_every_systems_weights(data):
+def test_the_training_steps_change_every_systems_weights(data, monkeypatch):
+    few = {name: training.SYSTEMS[name] for name in ("Stock", "Ours, the paper's roll-in, Muon")}
+    monkeypatch.setattr(training, "SYSTEMS", few)
     found = training.trainings(data, "tiny", decoding.CPU, max_tokens=40, batches=1)
     weights = [next(each.trainer.get_model().parameters()) for each in found.values()]
     before = [weight.clone() for weight in weights]

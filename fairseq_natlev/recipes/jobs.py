@@ -26,7 +26,6 @@ _STOCK_LEVENSHTEIN = {
     "arch": "levenshtein_transformer",
     "criterion": "nat_loss",
     "noise": "random_delete",
-    "apply_bert_init": True,
 }
 _GLANCING_SCHEDULE = ("glancing_final_ratio", "glancing_updates")
 _FINETUNING_RATE = {"lr": 2e-5, "lr_scheduler": "fixed", "warmup_updates": 0}
@@ -113,8 +112,8 @@ class Jobs:
         flags["decoder_layers"] = settings.decoder_layers or flags["decoder_layers"]
         starts_from_the_teacher = self.teacher_is_a_checkpoint
         if settings.model == "stock_levenshtein":
-            flags |= _STOCK_LEVENSHTEIN
             starts_from_the_teacher &= self.teacher_init == "all"
+            flags |= _STOCK_LEVENSHTEIN | {"apply_bert_init": not starts_from_the_teacher}
         if starts_from_the_teacher:
             files["finetune_from_model"] = self.work.checkpoints(name) / "start.pt"
         return self._job(name, name, merged(flags, settings.flags), files)

@@ -160,10 +160,9 @@ class Pipeline:
         if not gpus or settings.translations:
             distill(DataFolder(data), settings)
             return
-        count = gpus * self.recipe.run.side_by_side
-        command = shard_command(
-            data, on_a_shared_gpu(settings, self.recipe.run.side_by_side), count
-        )
+        on_each = self.recipe.run.side_by_side
+        count = gpus * on_each
+        command = shard_command(data, on_a_shared_gpu(settings, on_each), count)
         places = (as_arguments({"shard_id": n, "device": f"cuda:{n % gpus}"}) for n in range(count))
         shards = [start_python("fairseq_natlev.cli", command + place) for place in places]
         if [shard.wait() for shard in shards] != [0] * count:
@@ -252,8 +251,9 @@ class Pipeline:
             settings = self._teacher_settings()
             rows = self._autoregressive_rows("teacher", settings)
             if recipe.report.latency and jobs.teacher_is_a_checkpoint:  # the papers' rival
-                load = self.scoring.autoregressive
-                rows["teacher-fairseq"] = functools.partial(load, settings, engine="fairseq")
+                rows["teacher-fairseq"] = functools.partial(
+                    self.scoring.autoregressive, settings, engine="fairseq", precision="auto"
+                )
                 identity["rows"] = [*rows]
             yield self._test("teacher", rows, ["prepare", "teacher"], [identity, self._teacher])
         for name in recipe.trained:

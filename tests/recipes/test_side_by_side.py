@@ -5,7 +5,7 @@ import multiprocessing
 import os
 
 import pytest
-from commands import SMALL, assert_refused, lines_of, natlev, needs_a_process, spawn, write
+from commands import SMALL, lines_of, needs_a_process, spawn, write
 
 from fairseq_natlev import NatlevError
 from fairseq_natlev.recipes.pipeline import Pipeline
@@ -49,19 +49,29 @@ def test_a_failure_stops_only_what_waits_for_it(tmp_path, is_killed, message):
     assert sorted(os.listdir(tmp_path)) == ["beside", "later"]
 
 
+def stages_of(name, folder, *changes):
+    files = {split: [folder / "a.en", folder / "a.fr"] for split in ("train", "valid", "test")}
+    pipeline = Pipeline(read_recipe(name, changes), files, Work(folder))
+    return {stage.name: stage for stage in pipeline.stages()}
+
+
+def test_stock_starts_as_our_students_do_and_trains_again_if_that_changes(tmp_path):
+    taught = stages_of("europarl_gpu", tmp_path)["stock"]
+    untaught = stages_of("europarl_gpu", tmp_path, "students.init=none")["stock"]
+    assert (len(taught.job.files), len(untaught.job.files)) == (1, 0)
+    assert taught.content != untaught.content
+
+
 def test_a_model_is_tuned_after_those_that_start_from_it_and_timed_after_all(tmp_path):
-    recipe = read_recipe("europarl", ["report.latency=true"])
-    files = {split: [tmp_path / "a.en", tmp_path / "a.fr"] for split in ("train", "valid", "test")}
-    stages = {stage.name: stage for stage in Pipeline(recipe, files, Work(tmp_path)).stages()}
+    stages = stages_of("europarl", tmp_path, "report.latency=true")
     assert stages["tune-ctc"].not_before == ["levenshtein"]
     assert {*stages["latency"].after} == {n for n in stages if n.startswith(("tune", "test"))}
 
 
 @pytest.mark.parametrize("section", ["teacher", "levenshtein"])
-def test_minutes_and_updates_are_not_both_taken(section, text, tmp_path):
-    folders = ("--corpus", text, "--workdir", tmp_path / "work")
-    result = natlev("run", "europarl_gpu", *folders, "--set", f"{section}.updates=9", check=False)
-    assert_refused(result, f"{section}.minutes")
+def test_minutes_and_updates_are_not_both_taken(section):
+    with pytest.raises(NatlevError, match=f"{section}.minutes"):
+        read_recipe("europarl_gpu", [f"{section}.updates=9"])
 
 
 def test_the_recipe_for_one_gpu(text, data, teacher, tmp_path):
