@@ -32,7 +32,7 @@ demo: install
 		| awk 'NR == 1 {$$2 = ""} NR == 2 {$$2 = $$2 " " $$2} NR == 3 {$$2 = "maus"} 1' > work/demo.de
 	@printf '\nThe fertility model, step by step:\n\n'
 	@$(DEMO_TRACE) work/demo/models/fertility
-	@printf '\nThe Levenshtein model mends a dropped, a doubled and a wrong word:\n\n'
+	@printf '\nThe Levenshtein model gets drafts with a dropped, a doubled and a wrong word:\n\n'
 	@$(DEMO_TRACE) work/demo/models/levenshtein --drafts work/demo.de
 	@printf '\nThis corpus is a toy: its scores show that the parts work, and no more.\n'
 
