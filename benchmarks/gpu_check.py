@@ -6,7 +6,6 @@ import json
 import logging
 import math
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -35,12 +34,13 @@ from fairseq_natlev.messages import NatlevError
 from fairseq_natlev.recipes.timing import hardware
 from fairseq_natlev.recipes.training import parse_event
 from fairseq_natlev.symbols import BOS, EOS, PAD
+from fairseq_natlev.tasks.workers import free_address
 from fairseq_natlev.text.reader import read_texts
 
 from . import oracle, report, training, worker
 
 KINDS = ("levenshtein", "fertility")
-_TRAINING = """--user-dir fairseq_natlev --optimizer muon --lr 0.005 --lr-scheduler inverse_sqrt
+_TRAINING = """--user-dir fairseq_natlev --optimizer adam --lr 0.005 --lr-scheduler inverse_sqrt
     --warmup-updates 60 --max-tokens 600 --num-workers 0 --log-format json --no-epoch-checkpoints
     --save-interval 99 --validate-interval 99 --dropout 0 --fp16-init-scale 4 --amp-init-scale 4
     --encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --encoder-layers 2 --decoder-embed-dim 64
@@ -204,12 +204,9 @@ class Checks:
     def _two_workers(self, kind: str, updates: int) -> str:
         """Returns the first one's log. They share a lone GPU over gloo, since NCCL refuses that."""
         gpus = torch.cuda.device_count() if self.on_gpu else 0
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
         flags = ["--distributed-world-size=2", "--distributed-no-spawn", "--eval-bleu"]
-        flags += [f"--distributed-init-method={address}", *["--fp16"] * self.on_gpu]
-        flags += ["--distributed-backend", "nccl" if gpus > 1 else "gloo"]
+        flags += [f"--distributed-init-method={free_address()}", *["--fp16"] * self.on_gpu]
+        flags += ["--distributed-backend", "nccl" if gpus > 1 else "gloo", "--optimizer=muon"]
 
         def run(rank: int) -> tuple[float, str]:
             place = f"--distributed-rank={rank}", f"--device-id={rank * (gpus > 1)}"

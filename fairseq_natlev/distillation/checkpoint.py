@@ -11,8 +11,8 @@ from ..batches import Sentences, by_length
 from ..formats.data_folder import DataFolder
 from ..messages import NatlevError, note
 from ..modules.blocks import sentence_attention
-from ..symbols import EOS, PAD
-from ..tasks.scorer import TransformerScorer
+from ..symbols import EOS
+from ..tasks.scorer import TransformerScorer, stock_sample
 from .beam import beam_search, greedy_search
 from .ctranslate2 import CTranslate2Search, converted_checkpoint
 from .teachers import Answer, Dropped, Source, TeacherOptions, length_limit
@@ -78,9 +78,8 @@ class CheckpointTeacher:
         )
 
         def search(batch: Sentences, limit: int) -> list[list[int]]:
-            tokens = self.scorer.batch([[*source, EOS] for source in batch], left_pad=True)
             generator.max_len_b = limit
-            sample = {"net_input": {"src_tokens": tokens, "src_lengths": (tokens != PAD).sum(1)}}
+            sample = stock_sample([[*source, EOS] for source in batch], self.device)
             found = (ranked[0]["tokens"] for ranked in generator.generate([model], sample))
             return [[token for token in output.tolist() if token > EOS] for output in found]
 

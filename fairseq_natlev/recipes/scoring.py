@@ -175,7 +175,7 @@ class Scoring:
         return self._of_teacher(f"beam {options.beam}" if options.beam > 1 else "greedy", model)
 
     def choose_for_stock(self, name: str, checkpoint: Path) -> None:
-        """Stock's LevT gets the same choice of penalties as ours."""
+        """Stock's LevT tries the recipe's penalties, as ours does, or else the paper's."""
         model = StockLevenshtein(checkpoint, self.data, choose_device(None))
         sources, references, *_ = read_texts(self.files["valid"], self.encoding)
         metrics = metrics_for(self.data, sources, references)

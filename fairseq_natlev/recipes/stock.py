@@ -4,19 +4,17 @@ import re
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 
 import torch
-from fairseq import models
-from fairseq.data import Dictionary, data_utils
 from fairseq.iterative_refinement_generator import IterativeRefinementGenerator
 
 from ..batches import by_length
 from ..distillation.teachers import Answer, Dropped, Source
 from ..formats.folder import Folder
 from ..modules.blocks import sentence_attention
-from ..symbols import BOS, EOS, PAD
-from ..tasks.checkpoints import load_state
+from ..symbols import BOS, EOS
+from ..tasks.checkpoints import load_state, stock_model
+from ..tasks.scorer import stock_sample
 
 _PLACEHOLDER_CLASSES = 256
 _BERT_DEVIATION = 0.02
@@ -53,14 +51,10 @@ class StockLevenshtein:
     """A `levenshtein_transformer` checkpoint in fairseq's own generator. On a GPU it is in fp16."""
 
     def __init__(self, path: Path, folder: Folder, device: torch.device) -> None:
-        state = load_state(path)
-        source, target = (Dictionary.load(str(folder.dictionary_path(n))) for n in folder.languages)
-        task = SimpleNamespace(source_dictionary=source, target_dictionary=target)
-        self._model = models.build_model(state["cfg"].model, task, from_checkpoint=True)
-        self._model.load_state_dict(state["model"])
+        self._model = stock_model(load_state(path), folder)
         self._model.to(device, torch.float16 if device.type == "cuda" else torch.float32).eval()
         self._device = device
-        self.generator = IterativeRefinementGenerator(target, max_iter=10)
+        self.generator = IterativeRefinementGenerator(self._model.tgt_dict, max_iter=10)
 
     @sentence_attention()
     def translate(self, sources: Sequence[Source]) -> list[Answer]:
@@ -70,9 +64,7 @@ class StockLevenshtein:
         lengths = [len(sources[row].ids) + 2 for row in fitting]
         for batch in by_length(lengths, _TOKENS_AT_ONCE, _LINES_AT_ONCE):
             rows = [fitting[number] for number in batch]
-            framed = [torch.tensor([BOS, *sources[row].ids, EOS]) for row in rows]
-            tokens = data_utils.collate_tokens(framed, PAD, left_pad=True).to(self._device)
-            sample = {"net_input": {"src_tokens": tokens, "src_lengths": (tokens != PAD).sum(1)}}
+            sample = stock_sample([[BOS, *sources[row].ids, EOS] for row in rows], self._device)
             found = self.generator.generate([self._model], sample)
             for row, (best, *_) in zip(rows, found, strict=True):
                 outputs[row] = [token for token in best["tokens"].tolist() if token > EOS]

@@ -4,9 +4,12 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import torch
 from fairseq import checkpoint_utils, models, utils
+from fairseq.data import Dictionary
 
 from ..backends.torch_loading import check_finite, load_weights
 from ..convert import stock
@@ -77,6 +80,16 @@ def _load_one(path: str | Path, folder: Folder) -> NatlevModel:
     if "name" not in vars(model_class):  # registered with fairseq's own @register_model
         model.name = name
     load_weights(model, state["model"], path)
+    return model
+
+
+def stock_model(state: Mapping[str, Any], folder: Folder) -> Any:
+    """fairseq's own model of a checkpoint, with its weights."""
+    source, target = (Dictionary.load(str(folder.dictionary_path(n))) for n in folder.languages)
+    task = SimpleNamespace(source_dictionary=source, target_dictionary=target)
+    with torch.random.fork_rng([]):  # a student's start must not depend on having a teacher
+        model = models.build_model(state["cfg"].model, task, from_checkpoint=True)
+    model.load_state_dict(state["model"], model_cfg=state["cfg"].model)
     return model
 
 

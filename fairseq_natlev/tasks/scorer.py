@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from fairseq import models
-from fairseq.data import Dictionary, data_utils
+from fairseq.data import data_utils
 from fairseq.models.transformer import TransformerModelBase
 from torch import Tensor
 
@@ -30,6 +29,13 @@ def is_teacher(model: Any) -> bool:
     return isinstance(model, TransformerModelBase) and not stock_nat
 
 
+def stock_sample(sources: Sentences, device: torch.device) -> dict[str, Any]:
+    """What fairseq's generators take. Each source has its symbols already."""
+    rows = [torch.tensor(source) for source in sources]
+    tokens = data_utils.collate_tokens(rows, PAD, left_pad=True).to(device)
+    return {"net_input": {"src_tokens": tokens, "src_lengths": (tokens != PAD).sum(1)}}
+
+
 class TransformerScorer:
     """Deliberately no `nn.Module`, so that nothing saves, wraps or trains it."""
 
@@ -46,14 +52,8 @@ class TransformerScorer:
         if not issubclass(kind, TransformerModelBase):
             raise NatlevError(f"{path}: a teacher must be an autoregressive fairseq transformer")
         stock.check_stock_dictionaries(state, folder, path)
-        source, target = (
-            Dictionary.load(str(folder.dictionary_path(language)))
-            for language in (folder.source_lang, folder.target_lang)
-        )
-        task = SimpleNamespace(source_dictionary=source, target_dictionary=target)
-        with torch.random.fork_rng([]):  # a student's start must not depend on having a teacher
-            model = models.build_model(state["cfg"].model, task, from_checkpoint=True)
-        model.load_state_dict(state.pop("model"), model_cfg=state["cfg"].model)
+        model = checkpoints.stock_model(state, folder)
+        del state["model"]
         state.pop("last_optimizer_state", None)
         teacher = cls(model, str(path), state)
         if isinstance(folder, DataFolder):

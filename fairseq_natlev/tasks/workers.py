@@ -55,15 +55,20 @@ def _spawn_cpu_workers(cfg: Any, main: Callable[..., None], kwargs: dict[str, An
     """All the workers if they meet on this machine alone, and else `--nprocs-per-node` of them."""
     workers = cfg.distributed_training
     if workers.distributed_init_method is None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            workers.distributed_init_method = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+        workers.distributed_init_method = free_address()
     count, first = workers.nprocs_per_node, workers.distributed_rank
     if first == 0 and _is_loopback(workers.distributed_init_method):
         count = workers.distributed_world_size
     workers.distributed_rank = None  # each worker then adds its own number to the first one's
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // count)))
     torch.multiprocessing.spawn(run_worker, (main, cfg, kwargs | {"start_rank": first}), count)
+
+
+def free_address() -> str:
+    """One where workers on this machine can meet."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
 
 
 def _is_loopback(address: str) -> bool:

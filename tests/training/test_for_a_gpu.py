@@ -9,6 +9,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from commands import ROOT, spawn
+from fairseq import iterative_refinement_generator
+from fairseq.data import Dictionary
 from fairseq.optim.adam import Adam
 from fairseq.trainer import Trainer
 
@@ -83,6 +85,30 @@ def test_a_worker_that_lost_its_batch_sends_a_whole_log(criterion, monkeypatch):
         get_criterion=lambda: criterion, device="cpu", data_parallel_process_group=None
     )
     assert list(Trainer._fast_stat_sync_sum(trainer, [], 1)[0][0]) == list(criterion.empty_log())
+
+
+def test_stocks_generator_numbers_its_sentences_on_their_device():
+    class Reached(Exception):
+        pass
+
+    class Model:
+        def eval(self):
+            raise Reached(iterative_refinement_generator.torch.arange(2).device.type)
+
+    generator = iterative_refinement_generator.IterativeRefinementGenerator(Dictionary())
+    with pytest.raises(Reached, match="meta"):
+        generator.generate([Model()], {"net_input": {"src_tokens": torch.ones(2, device="meta")}})
+
+
+def test_exit_does_not_wait_for_a_loader():
+    calls = []
+    worker = SimpleNamespace(
+        join=lambda timeout: calls.append("join"),
+        is_alive=lambda: True,
+        terminate=lambda: calls.append("terminate"),
+    )
+    torch.utils.data.dataloader._MultiProcessingDataLoaderIter._clean_up_worker(worker)
+    assert calls == ["terminate"]
 
 
 def test_distillation_fits_itself_to_the_device(monkeypatch):
