@@ -60,9 +60,13 @@ _USUAL_LIMIT = 200
 _BLANK_PENALTIES = (0, 1, 2, 3, 4, 5, 6)
 
 
+INSERTION_PENALTIES = (0, 0.5, 1, 1.5, 2, 3)
+"""Those that a LevT is tuned over, ours or stock's."""
+
+
 def _eos_penalties(use: Use) -> Sequence[float]:
     if use.model.kind == "levenshtein":
-        return 0, 0.5, 1, 1.5, 2, 3
+        return INSERTION_PENALTIES
     return _BLANK_PENALTIES if use.model.spare_slots else (0, 0.5, 1, 1.5, 2, 3, 4)
 
 

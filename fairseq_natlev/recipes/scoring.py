@@ -27,7 +27,7 @@ from ..localization.files.entries import Reading
 from ..localization.files.reading import read_entries
 from ..localization.memory import Memory
 from ..localization.translator import Translator
-from ..options import DecodingOptions
+from ..options import INSERTION_PENALTIES, DecodingOptions
 from ..options.flags import parse_decoding_flags
 from ..results import Review
 from ..text.metrics import Metrics, word_set
@@ -39,7 +39,6 @@ from .work import Work
 
 _TIMED_ALONE = 20
 BATCH = 128
-_PAPERS_PENALTIES = (0, 1, 2, 3)
 _ALONE = {
     "search": False,
     "shortlist": False,
@@ -175,12 +174,12 @@ class Scoring:
         return self._of_teacher(f"beam {options.beam}" if options.beam > 1 else "greedy", model)
 
     def choose_for_stock(self, name: str, checkpoint: Path) -> None:
-        """Stock's LevT tries the recipe's penalties, as ours does, or else the paper's."""
+        """Stock's LevT tries the same penalties as ours."""
         model = StockLevenshtein(checkpoint, self.data, choose_device(None))
         sources, references, *_ = read_texts(self.files["valid"], self.encoding)
         metrics = metrics_for(self.data, sources, references)
         trials = []
-        for penalty in self.recipe.tuning.eos_penalties or _PAPERS_PENALTIES:
+        for penalty in self.recipe.tuning.eos_penalties or INSERTION_PENALTIES:
             model.generator.eos_penalty = penalty
             scores = metrics(translate_lines(model, sources, self.data))
             trials.append(scores | {"flags": f"--eos-penalty {penalty:g}", "model": name})
