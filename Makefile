@@ -58,7 +58,8 @@ sanitize:
 	mkdir -p build
 	$(CXX) -std=c++17 -O1 -g -Wall -Wextra -Wno-psabi -pthread -fsanitize=address,undefined \
 		-fno-sanitize-recover=all -Ifairseq_natlev/csrc -o build/sanitized tests/native/main.cpp \
-		$(addprefix fairseq_natlev/csrc/,oracle_cpu.cpp aligner.cpp search.cpp best.cpp shortlist.cpp)
+		$(addprefix fairseq_natlev/csrc/,oracle_cpu.cpp aligner.cpp attention.cpp \
+		search.cpp best.cpp shortlist.cpp)
 	build/sanitized
 
 bench: install

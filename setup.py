@@ -97,7 +97,7 @@ def extension(name: str, sources: list[str], optional: bool = False) -> Extensio
         [str(CSRC / source) for source in sources],
         depends=[str(path) for pattern in ("*.h", "*.cu") for path in sorted(CSRC.glob(pattern))],
         cxx_std=17,
-        extra_compile_args=["-O3", "-pthread"],
+        extra_compile_args=["-O3", "-pthread", "-Wno-psabi"],
         extra_link_args=["-pthread"],
         optional=optional,
     )
@@ -115,8 +115,8 @@ def search_library() -> Extension:
 
 
 # Top-level modules, so that a source tree on sys.path still finds the installed build.
-extensions = [extension("_natlev_cpu", ["bindings_cpu.cpp", "oracle_cpu.cpp", "aligner.cpp"])]
-extensions.append(search_library())
+CPU_SOURCES = ["bindings_cpu.cpp", "oracle_cpu.cpp", "aligner.cpp", "attention.cpp"]
+extensions = [extension("_natlev_cpu", CPU_SOURCES), search_library()]
 if CUDA_MODE == "1" or (CUDA_MODE != "0" and find_nvcc()):
     extensions.append(extension(CUDA_MODULE, ["bindings_cuda.cpp"], optional=CUDA_MODE != "1"))
 

@@ -24,9 +24,9 @@ from fairseq_natlev.convert.pretrained import Pretrained, model_file
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.models.extensions.imitation import Imitation
 from fairseq_natlev.models.extensions.starting import initialise
-from fairseq_natlev.modules.bfloat16 import linear
 from fairseq_natlev.modules.blocks import FeedForward, SelfAttention
 from fairseq_natlev.modules.config import CopyingSettings
+from fairseq_natlev.modules.cpu import linear
 from fairseq_natlev.modules.network import ScoringNetwork, Vocabularies
 from fairseq_natlev.modules.scoring import smoothed_cross_entropy
 from fairseq_natlev.optimizers.relative_adam import RelativeAdam, RelativeAdamConfig

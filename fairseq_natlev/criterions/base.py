@@ -10,8 +10,9 @@ from fairseq.criterions import FairseqCriterion
 from torch import Tensor
 
 from ..modules.config import require_range
+from ..modules.presets import preset_values
 from ..modules.scoring import Prediction, SoftPrediction, best_classes, smoothed_cross_entropy
-from .config import CriterionConfig
+from .config import CriterionConfig, usual_values
 
 Log = dict[str, Any]
 
@@ -27,9 +28,17 @@ class NatlevCriterion(FairseqCriterion):
     extra_means: ClassVar[tuple[str, ...]] = ()
     """Logged like those, but only in a training that has them."""
 
+    cfg: Any
+    """Its `CriterionConfig`, with a value for every setting."""
+
     def __init__(self, cfg: CriterionConfig, task: Any) -> None:
         super().__init__(task)
         self.cfg = cfg
+        self.usual = usual_values(getattr(self, "__dataclass", None) or CriterionConfig)
+        preset = preset_values(self.kind, task.cfg.preset)
+        for name, usual in self.usual.items():
+            if getattr(cfg, name) is None:
+                setattr(cfg, name, preset.get(name, usual))
         require_range(cfg, 0, 1, "label_smoothing")
 
     def model_inputs(self, sample: dict[str, Any]) -> dict[str, Any]:
@@ -37,7 +46,7 @@ class NatlevCriterion(FairseqCriterion):
         return {side: sample[side] for side in ("draft", "fertilities") if side in sample}
 
     def loss(self, output: Any, log: Log) -> Tensor:
-        """Hook: the batch's summed loss. It also fills `log`."""
+        """Hook: the batch's summed loss. fairseq divides it by `log["sample_size"]`."""
         raise NotImplementedError
 
     def forward(
@@ -54,17 +63,13 @@ class NatlevCriterion(FairseqCriterion):
             random = self.task.random_for(ids, model)
             output = model(sample["net_input"]["src_tokens"], target, random, **inputs)
         log = self.empty_log(target.device)
+        size = len(target) if self.cfg.sentence_avg else sample["ntokens"]
+        log["sample_size"] = size
         loss = self.loss(output, log)
         for name, prediction, is_smoothed in getattr(output, "extra_heads", ()):
             smoothing = self.cfg.label_smoothing if is_smoothed else 0.0
             loss = loss + self.head_loss(name, prediction, log, smoothing)
-        size = len(target) if self.cfg.sentence_avg else sample["ntokens"]
-        log.update(
-            loss=loss.detach().clone(),
-            sample_size=size,
-            ntokens=sample["ntokens"],
-            nsentences=len(target),
-        )
+        log.update(loss=loss.detach().clone(), ntokens=sample["ntokens"], nsentences=len(target))
         return loss, size, log
 
     @classmethod

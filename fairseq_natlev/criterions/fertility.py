@@ -19,14 +19,13 @@ class FertilityCriterion(NatlevCriterion):
     heads = ("fertility", "token")
     counters = ("capped_fertilities",)
     extra_means = ("encoder_error",)
-    cfg: FertilityCriterionConfig
 
     def loss(self, output: FertilityOutput, log: Log) -> Tensor:
         """Equation 9: the fertility loss and the translation loss."""
         log["capped_fertilities"] = output.labels.capped
         fertility = self.head_loss("fertility", output.fertility, log)
         token = self.head_loss("token", output.token, log, self.cfg.label_smoothing)
-        loss = self.cfg.fertility_weight * fertility + token
+        loss: Tensor = self.cfg.fertility_weight * fertility + token
         if output.encoder_error is None:
             return loss
         log["encoder_error"] = output.encoder_error.detach()
@@ -36,7 +35,6 @@ class FertilityCriterion(NatlevCriterion):
 @register_criterion("natlev_fertility_finetune", dataclass=FinetuneCriterionConfig)
 class FertilityFinetuneCriterion(FertilityCriterion):
     sentence_means = ("kd_loss", "bp_loss", "rl_loss", "sampled_reward", "baseline_reward")
-    cfg: FinetuneCriterionConfig
 
     def __init__(self, cfg: FinetuneCriterionConfig, task: Any) -> None:
         super().__init__(cfg, task)
@@ -61,5 +59,7 @@ class FertilityFinetuneCriterion(FertilityCriterion):
         reinforced = -(advantage * rewards.sample_log_probability).sum()
         terms = (distillation, backpropagated, reinforced, rewards.sampled, rewards.expected)
         log.update(zip(self.sentence_means, (term.detach().sum() for term in terms), strict=True))
-        from_teacher = cfg.rl_weight * reinforced + cfg.bp_weight * backpropagated
-        return cfg.finetune_lambda * from_teacher + (1 - cfg.finetune_lambda) * distillation
+        share = cfg.finetune_lambda
+        rl_share = log["sample_size"] if cfg.rl_scale == "batch" else share
+        loss: Tensor = rl_share * cfg.rl_weight * reinforced
+        return loss + share * cfg.bp_weight * backpropagated + (1 - share) * distillation

@@ -28,13 +28,8 @@ FOR_EACH_CPU float group_maxima(const float* logits, int classes, float* highest
   for (int start = 0; start < whole; start += kLanes) {
     std::memcpy(&x, logits + start, sizeof x);
     x -= peak;
-    x = x > -80 ? x : Floats{} - 80;
-    // exp(x) is 2^n exp(r), where r is small enough for a short series.
-    const Integers n = __builtin_convertvector(x * 1.44269504f - 0.5f, Integers);
-    const Floats r = x - __builtin_convertvector(n, Floats) * 0.69314718f;
-    const Floats high = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720));
-    const Floats series = 1 + r * (1 + r * (0.5f + r * (1.f / 6 + r * high)));
-    sums += series * reinterpret_cast<Floats>((n + 127) << 23);
+    exponentiate(x);
+    sums += x;
   }
   float total = 0;
   for (int lane = 0; lane < kLanes; ++lane) total += sums[lane];

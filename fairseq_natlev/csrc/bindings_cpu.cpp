@@ -1,9 +1,13 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include <stdexcept>
+#include <utility>
+#include <vector>
 
 #include "aligner.h"
+#include "attention.h"
 #include "bindings.h"
 #include "oracle.h"
 
@@ -40,6 +44,23 @@ Integers best_links(const Aligner& aligner, const Integers& source, const Intege
   return links;
 }
 
+// `addresses` has the queries, the keys, the values and the result. A backward pass has the
+// result's gradient in its place, and then room for the other three.
+void attend_at(const py::array_t<std::int64_t, py::array::c_style>& spans, int heads,
+               int head_width, int mask, bool is_bfloat16,
+               const std::vector<std::pair<Address, std::int64_t>>& addresses, int threads) {
+  std::vector<Rows> rows;
+  for (const auto& [address, stride] : addresses) {
+    rows.push_back({reinterpret_cast<void*>(address), stride});
+  }
+  const Span* first = reinterpret_cast<const Span*>(spans.data());
+  const Attention attention{first,       spans.shape(0), heads,      head_width, Mask(mask),
+                            is_bfloat16, rows.at(0),     rows.at(1), rows.at(2)};
+  py::gil_scoped_release released;
+  if (rows.size() == 4) return attend(attention, rows[3], threads);
+  attend_backward(attention, rows.at(3), rows.at(4), rows.at(5), rows.at(6), threads);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_natlev_cpu, module) {
@@ -47,6 +68,7 @@ PYBIND11_MODULE(_natlev_cpu, module) {
   module.def(
       "label", [](const BatchTuple& batch, int threads) { label_on_cpu(to_batch(batch), threads); },
       py::call_guard<py::gil_scoped_release>());
+  module.def("attend", &attend_at);
 
   py::class_<Aligner>(module, "Aligner")
       .def(py::init<int>(), py::arg("threads"))

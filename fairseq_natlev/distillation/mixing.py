@@ -3,15 +3,16 @@
 import heapq
 import itertools
 import random
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..corpus.prepare import PrepareSettings, lines_with_text, prepare
 from ..formats.data_folder import DataFolder
+from ..formats.destinations import remove
 from ..text.settings import CODES, PIECES, TARGET_CODES
 from .altering import NewWords, with_new_words
+from .splicing import spliced
 
 
 def prepare_mixed(
@@ -19,11 +20,13 @@ def prepare_mixed(
     sources: Sequence[Path],
     target_text: Path | None,
     new_words: float,
+    splices: float,
     destdir: Path,
 ) -> None:
     """Like the folder that `settings` made, but it trains on `sources` and has no targets.
 
-    The share `new_words` of the first text's lines get words that the texts hardly use.
+    The share `new_words` of the first text's lines get words that the texts hardly use. For each
+    line, `splices` more are made by splicing.
     """
     data, encoding = settings.destdir, settings.encodings[0]
     settings = replace(settings, destdir=destdir, target_text=target_text)
@@ -36,17 +39,32 @@ def prepare_mixed(
     if settings.separate_bpe:
         settings.target_bpe_codes, settings.separate_bpe = data / TARGET_CODES, False
         settings.tgtdict = DataFolder(data).dictionary_path(settings.target_lang)
-    with tempfile.TemporaryDirectory() as scratch:
-        settings.trainpref = f"{scratch}/train"
-        texts = [lines_with_text(path, encoding) for path in sources]
-        if new_words:
-            words = NewWords(_mixed([lines_with_text(p, encoding) for p in sources]), _words(data))
-            texts[0] = _with_new_words(texts[0], words, new_words)
-        lines = itertools.islice(_mixed(texts), settings.max_pairs)
-        path = Path(f"{settings.trainpref}.{settings.source_lang}")
-        with path.open("w", encoding=encoding or "utf-8") as stream:
-            stream.writelines(f"{line}\n" for line in lines)
+    texts = [lines_with_text(path, encoding) for path in sources]
+    if new_words:
+        words = NewWords(_mixed([lines_with_text(p, encoding) for p in sources]), _words(data))
+        texts[0] = _with_new_words(texts[0], words, new_words)
+    lines = itertools.islice(_mixed(texts), settings.max_pairs)
+    # A kill leaves this file beside the folder, where the next run replaces it.
+    settings = replace(settings, trainpref=f"{destdir}.sources", max_pairs=None)
+    path = Path(f"{settings.trainpref}.{settings.source_lang}")
+    remove(path)
+    try:
+        count = _append(path, lines, encoding)
+        if splices:
+            more = spliced(lines_with_text(path, encoding), round(splices * count))
+            _append(path, more, encoding)
         prepare(settings)
+    finally:
+        remove(path)
+
+
+def _append(path: Path, lines: Iterator[str], encoding: str | None) -> int:
+    count = 0
+    with path.open("a", encoding=encoding or "utf-8") as stream:
+        for line in lines:
+            stream.write(f"{line}\n")
+            count += 1
+    return count
 
 
 def _words(data: Path) -> Iterator[str]:

@@ -172,7 +172,15 @@ class LevenshteinTransformer(Network):
 
     def corrupted_targets(self, target: Tensor, random: SentenceRandom) -> Tensor:
         """Hook: the target after random deletions, for insertion to train on."""
-        return delete_tokens(target, random_share(target, random))
+        return delete_tokens(target, self.random_share(target, random))
+
+    def random_share(self, target: Tensor, random: SentenceRandom) -> Tensor:
+        """bool [B, M]: from none to all of each target's tokens, every number equally often."""
+        droppable = words(target)
+        fewest = int(self.cfg.rollin_always_drop)
+        choices = droppable.sum(1) + 1 - fewest
+        counts = fewest + (random.uniform("share")[:, 0] * choices).long()
+        return random.choose("drop", droppable, counts)
 
     def expert(self, sequences: Tensor, target: Tensor) -> Actions:
         """Hook: equation 8, the fewest deletions and insertions that lead to the target."""
@@ -246,10 +254,3 @@ class LevenshteinTransformer(Network):
     def _places(self, wanted: Tensor) -> Tensor:
         """The flat indexes of a mask on the host, on the model's device."""
         return send(wanted.flatten().nonzero()[:, 0], self.device)
-
-
-def random_share(target: Tensor, random: SentenceRandom) -> Tensor:
-    """bool [B, M]: from none to all of each target's tokens, every number equally often."""
-    droppable = words(target)
-    counts = (random.uniform("share")[:, 0] * (droppable.sum(1) + 1)).long()
-    return random.choose("drop", droppable, counts)

@@ -22,6 +22,7 @@ from ..formats.model_folder import MODEL_FILE
 from ..messages import NatlevError
 from ..modules.config import SIZES, FertilitySettings, LevenshteinSettings, NetworkSettings
 from ..modules.network import Network
+from ..modules.presets import preset_values
 from ..registration import LOADERS
 from .extensions import FertilityNetwork, LevenshteinNetwork
 
@@ -63,7 +64,10 @@ class NatlevModel(Network, BaseFairseqModel):
     def build_model(cls, cfg: Any, task: Any) -> "NatlevModel":
         if getattr(task, "kind", None) != cls.kind:
             raise NatlevError(f"this is a {cls.kind} model: pass --task natlev_{cls.kind}")
-        return cls(cls.config_class.rebuild(cfg), task.vocabularies)
+        model = cls(cls.config_class.rebuild(cfg), task.vocabularies)
+        if model.cfg.apply_bert_init:
+            model.draw_weights_as_bert()
+        return model
 
     def forward(
         self, src_tokens: Tensor, target: Tensor, *args: Any, on_host: Any = None, **inputs: Any
@@ -122,7 +126,9 @@ def _fill_in(
         return next((group[name] for group in groups if group and name in group), None)
 
     if is_hydra or not hasattr(args, "_name"):
+        preset = preset_values(model.kind, command("preset"))
         size = size | inherited(model.config_class, given, size, command)
+        size |= {name: value for name, value in preset.items() if name in names}
     for name in size.keys() - given.keys():
         setattr(args, name, size[name])
 

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..batches import AttentionMask
-from . import bfloat16
+from . import cpu
 from .layout import Layout, SourceCache
+from .packed_attention import packed_attention
 from .projection import Projection
 
 
@@ -93,6 +94,10 @@ class Attention(Sublayer):
     def __init__(self, shape: StackShape, parts: int) -> None:
         super().__init__(shape, shape.attention_input(shape.width, parts), shape.attention_width)
 
+    def stays_packed(self, states: Tensor) -> bool:
+        """Whether `packed_attention` can serve. It has no dropout and no bias."""
+        return cpu.is_training(states) and not (self.training and self.shape.attention_dropout)
+
     def split_heads(self, packed: Tensor, layout: Layout) -> Tensor:
         """[T, D] to [B, H, W, D / H]."""
         return layout.spread(packed, self.shape.heads, -1).transpose(1, 2)
@@ -101,8 +106,8 @@ class Attention(Sublayer):
         self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, layout: Layout
     ) -> Tensor:
         rate = self.shape.attention_dropout * self.training
-        if bfloat16.is_on(values):
-            mixed = bfloat16.attend(queries, keys, values, mask, rate)
+        if cpu.has_autocast(values):
+            mixed = cpu.attend_under_autocast(queries, keys, values, mask, rate)
         else:
             mixed = F.scaled_dot_product_attention(queries, keys, values, mask, rate)
         return layout.pack(mixed.transpose(1, 2))
@@ -116,6 +121,13 @@ class SelfAttention(Attention):
     def forward(self, states: Tensor, layout: Layout, bias: Tensor | None = None) -> Tensor:
         """`bias` [1, H, W, W] is added to the scores."""
         fused = self.enter(states)
+        if bias is None and self.stays_packed(fused):
+            queries, keys, values = fused.chunk(3, 1)
+            extents = layout.sequence_extents
+            mixed = packed_attention(
+                queries, keys, values, extents, extents, self.shape.heads, self.mask_kind
+            )
+            return self.leave(states, mixed)
         parts = layout.spread(fused, 3, self.shape.heads, -1).unbind(2)
         queries, keys, values = (part.transpose(1, 2) for part in parts)
         mask = _sum(layout.attention_bias(self.mask_kind, fused.dtype), bias, fused.dtype)
@@ -138,7 +150,14 @@ class SourceAttention(Attention):
         weights: list[Tensor] | None = None,
     ) -> Tensor:
         """`bias` [B, H, W, S] is added to the scores. `weights` gets their mean over the heads."""
-        queries = self.split_heads(self.enter(states), layout)
+        queries = self.enter(states)
+        if bias is None and weights is None and self.stays_packed(queries):
+            keys, values = source_cache.parts[2 * layer : 2 * layer + 2]
+            mixed = packed_attention(
+                queries, keys, values, layout.extents, source_cache.extents, self.shape.heads
+            )
+            return self.leave(states, mixed)
+        queries = self.split_heads(queries, layout)
         keys, values = source_cache.padded.parts[2 * layer : 2 * layer + 2]
         mask = _sum(source_cache.padded.mask, bias, queries.dtype)
         if weights is not None:
@@ -156,8 +175,15 @@ class PositionalAttention(Attention):
         self.position_input = shape.attention_input(shape.width, parts=2)
 
     def forward(self, states: Tensor, layout: Layout) -> Tensor:
-        values = self.split_heads(self.enter(states), layout)
+        values = self.enter(states)
         positions = layout.encodings(self.shape.width, self.position_input.weight.dtype)
+        if self.stays_packed(values):
+            projected = F.embedding(layout.positions, self.position_input(positions))
+            queries, keys = F.pad(projected, (0, 0, 0, layout.spare_rows)).chunk(2, 1)
+            extents = layout.extents
+            mixed = packed_attention(queries, keys, values, extents, extents, self.shape.heads)
+            return self.leave(states, mixed)
+        values = self.split_heads(values, layout)
         queries, keys = self.queries_and_keys(positions)
         queries, keys = queries.expand_as(values), keys.expand_as(values)
         mask = layout.attention_bias("all", values.dtype)

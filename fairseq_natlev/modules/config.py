@@ -14,6 +14,7 @@ from .blocks import ACTIVATIONS, StackShape
 MAX_FERTILITY = 49
 TRAINING_ONLY = re.compile(
     r"_name|.*dropout|rollin_.*|glancing_.*|freeze_.*|train_on_seen_words|imitate_encoder"
+    r"|apply_bert_init"
 )
 """The settings that leave the network as it is."""
 Settings = TypeVar("Settings", bound="NetworkSettings")
@@ -65,6 +66,7 @@ class NetworkSettings:
     output_bias: bool = setting(False, "give the output layer a bias")
     prompt_ids: str = setting("", "tokens that the encoder reads before each source; see --prompt")
     skip_prompt: bool = setting(False, "read no prompt, though the teacher does")
+    apply_bert_init: bool = setting(False, "draw the first weights as BERT does")
     freeze_encoder: bool = setting(False, "do not train the encoder's layers")
     freeze_embeddings: bool = setting(False, "do not train the token tables")
     dropout: float = setting(0.1, "dropout on embeddings and residuals")
@@ -149,6 +151,8 @@ class CopyingSettings(NetworkSettings):
             require_range(self, 0, 1, "glancing_final_ratio")
         if self.positions_alone and self.adapt_copies:
             raise NatlevError("--positions-alone leaves no copies for --adapt-copies")
+        if self.apply_bert_init and self.adapt_copies:
+            raise NatlevError("--apply-bert-init would undo --adapt-copies")
         if self.train_on_seen_words and not self.spare_slots:
             raise NatlevError("--train-on-seen-words needs --spare-slots")
 
@@ -166,7 +170,7 @@ FERTILITY_PASS = {f.name for f in fields(CopyingSettings)} - {
 
 _FOR_THREE_PASSES = (
     *("early_exit", "no_share_discriminator", "no_share_maskpredictor", "word_edits"),
-    *("change_marks", "rollin_argmax", "rollin_denoising", "rollin_twice"),
+    *("change_marks", "rollin_argmax", "rollin_always_drop", "rollin_denoising", "rollin_twice"),
 )
 
 
@@ -187,6 +191,9 @@ class LevenshteinSettings(CopyingSettings):
         0.5, "share of initial sequences that the model first refines once itself"
     )
     rollin_argmax: bool = setting(False, "fill placeholders by argmax, not by sampling")
+    rollin_always_drop: bool = setting(
+        False, "insertion never trains on a whole target, as in stock fairseq"
+    )
     rollin_denoising: bool = setting(
         False,
         "train deletion on targets with planted errors, not on the model's fills: an ablation",

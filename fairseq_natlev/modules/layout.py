@@ -15,6 +15,8 @@ from torch import Tensor
 
 from ..batches import AttentionMask, Packing
 from ..symbols import PAD
+from . import cpu
+from .packed_attention import Extents
 
 # fairseq numbers positions from the padding id on. Teachers' weights expect the same.
 _FIRST_POSITION = PAD + 1
@@ -50,6 +52,8 @@ class Layout:
         self.is_packed = not self.is_full
         """Whether its states leave padding out."""
         self.is_one_sequence = self.rows == 1
+        self.spare_rows = 0
+        """The rows of its states after the last token. See `cpu.spare_rows`."""
         self._packing = Packing(lengths)
         self._masks: dict[tuple[AttentionMask, torch.dtype], Tensor] = {}
         self._encodings: Tensor | None = None
@@ -76,6 +80,16 @@ class Layout:
     def positions(self) -> Tensor:
         """[T]: each token's place in its sentence."""
         return self._indexes[1]
+
+    @cached_property
+    def extents(self) -> Extents:
+        """Those of its rows."""
+        return np.stack([self._packing.starts, self._packing.lengths], 1)
+
+    @property
+    def sequence_extents(self) -> Extents:
+        """Those of the runs of tokens that attend to each other."""
+        return self.extents
 
     def encodings(self, width: int, dtype: torch.dtype) -> Tensor:
         """[W, width]: the sinusoids of the positions, made once for all of a stack's layers."""
@@ -121,26 +135,34 @@ class Layout:
         """Like `pad` in one step, for readers that mask the padding: it repeats a token."""
         if self.is_packed:
             packed = packed.index_select(0, self._indexes[2])
+        elif self.spare_rows:
+            packed = packed[: -self.spare_rows]
         return packed.view(self.rows, self.width, *shape)
 
     def pack(self, padded: Tensor) -> Tensor:
         """[B, W, ...] to [T, all the other dimensions as one]."""
         flat = padded.reshape(self.rows * self.width, -1)
-        return flat if self.slots is None else flat.index_select(0, self.slots)
+        packed = flat if self.slots is None else flat.index_select(0, self.slots)
+        return F.pad(packed, (0, 0, 0, self.spare_rows)) if self.spare_rows else packed
 
     def for_layers(self, states: Tensor) -> tuple[Tensor, "Layout"]:
         """The states [T, D] as a stack's layers take them, and the layout that they then have."""
-        if not (self.is_packed and keeps_padding(self.device)):
-            return states, self
-        padded = copy.copy(self)
-        padded.is_packed = False
-        return self.spread(states, -1).flatten(0, 1), padded
+        inner = copy.copy(self)
+        if self.is_packed and keeps_padding(self.device):
+            inner.is_packed = False
+            return self.spread(states, -1).flatten(0, 1), inner
+        if cpu.is_training(states):
+            inner.spare_rows = cpu.spare_rows(len(states))
+            return F.pad(states, (0, 0, 0, inner.spare_rows)), inner
+        return states, self
 
     def from_layers(self, states: Tensor, places: Tensor | None = None) -> Tensor:
         """The reverse of `for_layers`: [T, D], or only the tokens at `places`."""
         if self.slots is not None and keeps_padding(self.device):
             places = self.slots if places is None else self.slots[places]
-        return states if places is None else states.index_select(0, places)
+        if places is not None:
+            return states.index_select(0, places)
+        return states[: sum(self.lengths)] if cpu.is_training(states) else states
 
 
 def keeps_padding(device: torch.device) -> bool:
@@ -162,6 +184,12 @@ class PairedLayout(Layout):
         is_second = packing.columns >= first_lengths
         packing.positions = (packing.columns - first_lengths * is_second)[packing.present]
         self._parts = np.where(packing.present, is_second, 2)
+        lengths = np.stack([first, second], 1).ravel()
+        self._sequence_extents = np.stack([lengths.cumsum() - lengths, lengths], 1)
+
+    @property
+    def sequence_extents(self) -> Extents:
+        return self._sequence_extents
 
     def self_attention_mask(self, mask_kind: AttentionMask) -> Tensor:
         """Padding attends to padding, so that no position is left without a key."""
@@ -203,8 +231,21 @@ class SourceCache:
         return [self.layout.lengths[row] for row in rows]
 
     @cached_property
-    def padded(self) -> Padded:
+    def extents(self) -> Extents:
+        rows = slice(None) if self.selection is None else list(self.selection[1])
+        return self.layout.extents[rows]
+
+    @cached_property
+    def parts(self) -> tuple[Tensor, ...]:
+        """The keys and the values of each layer, as views [S, D]."""
+        if self.selection is not None:
+            return self.selection[0].parts
         # A pass without gradient may be the first to ask, and later passes share the result.
+        with torch.set_grad_enabled(self.projected.requires_grad):
+            return self.projected.chunk(2 * self.layers, 1)
+
+    @cached_property
+    def padded(self) -> Padded:
         with torch.set_grad_enabled(self.projected.requires_grad):
             if self.selection is None:
                 by_head = self.layout.spread(self.projected, 2 * self.layers, self.heads, -1)

@@ -19,6 +19,8 @@ from .layout import Layout, SourceCache, to_device
 from .projection import TableProjection
 from .stacks import Decoder, Embedder, Encoder, make_table
 
+BERT_DEVIATION = 0.02
+
 
 class Vocabularies(NamedTuple):
     source_size: int
@@ -95,6 +97,16 @@ class Network(nn.Module):
         self.encoder.requires_grad_(not cfg.freeze_encoder)
         for table in (source_table, target_table, self.output_table):
             table.requires_grad_(not cfg.freeze_embeddings)
+
+    @torch.no_grad()
+    def draw_weights_as_bert(self) -> None:
+        """Matrices, tokens and learned positions are normal and small, and biases are zero."""
+        for weight in self.parameters():
+            if weight.dim() == 2:
+                weight.normal_(0, BERT_DEVIATION)
+        for module in self.modules():
+            if isinstance(module, nn.Linear) and module.bias is not None:
+                module.bias.zero_()
 
     def decoder_options(self) -> dict[str, Any]:
         """Hook: keywords for `Decoder`."""

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .bfloat16 import linear
+from .cpu import linear
 
 
 class Projection(nn.Linear):

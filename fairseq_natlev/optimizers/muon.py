@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from ..messages import NatlevError
-from ..modules.bfloat16 import is_fast_on
 from ..modules.config import require_range, setting
+from ..modules.cpu import has_fast_bfloat16
 from .trainer import TRAINER
 
 _IN_A_LAYER = re.compile(r"\blayers\w*\.\d+\.|\bsource_input$")
@@ -174,7 +174,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     is_tall = matrices.shape[1] > matrices.shape[2]
     norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
     result = matrices / norms.clamp_(min=1e-7)
-    if is_fast_on(matrices.device):
+    if has_fast_bfloat16(matrices.device):
         result = result.bfloat16()
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = result.mT @ result if is_tall else result @ result.mT

@@ -36,7 +36,7 @@ _LATER_CORPUS_KEYS = ("target_text", "max_pairs", "separate_bpe")
 _LAST, _BEAM = "checkpoint_last.pt", 4
 # A GPU's batch has a thousand sources of like lengths, all from one chunk.
 _GPU_CHUNK = 20_000
-_NOT_FOR_PREPARE = ("name", "url", "url_splits", "extra_sources", "new_words", "restyle")
+_NOT_FOR_PREPARE = ("name", "url", "url_splits", "extra_sources", "splices", "new_words", "restyle")
 
 
 class Pipeline:
@@ -87,6 +87,7 @@ class Pipeline:
             wanted = self._distill_settings()
             key = [wanted.options.identity(), self._teacher, recipe.teacher.translations]
             key += [*recipe.corpus.extra_sources, *filter(None, [self._new_words, wanted.restyle])]
+            key += [{"splices": recipe.corpus.splices}] if recipe.corpus.splices else []
             output = self.work.distilled / MANIFEST
             yield Stage("distill", self._distill, key, ["prepare", "teacher"], output)
 
@@ -152,11 +153,13 @@ class Pipeline:
         """Each shard on a GPU is a process, which gives its memory back before training starts."""
         settings, gpus = self._distill_settings(), torch.cuda.device_count()
         corpus, data = self.recipe.corpus, self.work.data
-        if corpus.extra_sources or self._new_words:
+        if corpus.extra_sources or corpus.splices or self._new_words:
             (sources, *targets), data = self.files["train"], self.work.mixed
             target_text = corpus.target_text or next(iter(targets), None)
             texts = [sources, *corpus.extra_sources]
-            prepare_mixed(self._prepare_settings(), texts, target_text, self._new_words, data)
+            prepare_mixed(
+                self._prepare_settings(), texts, target_text, self._new_words, corpus.splices, data
+            )
         if not gpus or settings.translations:
             distill(DataFolder(data), settings)
             return

@@ -92,6 +92,7 @@ class Corpus(Struct):
     target_text: Path | None = None
     max_pairs: Count = 0
     extra_sources: list[Path] = []
+    splices: Annotated[float, Meta(ge=0, le=1000)] = 0.0
     new_words: Annotated[float, Meta(ge=0, le=1)] = 0.0
     restyle: bool = False
 
@@ -305,8 +306,9 @@ class Recipe(Struct):
         if not corpus.has_subwords:
             ways = "corpus.vocabulary_from, corpus.sentencepiece_size or corpus.bpe_merges"
             raise NatlevError(f"set {ways}")
-        if corpus.extra_sources and not self.may_change_sources:
-            raise NatlevError("corpus.extra_sources needs a teacher that translates, and no drafts")
+        for key in ("extra_sources", "splices"):
+            if getattr(corpus, key) and not self.may_change_sources:
+                raise NatlevError(f"corpus.{key} needs a teacher that translates, and no drafts")
         if "ctc" in names and not self.sections["ctc"].spare_slots:
             raise NatlevError("ctc.spare_slots must be above 0")
         for number, name in enumerate(names):

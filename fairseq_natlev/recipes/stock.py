@@ -12,12 +12,12 @@ from ..batches import by_length
 from ..distillation.teachers import Answer, Dropped, Source
 from ..formats.folder import Folder
 from ..modules.blocks import sentence_attention
+from ..modules.network import BERT_DEVIATION
 from ..symbols import BOS, EOS
 from ..tasks.checkpoints import load_state, stock_model
 from ..tasks.scorer import stock_sample
 
 _PLACEHOLDER_CLASSES = 256
-_BERT_DEVIATION = 0.02
 _TOKENS_AT_ONCE = 16_384
 _LINES_AT_ONCE = 128
 
@@ -41,7 +41,7 @@ def write_start(teacher: str, settings: Namespace, destination: Path) -> None:
         heads = {"embed_mask_ins": (_PLACEHOLDER_CLASSES, 2 * width), "embed_word_del": (2, width)}
         for name, shape in heads.items():
             weights[f"decoder.{name}.weight"] = torch.normal(
-                0, _BERT_DEVIATION, shape, generator=random
+                0, BERT_DEVIATION, shape, generator=random
             )
     destination.parent.mkdir(parents=True, exist_ok=True)
     torch.save(state | {"model": weights, "last_optimizer_state": None}, destination)

@@ -19,7 +19,7 @@ from fairseq import options
 from ..formats.data_folder import DataFolder
 from ..formats.model_files import file_checksum
 from ..messages import NatlevError, flag, progress
-from ..modules.bfloat16 import is_fast_on
+from ..modules.cpu import has_fast_bfloat16
 from ..processes import start_python
 from ..tasks.checkpoints import load_state
 from .settings import Flags, Training, as_arguments
@@ -38,7 +38,6 @@ _COMMON = {
     "user_dir": "fairseq_natlev",
     "optimizer": "adam",
     "adam_betas": "(0.9,0.98)",
-    "label_smoothing": 0.1,
     "log_format": "json",
     "num_workers": 0,
 }
@@ -95,6 +94,8 @@ class Job:
     def arguments(self, **changes: Any) -> list[str]:
         files = {name: self.work.newest(path) for name, path in self.files.items()}
         flags = _COMMON | self._for_this_machine() | files | self.data_flags | self._scheduled()
+        if flags["arch"] in _STOCK:  # ours have this by default, or what their preset says
+            flags = {"label_smoothing": 0.1} | flags
         flags |= self._batches(flags) | changes
         return [str(self.data), *as_arguments(flags)]
 
@@ -134,7 +135,9 @@ class Job:
             # Pretrained weights may overflow in float16.
             is_pretrained = self.flags.get("optimizer") == "relative_adam"
             flags["bf16_autocast" if is_pretrained else "fp16"] = True
-        elif self.training.bfloat16 and self.flags["arch"] not in _STOCK and is_fast_on(_CPU):
+        elif (
+            self.training.bfloat16 and self.flags["arch"] not in _STOCK and has_fast_bfloat16(_CPU)
+        ):
             flags["bf16_autocast"] = True
         return flags
 

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from ..batches import Sentences
 from ..convert.pretrained import Pretrained, is_hub_model
+from ..criterions.config import usual_values
 from ..edits.randomness import SentenceRandom
 from ..formats.data_folder import DataFolder
 from ..formats.fertilities import JoinedFertilities
@@ -30,7 +31,9 @@ from ..models.extensions.ctc import SpareSlots
 from ..models.extensions.imitation import Imitation
 from ..models.extensions.starting import initialise
 from ..models.registered import NatlevModel
+from ..modules.config import NetworkSettings
 from ..modules.network import Vocabularies
+from ..modules.presets import changes_to_the_paper, preset_values
 from ..symbols import BLANK, EOS, UNK
 from . import bleu, flags
 from .checkpoints import load_model
@@ -75,6 +78,7 @@ class NatlevTask(TranslationTask):
             raise NatlevError("--teacher-init needs --teacher")
         folder = open_folder(utils.split_paths(cfg.data)[0], cfg.source_lang, cfg.target_lang)
         cfg.source_lang, cfg.target_lang = folder.source_lang, folder.target_lang
+        preset_values(cls.kind, cfg.preset)  # refuses one that this kind lacks
         folder.vocabularies  # noqa: B018 - what export would refuse is refused before training
         return super().setup_task(cfg, **kwargs)  # type: ignore[no-any-return]
 
@@ -280,12 +284,35 @@ class NatlevTask(TranslationTask):
         is_used = "teacher" in vars(self) or str(self.cfg.teacher_init) != "none"
         if self.model_in_training and self.cfg.teacher and not is_used:
             raise NatlevError("--teacher has no effect here without --teacher-init")
+        if self.model_in_training is not None:
+            logger.info(self._description(self.model_in_training, criterion))
         return criterion
+
+    def _description(self, model: NatlevModel, criterion: Any) -> str:
+        """Which model trains. Its size is in fairseq's own lines."""
+        of_the_size = {option.name for option in fields(NetworkSettings)}
+        of_the_size -= {"t5_layers", "freeze_encoder", "freeze_embeddings"}
+        if self.cfg.draft_lang is None:
+            of_the_size.add("draft_dropout")
+        usual = usual_values(model.config_class)
+        settings = {name: getattr(model.cfg, name) for name in usual if name not in of_the_size}
+        settings |= {name: getattr(criterion.cfg, name) for name in criterion.usual}
+        changes = changes_to_the_paper(self.kind, settings, usual | criterion.usual)
+        if not changes:
+            return f"training {model.name} as in its paper, with no extension"
+        return f"training {model.name}, which differs from its paper by: {', '.join(changes)}"
 
     def random_for(self, sentence_ids: Tensor, model: Any) -> SentenceRandom:
         """Validation always meets the same states, so that its losses can be compared."""
         update = model.num_updates if model.training else -1
         return SentenceRandom.for_update(sentence_ids, self.cfg.seed, update)
+
+    def train_step(self, *args: Any, **kwargs: Any) -> Any:
+        torch.set_flush_denormal(True)  # a softmax makes such numbers, and a CPU is slow at them
+        try:
+            return super().train_step(*args, **kwargs)
+        finally:
+            torch.set_flush_denormal(False)
 
     def valid_step(
         self, sample: dict[str, Any], model: Any, criterion: Any

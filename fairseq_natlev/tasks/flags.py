@@ -14,6 +14,7 @@ from ..modules.config import setting
 from ..options import GENERATOR_OPTIONS, OPTIONS, PLUGIN_OPTIONS, type_of
 from ..options.flags import parse_decoding_flags
 
+Preset = ChoiceEnum(["paper", "stock"])
 TeacherInit = ChoiceEnum(["none", "encoder", "all"])
 # The decoding options that fairseq has no flag for.
 TASK_OPTIONS = [name for name in GENERATOR_OPTIONS if not OPTIONS[name].fairseq and name != "seed"]
@@ -31,6 +32,9 @@ class TaskConfig(_DecodingFlags):
     A decoding option is None unless it was given.
     """
 
+    preset: Optional[Preset] = setting(  # type: ignore[valid-type]
+        None, "the roll-in and the loss of the paper or of stock fairseq; other flags win over it"
+    )
     teacher: Optional[str] = setting(
         None, "a transformer checkpoint to start from or score with; a T5 or Marian to start from"
     )
@@ -76,15 +80,14 @@ _ADVICE = {
 # Flags of stock fairseq's own non-autoregressive models, with whether each takes a value.
 _STOCK_FLAGS = {
     "noise": (True, "drop it: roll-in drops random tokens; see --rollin-beta"),
-    "apply_bert_init": (
-        False,
-        "drop it, or start from a teacher with --teacher and --teacher-init",
-    ),
-    "sampling_for_deletion": (False, "drop it: that is the default, which --rollin-argmax undoes"),
     "pred_length_offset": (False, "use --uniform-copy with --task natlev_fertility"),
     "src_embedding_copy": (False, "drop it: a fertility model always copies the source"),
     "sg_length_pred": (False, "drop it: the fertility head always trains the encoder too"),
-    "length_loss_factor": (True, "use --fertility-weight"),
+    "length_loss_factor": (
+        True,
+        "use --fertility-weight, times the mean number of tokens in a target: it weighs a label's "
+        "loss against one token's, not against their mean",
+    ),
 }
 
 
@@ -129,6 +132,14 @@ def adjust_parser(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag(name), action=_Forward, nargs=count, help=OPTIONS[name].help)
     for name, (takes_a_value, _) in _STOCK_FLAGS.items():
         actions.setdefault(flag(name), _Refuse([flag(name)], name, None if takes_a_value else 0))
+    if "--rollin-argmax" in actions:
+        parser.add_argument(
+            "--sampling-for-deletion",
+            dest="rollin_argmax",
+            action="store_false",
+            default=argparse.SUPPRESS,
+            help="sample the fills, also with --preset stock",
+        )
     if parser.get_default("beam") is None:  # not a decoding command
         return
     parser.set_defaults(beam=1)

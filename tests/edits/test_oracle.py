@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from fairseq_natlev.edits import MAX_LENGTH, oracle_actions
 from fairseq_natlev.edits.operations import delete_tokens, insert_placeholders
 from fairseq_natlev.edits.randomness import SentenceRandom, sample_classes
-from fairseq_natlev.models.levenshtein import LevenshteinTransformer, random_share
+from fairseq_natlev.models.levenshtein import LevenshteinTransformer
 
 HOLE = -7
 lengths = st.integers(0, 12) | st.sampled_from([61, 62, 63, 64, 65, 66, 126, 127, 128, 129, 130])
@@ -34,7 +34,8 @@ def edit_cost(hypothesis, reference):
 
 
 def drop_random_share(target, random):
-    return delete_tokens(target, random_share(target, random))
+    model = SimpleNamespace(cfg=SimpleNamespace(rollin_always_drop=False))
+    return delete_tokens(target, LevenshteinTransformer.random_share(model, target, random))
 
 
 def framed(rows, pad=1):

@@ -18,7 +18,7 @@ from ...copies import copy_indices, mean_fertilities, round_fertilities
 from ...edits.randomness import SentenceRandom
 from ...messages import NatlevError
 from ...modules import Layout, to_device
-from ...modules.bfloat16 import linear
+from ...modules.cpu import linear
 from ...modules.network import Encoded
 from ...modules.scoring import Prediction, SoftPrediction
 from ...symbols import BLANK, FIRST_WORD

@@ -15,7 +15,7 @@ from ...edits.oracle import Actions, oracle_actions
 from ...edits.randomness import SentenceRandom, mix
 from ...modules.layout import send
 from ...symbols import ATTACHES, EOS, JOINS_LEFT, JOINS_RIGHT, PAD
-from ..levenshtein import LevenshteinTransformer, random_share
+from ..levenshtein import LevenshteinTransformer
 
 
 class Words(NamedTuple):
@@ -90,4 +90,4 @@ class WordEdits(LevenshteinTransformer):
         if not self.cfg.word_edits:
             return super().corrupted_targets(target, random)
         whole = self.words_of(target)
-        return delete_tokens(target, whole.spread(random_share(whole.ids, random)))
+        return delete_tokens(target, whole.spread(self.random_share(whole.ids, random)))
