@@ -69,13 +69,6 @@ def teacher(name: str, real_text: Sequence[str], vmap: str, threads: int) -> sys
     return translate
 
 
-def without_drafts(model: Path) -> Translator:
-    """Its teacher's plain greedy search, which parts our runtime's gain from the student's."""
-    translator = Translator.load(model, threads=1, verify="always")
-    translator.generator.carried.lookahead = lambda lines: 1  # type: ignore[union-attr, method-assign]
-    return translator
-
-
 def with_the_rival(work: Path, student: Path, rival: Path, destination: Path) -> Path:
     """Our runtime runs an autoregressive model only as a student's teacher."""
     network = Pretrained.network
@@ -83,12 +76,6 @@ def with_the_rival(work: Path, student: Path, rival: Path, destination: Path) ->
     with mock.patch.object(Pretrained, "network", lambda self, data, _: network(self, data)):
         export(data, [student / MODEL_FILE], destination, settings)
     return destination
-
-
-def passes(translator: Translator, sources: Sequence[str]) -> float:
-    """Decoder passes for a line alone. On a GPU they are what takes the time."""
-    results = translator.translate_detailed(spread(sources, _ONE_BY_ONE), batch_size=1, steps=False)
-    return round(fmean(result.iterations for result in results), 1)
 
 
 def megabytes(model: Path) -> float:
@@ -114,11 +101,13 @@ class Contest:
         export(folder, [fastest / MODEL_FILE], alone, ExportSettings(teacher=False))
         self.models["no teacher"] = alone
         self.ours["no teacher"] = Translator.load(alone, threads=1)
-        self.ours["teacher, our runtime"] = without_drafts(self.models[args.students[0]])
+        self.ours["teacher, our runtime"] = systems.without_drafts(
+            self.models[args.students[0]], threads=1
+        )
         self.theirs = {"teacher, CTranslate2": (args.teacher, "")}
         if args.rival is not None:
             carrier = with_the_rival(args.work, fastest, args.rival, scratch / "rival")
-            self.ours["rival, our runtime"] = without_drafts(carrier)
+            self.ours["rival, our runtime"] = systems.without_drafts(carrier, threads=1)
             vmap = systems.vocabulary_map(folder.tables, folder)
             self.theirs["rival, CTranslate2"] = str(args.rival), vmap
         self.real_text = read_texts([args.data / "europarl/train.fr.gz"])[0]
@@ -157,7 +146,7 @@ class Contest:
             lines = [result.text for result in results]
             row["verified"] = round(fmean(result.verified for result in results), 3)
             if test == "europarl":
-                row["passes"] = passes(translator, sources)
+                row["passes"] = systems.passes(translator, spread(sources, _ONE_BY_ONE))
         else:
             lines = self.systems[label](sources, 128)
         for name, metric in (("bleu", BLEU()), ("chrf", CHRF())):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,19 @@ System = Callable[[Sequence[str], int], list[str]]
 
 def ours(translator: Translator) -> System:
     return lambda lines, batch_size: translator.translate(lines, batch_size=batch_size)
+
+
+def without_drafts(model: Path, **options: Any) -> Translator:
+    """Its teacher's plain greedy search, which parts our runtime's gain from the student's."""
+    translator = Translator.load(model, verify="always", **options)
+    translator.generator.carried.lookahead = lambda lines: 1  # type: ignore[union-attr, method-assign]
+    return translator
+
+
+def passes(translator: Translator, sources: Sequence[str]) -> float:
+    """Decoder passes for a line alone. On a GPU they are what takes the time."""
+    results = translator.translate_detailed(sources, batch_size=1, steps=False)
+    return round(fmean(result.iterations for result in results), 1)
 
 
 def with_resources(translator: Translator, **resources: Any) -> Translator:

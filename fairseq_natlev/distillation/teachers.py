@@ -69,12 +69,12 @@ class TeacherOptions:
             precision = "float16" if device.type == "cuda" else "float32"
         return "float32" if is_t5 and precision == "float16" else precision
 
-    def batch_tokens(self, device: torch.device) -> int:
-        """On a GPU, batches grow with its memory."""
+    def batch_tokens(self, device: torch.device, shards: int = 1) -> int:
+        """On a GPU, batches grow with its memory, which so many shards share."""
         if self.max_tokens or device.type != "cuda":
             return self.max_tokens or 2000
         gigabytes = torch.cuda.get_device_properties(device).total_memory >> 30
-        return min(max(2000, 2000 * gigabytes // self.beam), 32_000)
+        return min(max(2000, 2000 * gigabytes // (self.beam * shards)), 32_000)
 
 
 def length_limit(source_length: int, most: int) -> int:

@@ -359,7 +359,7 @@ def on_a_shared_gpu(settings: DistillSettings, shards: int) -> DistillSettings:
     """A batch is sized for a GPU's whole memory, so its shards each get a part."""
     options = settings.options
     if shards > 1:
-        options = replace(options, max_tokens=options.batch_tokens(torch.device("cuda")) // shards)
+        options = replace(options, max_tokens=options.batch_tokens(torch.device("cuda"), shards))
     return replace(settings, options=options, chunk_size=_GPU_CHUNK)
 
 

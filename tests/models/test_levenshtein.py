@@ -93,6 +93,7 @@ def test_one_pass_for_both_insertion_heads_gives_what_two_would(
     monkeypatch, keeps_padding, settings, rows
 ):
     monkeypatch.setattr("fairseq_natlev.modules.layout.keeps_padding", lambda _: keeps_padding)
+    monkeypatch.setattr("fairseq_natlev.modules.cpu.is_training", lambda _: not keeps_padding)
     model, passes = step(**settings)[0], []
     if model.decoder.relative_positions is not None:
         torch.nn.init.normal_(model.decoder.relative_positions.table)

@@ -1,5 +1,7 @@
 """Needs only torch and pytest."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -62,6 +64,7 @@ def test_keeping_the_padding_as_a_gpu_does_changes_no_state_or_gradient(mask_kin
 
     expected, rows = states_and_gradients(), []
     monkeypatch.setattr("fairseq_natlev.modules.layout.keeps_padding", lambda device: True)
+    monkeypatch.setattr("fairseq_natlev.modules.cpu.is_training", lambda states: False)
     stacks[1].layers[0].feed_forward.register_forward_hook(lambda *call: rows.append(len(call[2])))
     torch.testing.assert_close(states_and_gradients(), expected, atol=1e-5, rtol=1e-4)
     assert rows == [3 * 5]
@@ -178,3 +181,16 @@ def test_attention_under_bfloat16_ignores_its_padding():
         with torch.autocast("cpu", torch.bfloat16):
             rounded = decode(stacks, *batch)
         assert torch.allclose(rounded.float(), decode(stacks, *batch), atol=0.05)
+
+
+@pytest.mark.parametrize("attention_dropout", [0, 1e-9])
+@pytest.mark.parametrize("lengths", [[30, 7, 33], [35, 35]])
+def test_a_training_pass_with_spare_rows_gives_the_states_of_decoding(lengths, attention_dropout):
+    stacks = network(mask_kind="others", positional_attention=True).train()
+    for module in stacks.modules():
+        if hasattr(module, "shape"):
+            module.shape = replace(module.shape, attention_dropout=attention_dropout)
+    rows = [torch.randint(4, 10, (length,)).tolist() for length in lengths]
+    found = decode(stacks, rows, rows[::-1])
+    with torch.inference_mode():
+        torch.testing.assert_close(found, decode(stacks, rows, rows[::-1]), atol=1e-5, rtol=1e-4)
