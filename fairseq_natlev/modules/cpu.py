@@ -14,7 +14,8 @@ _SIZES_IN_AN_OCTAVE = 16
 def is_training(states: Tensor) -> bool:
     """Whether this is a pass of a CPU's training step. The back ends decode in inference mode."""
     is_wide = states.dtype in (torch.float32, torch.bfloat16)
-    return states.is_cpu and is_wide and not torch.is_inference_mode_enabled()
+    is_decoding = torch.is_inference_mode_enabled() and not has_autocast(states)
+    return states.is_cpu and is_wide and not is_decoding
 
 
 def has_autocast(states: Tensor) -> bool:
