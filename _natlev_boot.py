@@ -87,6 +87,42 @@ def _with_plugin_if_imported(module: ModuleType, load: Load) -> None:
         sys.modules[PLUGIN].register()
 
 
+def _with_printable_errors(module: ModuleType, load: Load) -> None:
+    """hydra prints an error with a keyword that Python 3.10 removed."""
+    load(module)
+
+    def print_exception(etype: Any, value: BaseException, tb: Any) -> None:
+        sys.excepthook(type(value), value, tb)
+
+    module.print_exception = print_exception  # type: ignore[attr-defined]
+
+
+def _with_the_users_paths(module: ModuleType, load: Load) -> None:
+    """hydra moves to a new folder, in which a relative path finds nothing."""
+    load(module)
+    train = module._hydra_main
+
+    def absolute(path: str) -> str:
+        found: str = sys.modules["hydra.utils"].to_absolute_path(path)
+        return found if os.path.exists(found) and not os.path.exists(path) else path
+
+    def with_absolute_paths(cfg: Any, **options: Any) -> Any:
+        for group, name in _HYDRA_PATHS:
+            given = module.OmegaConf.select(cfg, f"{group}.{name}")
+            if isinstance(given, str) and given != PLUGIN:
+                cfg[group][name] = os.pathsep.join(map(absolute, given.split(os.pathsep)))
+        return train(cfg, **options)
+
+    module._hydra_main = with_absolute_paths  # type: ignore[attr-defined]
+
+
+def _with_threads_that_soon_sleep(module: ModuleType, load: Load) -> None:
+    """On a busy machine, a spinning OpenMP thread takes the core of the one that it waits for."""
+    if PLUGIN in sys.modules or "fairseq_cli" in sys.modules:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    load(module)
+
+
 def _means_installed_plugin(user_dir: str) -> bool:
     from importlib.util import find_spec
 
@@ -97,7 +133,17 @@ def _means_installed_plugin(user_dir: str) -> bool:
     return any(os.path.realpath(user_dir) == os.path.realpath(folder) for folder in folders)
 
 
+_HYDRA_PATHS = (
+    ("common", "user_dir"),
+    ("task", "data"),
+    ("task", "teacher"),
+    ("task", "start_from"),
+    ("checkpoint", "finetune_from_model"),
+)
 _REPAIRS = {
+    "torch": _with_threads_that_soon_sleep,
+    "hydra._internal.utils": _with_printable_errors,
+    "fairseq_cli.hydra_train": _with_the_users_paths,
     "hydra.conf": _with_hashable_dataclasses,
     "fairseq.dataclass.configs": _with_hashable_dataclasses,
     "fairseq.models.transformer.transformer_config": _with_hashable_dataclasses,

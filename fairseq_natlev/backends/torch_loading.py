@@ -30,20 +30,29 @@ def check_finite(weights: Mapping[str, Tensor], path: str | Path) -> None:
 
 
 def save_network(
-    network: Network, name: str, folder: Folder, path: Path, plain: bool = False
+    network: Network,
+    name: str,
+    folder: Folder,
+    path: Path,
+    plain: bool = False,
+    of_the_loss: Mapping[str, dict[str, Any]] | None = None,
 ) -> None:
     """A fairseq checkpoint with nothing but the model: no optimizer state and no local paths.
 
-    `plain` leaves out the settings that a subclass has added.
+    `plain` leaves out the settings that a subclass has added. `of_the_loss` has further groups
+    of settings, for fairseq-validate.
     """
     settings = NETWORKS[network.kind][1].rebuild(network.cfg) if plain else network.cfg
     languages = {"source_lang": folder.source_lang, "target_lang": folder.target_lang}
     task = {"_name": f"natlev_{network.kind}", "data": ".", **languages}
+    groups = dict(of_the_loss or {})
+    groups["task"] = groups.get("task", {}) | task
+    groups["model"] = asdict(settings) | {"_name": name}
     state = {
         "args": None,
-        "cfg": {"model": asdict(settings) | {"_name": name}, "task": task},
+        "cfg": groups,
         "model": network.state_dict(),
-        "task_state": checkpoint_stamp(folder.symbols),
+        "task_state": checkpoint_stamp(folder.symbols, folder.languages),
         "optimizer_history": [
             {"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}, "num_updates": 0}
         ],

@@ -16,8 +16,8 @@ from . import doctor, score, shipping, training, translate
 
 _COMMANDS = (
     *(training.add_run, training.add_prepare, training.add_distill, training.add_align),
-    *(shipping.add_export, shipping.add_upgrade, shipping.add_tune, translate.add_translate),
-    *(score.add_score, training.add_toy, doctor.add_doctor),
+    *(shipping.add_average, shipping.add_export, shipping.add_upgrade, shipping.add_tune),
+    *(translate.add_translate, score.add_score, training.add_toy, doctor.add_doctor),
 )
 
 

@@ -1,4 +1,4 @@
-"""The commands that write a model: `export`, `upgrade` and `tune`."""
+"""The commands that write a model: `average`, `export`, `upgrade` and `tune`."""
 
 import argparse
 from pathlib import Path
@@ -8,6 +8,20 @@ from ..formats.folder import split_paths
 from ..options import OPTIONS, type_of
 from ..options.flags import add_decoding_flags, decoding_options
 from .arguments import Arguments, Parser, add_data, add_shared, given
+
+
+def add_average(parser: Parser) -> None:
+    """write the mean of checkpoints as a plain checkpoint"""
+    parser.set_defaults(run=_average)
+    parser.add_argument("checkpoints", type=Path, nargs="+", metavar="CHECKPOINT")
+    parser.add_argument("--output", type=Path, required=True, metavar="FILE")
+    add_shared(parser, "--overwrite")
+
+
+def _average(args: Arguments) -> None:
+    from ..export.averaging import average
+
+    average(args.checkpoints, args.output, args.overwrite)
 
 
 def add_export(parser: Parser) -> None:

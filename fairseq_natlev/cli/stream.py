@@ -121,6 +121,8 @@ def translate_stream(translator: Translator, settings: StreamSettings) -> None:
         raise NatlevError("only one of --input, --drafts and --terms can be standard input")
     if translator.generator.options.soft_terms and settings.terms is None:
         raise NatlevError("--soft-terms needs --terms")
+    if settings.drafts is None and translator.drafter is None:
+        translator.generator.check_can_start_from_nothing("--drafts or --draft-model")
     summary, colour = Summary(translator), sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     is_in_place = _check_destinations(translator, settings)
     with ExitStack() as stack:

@@ -5,6 +5,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..messages import NatlevError
 from ..symbols import PAD
 from .stock import SIDES, convert_side, stock_layers
 
@@ -34,6 +35,10 @@ def settings(config: Any) -> dict[str, Any]:
 
 def weights(model: Any, rows: Tensor) -> dict[str, Tensor]:
     """`rows` holds the model's row for each of our tokens. Its layers have fairseq's names."""
+    tables = (model.model.encoder.embed_tokens, model.model.decoder.embed_tokens, model.lm_head)
+    if model.config.scale_embedding and not all(t.weight.equal(tables[0].weight) for t in tables):
+        name = model.config.name_or_path
+        raise NatlevError(f"{name}: its lm_head differs from its embeddings, which we share")
     stock = dict(model.model.state_dict())
     stock["decoder.output_projection.weight"] = model.lm_head.weight[rows]
     scale = 1 if model.config.scale_embedding else model.config.d_model**-0.5

@@ -28,6 +28,7 @@ class CheckpointTeacher:
         self.scorer, precision = TransformerScorer.load(path, data), options.precision_on(device)
         self.ctranslate2 = None
         self._search = self._in_ctranslate2
+        self.engine = f"CTranslate2 {precision}"
         if options.engine in ("auto", "ctranslate2"):
             try:
                 with converted_checkpoint(self.scorer.model, data, str(path)) as folder:
@@ -43,11 +44,13 @@ class CheckpointTeacher:
             raise NatlevError("--precision int8 needs --engine ctranslate2")
         self.scorer.to(device, getattr(torch, precision))
         self._search = self._in_fairseq
+        self.engine = "fairseq"
         if options.engine == "natlev":
             self.scorer.settings()  # names any part that our layers lack
         if options.engine in ("auto", "natlev") and self.scorer.network is not None:
             self._ours = TorchTeacher(self.scorer.network)
             self._search = self._in_our_layers
+            self.engine = "torch"
 
     def translate(self, sources: Sequence[Source]) -> list[Answer]:
         limit = self.scorer.limits[0]

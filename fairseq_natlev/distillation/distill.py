@@ -38,6 +38,7 @@ from ..formats.destinations import (
     write_manifest,
     writing,
 )
+from ..formats.folder import split_paths
 from ..formats.manifests import SplitFacts
 from ..formats.model_files import checksum_of
 from ..messages import NatlevError, note, progress
@@ -45,11 +46,11 @@ from ..symbols import UNK
 from ..text.metrics import bleu_metric
 from .altering import restyled
 from .checkpoint import CheckpointTeacher
+from .given import GivenTranslations
 from .huggingface import ConvertedTeacher, HuggingFaceTeacher
 from .post_editing import PostEditor
 from .teachers import (
     Dropped,
-    GivenTranslations,
     Source,
     Teacher,
     TeacherOptions,
@@ -153,7 +154,14 @@ def open_teacher(data: DataFolder, settings: DistillSettings) -> Teacher:
     if settings.translations is not None:
         if options != TeacherOptions():
             raise NatlevError("--translations are ready, so the search's flags have no effect")
-        return GivenTranslations(path, data, settings.encoding)
+        given = GivenTranslations(path, data, settings.encoding)
+        if settings.min_bleu > 0:
+            given.check_fit()
+        return given
+    members = split_paths(str(path))
+    if len(members) > 1 and Path(members[0]).exists():
+        advice = "give one, or for checkpoints of one training their mean from `natlev average`"
+        raise NatlevError(f"{path}: a teacher cannot be an ensemble; {advice}")
     device = choose_device(settings.device)
     if settings.post_edit:
         if options != TeacherOptions():

@@ -33,6 +33,10 @@ class ConvertedTeacher:
         self.ctranslate2 = CTranslate2Search(path, str(path), device, precision, options)
         self.speller = Speller(self.tokens.lacks, data.real_text())
 
+    @property
+    def engine(self) -> str:
+        return "CTranslate2" if self.ctranslate2 else "transformers"
+
     def translate(self, sources: Sequence[Source]) -> list[Answer]:
         answers: list[Answer] = []
         for source, output in zip(sources, self.search([s.text for s in sources]), strict=True):

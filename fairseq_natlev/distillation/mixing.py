@@ -10,9 +10,15 @@ from pathlib import Path
 from ..corpus.prepare import PrepareSettings, lines_with_text, prepare
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import remove
+from ..localization.files.entries import ending_of
+from ..localization.files.reading import READERS
+from ..messages import NatlevError, note
+from ..text.reader import read_lines
 from ..text.settings import CODES, PIECES, TARGET_CODES
 from .altering import NewWords, with_new_words
 from .splicing import spliced
+
+_FIRST_LINES = 200
 
 
 def prepare_mixed(
@@ -39,6 +45,8 @@ def prepare_mixed(
     if settings.separate_bpe:
         settings.target_bpe_codes, settings.separate_bpe = data / TARGET_CODES, False
         settings.tgtdict = DataFolder(data).dictionary_path(settings.target_lang)
+    for extra in sources[1:]:
+        _check_holds_sources(extra, encoding)
     texts = [lines_with_text(path, encoding) for path in sources]
     if new_words:
         words = NewWords(_mixed([lines_with_text(p, encoding) for p in sources]), _words(data))
@@ -56,6 +64,20 @@ def prepare_mixed(
         prepare(settings)
     finally:
         remove(path)
+
+
+def _check_holds_sources(path: Path, encoding: str | None) -> None:
+    """It also counts the lines that are too long to read."""
+    lines = itertools.islice(read_lines(path, encoding), _FIRST_LINES)
+    texts = [line for line in lines if line and line.strip()]
+    is_a_table = 2 * sum("\t" in line.strip() for line in texts) > len(texts)
+    is_a_catalogue = any(line.startswith(("msgid ", "<?xml")) for line in texts)
+    if ending_of(path) in READERS or is_a_table or is_a_catalogue:
+        raise NatlevError(f"{path}: is a catalogue or a table; give its sources, one on each line")
+    if next(lines_with_text(path, encoding), None) is None:
+        raise NatlevError(f"{path}: holds no text")
+    if overlong := sum(line is None for line in read_lines(path, encoding)):
+        note(f"{path}: dropped {overlong} overlong lines")
 
 
 def _append(path: Path, lines: Iterator[str], encoding: str | None) -> int:

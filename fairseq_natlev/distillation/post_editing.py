@@ -6,7 +6,6 @@ its wording too, and no editor can learn to predict that.
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -25,12 +24,12 @@ _MARGIN = 2.0
 
 
 class PostEditor:
+    engine = "natlev"
+
     def __init__(self, student: Path, data: DataFolder, device: torch.device) -> None:
         if kind_of(student) != "model":
             raise NatlevError(f"{student}: --post-edit needs an exported student")
-        # A student usually stores --int8, which a GPU cannot follow.
-        options: dict[str, Any] = {} if device.type == "cpu" else {"int8": False}
-        translator = Translator.load(student, device=device, verify="never", **options)
+        translator = Translator.load(student, device=device, verify="never")
         if translator.folder.symbols != data.symbols:
             raise NatlevError(f"{data.path}: prepare it with --vocabulary-from {student}")
         self.student, teacher = translator.generator, translator.generator.carried

@@ -1,12 +1,9 @@
 """What every teacher is asked, and how its answers become a student's targets."""
 
-import itertools
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import Enum
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -15,7 +12,7 @@ from ..formats.data_folder import DataFolder
 from ..formats.folder import Folder
 from ..messages import NatlevError
 from ..text.languages import ATOM
-from ..text.reader import clean, count_to_last_text, read_lines
+from ..text.reader import clean
 
 
 class Source(NamedTuple):
@@ -42,6 +39,10 @@ Answer = list[int] | str | Dropped
 
 
 class Teacher(Protocol):
+    @property
+    def engine(self) -> str:
+        """What runs it, for a report."""
+
     def translate(self, sources: Sequence[Source]) -> list[Answer]:
         """An answer for each source. None of them is empty."""
 
@@ -149,36 +150,3 @@ def check_language(translations: Sequence[str], references: Sequence[str], name:
 
 def _words(lines: Sequence[str]) -> list[str]:
     return [word for line in lines for word in ATOM.findall(line.lower()) if word.isalpha()]
-
-
-class GivenTranslations:
-    """Ready translations: a line for each training source, also those that `prepare` dropped."""
-
-    def __init__(self, path: Path, data: DataFolder, encoding: str | None) -> None:
-        if not path.is_file():
-            raise NatlevError(f"{path}: no such file; it is read twice, so a pipe will not do")
-        if "train1" in data.splits():
-            raise NatlevError("--translations cannot be used with the numbered parts of train")
-        dropped, facts = set[int](), data.manifest.splits.get("train")
-        if data.dropped_path.exists():
-            dropped = set(json.loads(data.dropped_path.read_bytes()))
-        elif facts and any(facts.dropped.values()):
-            raise NatlevError(
-                f"{data.path}: does not say which pairs it dropped; run `natlev prepare` again"
-            )
-        sources = len(data.read("train", data.source_lang)[0]) + len(dropped)
-        needed = 1 + max(number for number in range(sources) if number not in dropped)
-        given = sum(1 for _ in read_lines(path, encoding))
-        with_text = count_to_last_text(read_lines(path, encoding))
-        if given < needed or (with_text > sources and not (facts and facts.is_cut)):
-            count = given if given < needed else with_text
-            raise NatlevError(f"{path}: has {count} lines for {sources} training sources")
-        numbered = enumerate(read_lines(path, encoding))
-        self._lines = enumerate(line for number, line in numbered if number not in dropped)
-
-    def translate(self, sources: Sequence[Source]) -> list[Answer]:
-        """The sources must come in their order."""
-        wanted = {source.number for source in sources}
-        lines = (line for number, line in self._lines if number in wanted)
-        found = itertools.islice(lines, len(wanted))
-        return [Dropped.OVERLONG if line is None else line for line in found]

@@ -13,7 +13,7 @@ from ..corpus.ngrams import MOST_NGRAMS
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import inside, new_folder, sole_writer, write_manifest
 from ..formats.folder import Folder
-from ..formats.manifests import MANIFEST, Graphs, ModelManifest
+from ..formats.manifests import MANIFEST, Graphs, ModelManifest, check_direction
 from ..formats.model_files import file_checksum
 from ..formats.model_folder import (
     DRAFTER,
@@ -25,13 +25,15 @@ from ..formats.model_folder import (
 )
 from ..formats.tables import FOLDER as TABLES
 from ..formats.tables import Tables
+from ..generators import generator_class_of
 from ..localization.translator import Translator
 from ..messages import NatlevError, note
 from ..models import NatlevModel
 from ..models.extensions import NETWORKS
 from ..modules.network import Network, Vocabularies
 from ..options import OPTIONS, Use, overriding
-from ..tasks.checkpoints import load_model
+from ..tasks.checkpoints import load_model, load_state
+from ..tasks.stored import settings_of_the_loss
 from ..text.settings import TextSettings, segmented_elsewhere
 from .graphs import WeightFiles, write_graphs
 from .teacher import teacher_of, write_teacher
@@ -77,7 +79,8 @@ def export(
         tables = _write_tables(data, folder, settings, model)
         # An earlier export has its settings, and stock's checkpoint must give stock's text.
         is_tuned = settings.tune and earlier is None and not model.is_converted
-        stored = text_options(text) | {"search": is_tuned and "ngrams" in tables}
+        can_search = "ngrams" in tables and "search" in generator_class_of(model).names_read()
+        stored = text_options(text) | {"search": is_tuned and can_search}
         if earlier is not None:
             stored = _carry_over(earlier, manifest, settings) | _new_text_options(earlier, text)
         options = settings.options
@@ -88,7 +91,7 @@ def export(
         decoding.check_for(model.info, "ngrams" in tables)
         manifest.decoding = decoding.changed()
         teacher = teacher_of(paths[0]) if settings.teacher is None else settings.teacher
-        manifest.network, files = write_network(model, data, path, bool(teacher))
+        manifest.network, files = write_network(model, paths[0], data, path, bool(teacher))
         manifest.architecture = None if manifest.network else model.name
         if teacher:
             manifest.teacher = write_teacher(teacher, model, data, path, files)
@@ -215,16 +218,24 @@ _OUR_CODE = ("fairseq_natlev.", "fairseq.", "torch.", "builtins")
 
 
 def write_network(
-    model: NatlevModel, data: Folder, folder: Path, has_teacher: bool
+    model: NatlevModel, checkpoint: str | Path, data: Folder, folder: Path, has_teacher: bool
 ) -> tuple[Graphs | None, WeightFiles]:
     """A user's own network gets no graphs."""
+    groups = {}
+    if not model.is_converted:
+        state = load_state(checkpoint)
+        check_direction(state.get("task_state") or {}, data.languages, str(checkpoint))
+        groups = settings_of_the_loss(state)
     if changed := _changes_to_decoding(model, data):
-        save_network(model, model.name, data, folder / MODEL_FILE)
+        save_network(model, model.name, data, folder / MODEL_FILE, of_the_loss=groups)
         note(f"{model.name} has its own {changed}, so it runs on torch alone, with --user-dir")
         return None, {}
     if model.name != f"natlev_{model.kind}":
         note(f"{model.name} changes only training, so it is written as a plain {model.kind} model")
-    save_network(model, f"natlev_{model.kind}", data, folder / MODEL_FILE, plain=True)
+    name = f"natlev_{model.kind}"
+    if groups and groups["criterion"]["_name"] != name:  # it would need the plugin
+        del groups["criterion"]
+    save_network(model, name, data, folder / MODEL_FILE, plain=True, of_the_loss=groups)
     return write_graphs(model, folder / GRAPHS, fine_tables=has_teacher)
 
 

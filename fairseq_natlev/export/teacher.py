@@ -1,7 +1,6 @@
 """The teacher that an export carries. What the student has too is stored once."""
 
 import io
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from ..messages import NatlevError
 from ..symbols import FIRST_WORD, UNK
 from ..tasks.checkpoints import load_state
 from ..tasks.scorer import TransformerScorer
+from ..tasks.stored import as_mapping
 from .graphs import WeightFiles, tables_of, write_graphs
 
 _MOST_STARTS = 8
@@ -30,9 +30,8 @@ def teacher_of(checkpoint: str | Path) -> Path | None:
     for _ in range(_MOST_STARTS):
         if (earlier := export_of(checkpoint)) is not None:
             return earlier.path if earlier.manifest.teacher else None
-        settings, flags = load_state(checkpoint)["cfg"], dict[str, Any]()
-        for group in filter(None, map(settings.get, ("task", "checkpoint"))):
-            flags |= group if isinstance(group, Mapping) else vars(group)
+        settings = load_state(checkpoint)["cfg"]
+        flags = as_mapping(settings.task) | as_mapping(getattr(settings, "checkpoint", None))
         if flags.get("teacher") and is_hub_model(flags["teacher"]):
             return Path(flags["teacher"])
         checkpoint = flags.get("start_from") or flags.get("finetune_from_model") or ""

@@ -105,6 +105,9 @@ def tune_on_sample(translator: Translator, data: Folder, fixed: Collection[str])
     if not (sample := valid_sample(translator, data)):
         note(f"{data.path} has no valid set, so the model is not tuned; run `natlev tune`")
         return
+    if translator.generator.backend.info.needs_drafts and len(sample) < 3:
+        note(f"{data.path} has no drafts, so the model is not tuned; run `natlev tune --drafts`")
+        return
     grid: Grid = dict.fromkeys(["search", *fixed], ())
     tried = _try_options(translator, translator.options, sample, grid, is_quick=True)
     _store(translator, tried, sample, note)

@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 from ..batches import AttentionMask, Sentences
 from ..messages import NatlevError
 from ..symbols import BOS, EOS
+from ..text.languages import base_language
 from .vocabulary import fingerprint, fingerprints
 
 VERSIONS = {"data": 3, "fertilities": 1, "checkpoint": 2, "model": 4, "work": 2}
@@ -22,7 +23,9 @@ MANIFEST = "natlev.json"
 DAMAGE_ADVICE = "copy or export the model again"
 _OWN_CHECKSUM = "record_checksum"
 # Keys of a checkpoint's task_state.
-_CHECKPOINT_VERSION, _DICTIONARIES = "natlev_format", "natlev_dictionaries"
+_CHECKPOINT_VERSION = "natlev_format"
+DICTIONARIES = "natlev_dictionaries"
+LANGUAGES = "natlev_languages"
 
 # These become parts of paths, and must not lead out of the folder.
 Language = Annotated[str, Meta(pattern=r"\A[\w@+-][\w@+.-]{0,99}\Z")]
@@ -90,6 +93,8 @@ class ModelInfo(Struct, frozen=True):
     """Whether it learned to keep and delete words whole."""
     reads_change_marks: bool = False
     edits_in_one_pass: bool = False
+    needs_drafts: bool = False
+    """Whether it never trained on starting from nothing."""
     start_token: Count = EOS
     """What a teacher's decoder reads first."""
 
@@ -254,10 +259,11 @@ def _check_version(kind: str, version: Any, path: str | Path) -> None:
         )
 
 
-def checkpoint_stamp(symbols: Sequence[list[str]]) -> dict[str, Any]:
+def checkpoint_stamp(symbols: Sequence[list[str]], languages: Sequence[str]) -> dict[str, Any]:
     """A checkpoint's manifest, which fairseq stores as its `task_state`."""
     digests = list(map(fingerprint, symbols))
-    return {_CHECKPOINT_VERSION: VERSIONS["checkpoint"], _DICTIONARIES: digests}
+    version = VERSIONS["checkpoint"]
+    return {_CHECKPOINT_VERSION: version, DICTIONARIES: digests, LANGUAGES: list(languages)}
 
 
 def is_our_checkpoint(state: Mapping[str, Any], path: str | Path) -> bool:
@@ -268,7 +274,17 @@ def is_our_checkpoint(state: Mapping[str, Any], path: str | Path) -> bool:
     return _CHECKPOINT_VERSION in stamp
 
 
+def check_direction(stamp: Mapping[str, Any], languages: Sequence[str], name: str) -> None:
+    """Other names may mean the same languages, so only a language on the wrong side is refused."""
+    theirs = stamp.get(LANGUAGES, languages)
+    source, target = map(base_language, theirs)
+    wanted_source, wanted_target = map(base_language, languages)
+    if source != target and (wanted_source == target or wanted_target == source):
+        pairs = f"{'-'.join(theirs)}, and not {'-'.join(languages)}"
+        raise NatlevError(f"{name}: translates {pairs}")
+
+
 def check_dictionaries(stamp: Mapping[str, Any], symbols: Sequence[list[str]], name: str) -> None:
-    for theirs, ours in zip(stamp.get(_DICTIONARIES, ()), symbols, strict=False):
+    for theirs, ours in zip(stamp.get(DICTIONARIES, ()), symbols, strict=False):
         if theirs not in fingerprints(ours):
             raise NatlevError(f"{name}: was trained with another dictionary than this folder's")

@@ -8,7 +8,7 @@ from ..backends.base import Backend, Scorer, Teacher
 from ..backends.ensemble import together
 from ..formats.tables import Tables
 from ..messages import NatlevError, flag
-from ..options import PLUGIN_OPTIONS, GeneratorOptions
+from ..options import GENERATOR_OPTIONS, PLUGIN_OPTIONS, GeneratorOptions
 from .base import Generator, Hypothesis, Request
 from .boundaries import WordBoundaries
 from .extensions.ctc import SpareSlotDecoding
@@ -26,16 +26,25 @@ __all__ = [
     "LevenshteinGenerator",
     "Request",
     "WordBoundaries",
+    "generator_class_of",
     "make_generator",
 ]
 
 
 class FertilityGenerator(Verifying, SpareSlotDecoding, SlotSearch, Shortlisting):
-    pass
+    reads = GENERATOR_OPTIONS  # each says in its declaration which model it needs
 
 
 class LevenshteinGenerator(Verifying, FirstGuess, PlaceholderSearch, OnePass, Terms):
+    reads = GENERATOR_OPTIONS
     first_pass_class = FertilityGenerator
+
+
+def generator_class_of(model: Any) -> type[Generator]:
+    """For a torch network or a back end."""
+    networks = model.models if isinstance(model, Backend) else [model]
+    usual = LevenshteinGenerator if model.info.max_insertions else FertilityGenerator
+    return next((network.generator_class for network in networks if network.generator_class), usual)
 
 
 def make_generator(
@@ -57,9 +66,9 @@ def make_generator(
     tables = tables or Tables()
     options.check_for(backend.info, "ngrams" in tables)
     boundaries = boundaries or WordBoundaries(backend.info.target_size, lambda token: 0)
-    kind: type[Generator]
-    kind = LevenshteinGenerator if backend.info.max_insertions else FertilityGenerator
-    kind = next((m.generator_class for m in backend.models if m.generator_class), kind)
+    kind = generator_class_of(backend)
+    if teacher is not None and "teacher" not in kind.names_read():
+        raise NatlevError("this model's generator reads no --teacher or external reranker")
     for name in vars(options).keys() & PLUGIN_OPTIONS.keys():
         if not issubclass(kind.options_class, PLUGIN_OPTIONS[name]):
             raise NatlevError(f"{flag(name)} needs a model of the plugin that adds it")

@@ -1,9 +1,11 @@
 """What a generator takes and gives, and what both generators do."""
 
+import functools
 import itertools
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from types import CodeType
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -142,6 +144,8 @@ class Generator:
     choices_per_slot = 1
     options_class: type[DecodingOptions] = DecodingOptions
     """A plugin's generator may have a subclass with options of its own."""
+    reads: ClassVar[Collection[str]] = ("max_len_a", "max_len_b", "unkpen", "int8")
+    """The options that this class obeys beyond those that `names_read` finds."""
 
     def __init__(
         self,
@@ -157,6 +161,24 @@ class Generator:
         limits = [(backend.info.source_limit, backend.info.target_limit)]
         limits += [teacher.limits] if teacher else []
         self.source_limit, self.target_limit = map(min, zip(*limits, strict=True))
+
+    @classmethod
+    @functools.cache
+    def names_read(cls) -> frozenset[str]:
+        """The attributes that its code names. Any other option, or `teacher`, is refused."""
+        names = set[str]()
+        for base in cls.__mro__:
+            names.update(vars(base).get("reads", ()))
+            for member in vars(base).values() if base is not Generator else ():
+                names.update(_names_in(getattr(member, "__code__", None)))
+        return frozenset(names)
+
+    def check_can_start_from_nothing(self, how_to_give_drafts: str) -> None:
+        if self.backend.info.needs_drafts and not self.options.from_nothing:
+            raise NatlevError(
+                f"this model was trained with --draft-dropout 0, so it needs {how_to_give_drafts}; "
+                "--from-nothing tries without"
+            )
 
     @property
     def models(self) -> Sequence[Any]:
@@ -238,6 +260,14 @@ class Generator:
             logits = backend.word_logits(states, block)
             parts.append(backend.top_k(logits, self.choices_per_slot, limits))
         return as_tokens(Choices.joined(parts))
+
+
+def _names_in(code: Any) -> Iterator[str]:
+    """Also those of its comprehensions and inner functions."""
+    if isinstance(code, CodeType):
+        yield from code.co_names
+        for constant in code.co_consts:
+            yield from _names_in(constant)
 
 
 def as_tokens(choices: Choices) -> Choices:

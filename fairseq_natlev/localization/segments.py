@@ -106,6 +106,6 @@ class Line:
             match=next((part.match for part in parts if part.match), None),
             unknown_characters=sum(part.unknown_characters for part in parts),
             glossary_terms=tuple(term for part in parts for term in part.glossary_terms),
-            verified=any(part.verified for part in parts),
+            verified=all(part.verified for part in decoded),
             review=tuple(dict.fromkeys(reason for part in parts for reason in part.review)),
         )

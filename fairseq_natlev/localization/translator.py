@@ -110,7 +110,10 @@ class Translator:
         if isinstance(draft_model, str | Path):
             theirs = {name: options.pop(name) for name in FOR_A_DRAFTER & set(options)}
             theirs |= {name: False for name in ("search", "protect") if options.get(name) is False}
-        decoding = overriding(folder.manifest.decoding if stored is None else stored, options)
+        stored = folder.manifest.decoding if stored is None else stored
+        if runtime.wants_a_gpu:  # int8 is for a CPU, and what the model stores gives way
+            stored = {name: value for name, value in stored.items() if name != "int8"}
+        decoding = overriding(stored, options)
         arguments |= options | theirs | {"stored": decoding.changed()}
         generator = loading.load_generator(folders, decoding, runtime, teacher)
         if isinstance(draft_model, str | Path):
@@ -187,6 +190,8 @@ class Translator:
             raise NatlevError("drafts and terms need a Levenshtein model; try --glossary for terms")
         if drafts is not None and self.drafter is not None and not self._carries_its_drafter:
             raise NatlevError("give drafts or a draft model, not both")
+        if drafts is None:
+            self._check_can_start_from_nothing()
         nothing = [None] * len(sentences)
         rows = zip(sentences, drafts or nothing, terms or nothing, strict=True)
         given = [Given(source, draft or "", wanted or ()) for source, draft, wanted in rows]
@@ -258,11 +263,16 @@ class Translator:
             has_ngrams="ngrams" in self.folder.tables,
             has_drafter=self.drafter is not None,
             has_memory=self.memory is not None,
+            names_read=self.generator.names_read(),
         )
 
     @property
     def _carries_its_drafter(self) -> bool:
         return bool(self._arguments) and self._arguments["draft_model"] is None
+
+    def _check_can_start_from_nothing(self) -> None:
+        if self.drafter is None:
+            self.generator.check_can_start_from_nothing("--drafts or --draft-model")
 
     def _draft(self, drafter: "Translator", segments: list[Segment], batch_size: int) -> None:
         sources = [segment.source.text for segment in segments]
@@ -314,12 +324,19 @@ def _check_arguments(sentences: Any, drafts: Any, terms: Any, batch_size: int) -
             raise TypeError(f"{name} must be a list with an entry for each sentence, not a string")
         if values is not None and len(values) != len(sentences):
             raise NatlevError(f"there are {len(sentences)} sentences but {len(values)} {name}")
-    if not all(isinstance(sentence, str) for sentence in sentences):
-        raise TypeError("every sentence must be a string")
     if any(isinstance(entry, str) for entry in terms or ()):
         raise TypeError("terms must hold a list of terms for each sentence, not a string")
-    joined_terms = [" ".join(entry or ()) for entry in terms or ()]
-    for name, texts in (("sentence", sentences), ("draft", drafts or ()), ("terms", joined_terms)):
-        for number, text in enumerate(texts, 1):
-            if text and LONE_SURROGATE.search(text):
-                raise NatlevError(f"{name} {number}: holds a lone surrogate, which is not text")
+    for number, sentence in enumerate(sentences, 1):
+        _check_text(sentence, f"sentence {number}")
+    for number, draft in enumerate(drafts or (), 1):
+        _check_text("" if draft is None else draft, f"draft {number}")
+    for number, entry in enumerate(terms or (), 1):
+        for term in entry or ():
+            _check_text(term, f"terms {number}")
+
+
+def _check_text(text: Any, name: str) -> None:
+    if not isinstance(text, str):
+        raise NatlevError(f"{name}: is {type(text).__name__}, and not text")
+    if LONE_SURROGATE.search(text):
+        raise NatlevError(f"{name}: holds a lone surrogate, which is not text")

@@ -14,7 +14,7 @@ from .blocks import ACTIVATIONS, StackShape
 MAX_FERTILITY = 49
 TRAINING_ONLY = re.compile(
     r"_name|.*dropout|rollin_.*|glancing_.*|freeze_.*|train_on_seen_words|imitate_encoder"
-    r"|apply_bert_init"
+    r"|apply_bert_init|needs_drafts"
 )
 """The settings that leave the network as it is."""
 Settings = TypeVar("Settings", bound="NetworkSettings")
@@ -207,6 +207,7 @@ class LevenshteinSettings(CopyingSettings):
     rollin_search: bool = setting(False, "roll in the first pass with the n-gram search")
     word_edits: bool = setting(False, "the expert keeps, deletes and inserts whole words")
     change_marks: bool = setting(False, "read what changed in a match; set for memory drafts")
+    needs_drafts: bool = setting(False, "refuse to start from nothing; set by --draft-dropout 0")
     draft_dropout: float = setting(0.3, "share of training drafts replaced by the empty one")
     fertility_start: bool = setting(
         False, "start from a fertility pass through the same layers, not from the empty sequence"

@@ -6,7 +6,7 @@ An option is declared here alone. Its flags, checks, stored form and tuning foll
 import math
 import numbers
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,6 +23,11 @@ class Use(NamedTuple):
     has_drafts: bool = False
     has_drafter: bool = False
     has_memory: bool = False
+    names_read: Container[str] | None = None
+    """See `Generator.names_read`. None stands for all."""
+
+    def is_read(self, name: str) -> bool:
+        return self.names_read is None or name in self.names_read or name in TEXT_OPTIONS
 
     @property
     def makes_a_fertility_pass(self) -> bool:
@@ -55,6 +60,11 @@ _FERTILITIES = Need(lambda use: not use.model.uniform_copy, "a model without --u
 _UNKNOWNS = Need(
     lambda use: use.model.kind == "levenshtein" or not use.model.spare_slots,
     "a model that can write <unk>, which one with --spare-slots cannot",
+)
+# Stock's commands for a model of one pass ask for no refinements.
+_REFINEMENTS = Need(lambda use: _LEVT.is_met(use) or use.options.max_iter == 0, _LEVT.description)
+_MAKES_A_FIRST_PASS = Need(
+    lambda use: use.makes_a_fertility_pass, "the first pass: no --from-nothing"
 )
 _USUAL_LIMIT = 200
 _BLANK_PENALTIES = (0, 1, 2, 3, 4, 5, 6)
@@ -96,10 +106,20 @@ class GeneratorOptions:
     """Those that act on tokens, so that fairseq's commands have them too."""
 
     max_iter: int = option(
-        10, "refinements after the first pass", (0, math.inf), fairseq="iter_decode_max_iter"
+        10,
+        "refinements after the first pass",
+        (0, math.inf),
+        fairseq="iter_decode_max_iter",
+        acts_with=_REFINEMENTS,
     )
     force_max_iter: bool = option(
-        False, "never stop before the last iteration", fairseq="iter_decode_force_max_iter"
+        False,
+        "never stop before the last iteration",
+        fairseq="iter_decode_force_max_iter",
+        acts_with=Need(
+            lambda use: _REFINEMENTS.is_met(use) and not use.model.edits_in_one_pass,
+            "a Levenshtein model that edits in three passes",
+        ),
     )
     eos_penalty: float = option(
         0.0,
@@ -151,8 +171,11 @@ class GeneratorOptions:
         False,
         "merge equal neighbouring tokens",
         needs=(_FERTILITY,),
+        acts_with=Need(
+            lambda use: not use.options.search, "--no-search: the search merges its own"
+        ),
         tuning=(False, True),
-        tuned_if=lambda use: not (use.options.search or use.model.spare_slots),
+        tuned_if=lambda use: not use.model.spare_slots,
     )
     int8: bool = option(False, "8-bit projections on a CPU: faster, and not quite the same text")
     seed: int = option(
@@ -165,15 +188,18 @@ class GeneratorOptions:
         False,
         "start from the empty sequence even if the model has a first pass",
         needs=(_LEVT,),
-        acts_with=_FIRST_PASS,
+        acts_with=Need(
+            lambda use: _FIRST_PASS.is_met(use) or use.model.needs_drafts, _FIRST_PASS.description
+        ),
     )
     first_pass_penalty: float = option(
         1.0,
         "the eos penalty of a --fertility-start model's first pass",
         (-1e4, 1e4),
         (_LEVT, _FIRST_PASS),
+        acts_with=_MAKES_A_FIRST_PASS,
         tuning=lambda use: _BLANK_PENALTIES if use.model.spare_slots else (0, 1, 2, 3),
-        tuned_if=lambda use: use.makes_a_fertility_pass and not use.is_drafted,
+        tuned_if=lambda use: not use.is_drafted,
     )
     search: bool = option(
         False,
@@ -208,6 +234,7 @@ class GeneratorOptions:
         False,
         "in a fertility pass, score only the source's likely translations",
         needs=(_FIRST_PASS,),
+        acts_with=_MAKES_A_FIRST_PASS,
     )
     verify: str = option(
         "doubtful",
@@ -345,9 +372,11 @@ def register_options(kind: type[Options]) -> type[Options]:
 
 def check_given(names: Iterable[str], use: Use) -> None:
     """Raises NatlevError if one of the options that a caller gave has no effect in this use."""
-    for name in use.options.changed().keys() & names:
+    for name in sorted(use.options.changed().keys() & names):
         if not OPTIONS[name].acts_with.is_met(use):
             raise NatlevError(f"{spelling(name)} needs {OPTIONS[name].acts_with.description}")
+        if not use.is_read(name):
+            raise NatlevError(f"{spelling(name)} is not read by this model's generator")
 
 
 def spelling(name: str) -> str:

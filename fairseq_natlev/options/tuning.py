@@ -13,7 +13,9 @@ def tuning_values(name: str, use: Use) -> Sequence[Any]:
     """The values that are worth trying for an option in this use. There may be none."""
     declared = OPTIONS[name]
     needs = (*declared.needs, declared.acts_with)
-    if not (declared.tuned_if(use) and all(need.is_met(use) for need in needs)):
+    if not (
+        use.is_read(name) and declared.tuned_if(use) and all(need.is_met(use) for need in needs)
+    ):
         return ()
     return declared.tuning(use) if callable(declared.tuning) else declared.tuning
 

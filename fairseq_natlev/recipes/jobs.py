@@ -10,10 +10,12 @@ from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..messages import NatlevError
 from ..modules.config import SIZES
 from ..tasks.checkpoints import load_state
-from .settings import TYPED_FLAGS, Flags, Recipe, merged, unseeded
+from .settings import FRESH_STARTS, TYPED_FLAGS, Flags, Recipe, merged, unseeded
 from .training import Job
 from .work import Work
 
+START = "start.pt"
+"""A stock student's first weights, in its folder of checkpoints."""
 _TRANSFORMER = {
     "arch": "transformer",
     "share_all_embeddings": True,
@@ -28,6 +30,14 @@ _STOCK_LEVENSHTEIN = {
     "noise": "random_delete",
 }
 _GLANCING_SCHEDULE = ("glancing_final_ratio", "glancing_updates")
+_NEEDED_BY = {
+    "glancing_ratio": _GLANCING_SCHEDULE,
+    "eval_bleu": (
+        "best_checkpoint_metric",
+        "maximize_best_checkpoint_metric",
+        "eval_tokenized_bleu",
+    ),
+}
 _FINETUNING_RATE = {"lr": 2e-5, "lr_scheduler": "fixed", "warmup_updates": 0}
 _FINETUNING = {
     "criterion": "natlev_fertility_finetune",
@@ -64,12 +74,14 @@ class Jobs:
     def kind(self, name: str) -> str:
         """A section that names no model has that of what it starts from."""
         settings, origin = self.recipe.sections[name], self.recipe.origin(name)
-        if settings.model or settings.start == "teacher":
+        if settings.model or settings.start in FRESH_STARTS:
             return settings.model or "fertility"
         return self.kind(origin) if origin else self._shipped().manifest.kind
 
     def has_fertility_pass(self, name: str) -> bool:
         settings = self.recipe.sections[name]
+        if self._given(name).get("fertility_start") is False:
+            return False
         if settings.start == "vocabulary_from" and (graphs := self._shipped().manifest.network):
             return graphs.info.has_fertility_pass
         origin = self.recipe.origin(name)
@@ -99,6 +111,7 @@ class Jobs:
         }
         job = Job("teacher", self.work, self.work.data, training, flags, {}, settings.updates)
         job.minutes = settings.minutes
+        job.switched_off = [name for name, value in flags.items() if value is False]
         return job
 
     def stock_student(self, name: str) -> Job:
@@ -110,12 +123,12 @@ class Jobs:
             flags |= {key: getattr(stored, key) for key in (*SIZES["tiny"], "share_all_embeddings")}
             flags.pop("post_norm", None)  # our flag for what the teacher's settings say already
         flags["decoder_layers"] = settings.decoder_layers or flags["decoder_layers"]
-        starts_from_the_teacher = self.teacher_is_a_checkpoint
+        starts_from_the_teacher = self.teacher_is_a_checkpoint and settings.start == "teacher"
         if settings.model == "stock_levenshtein":
             starts_from_the_teacher &= self.teacher_init == "all"
             flags |= _STOCK_LEVENSHTEIN | {"apply_bert_init": not starts_from_the_teacher}
         if starts_from_the_teacher:
-            files["finetune_from_model"] = self.work.checkpoints(name) / "start.pt"
+            files["finetune_from_model"] = self.work.checkpoints(name) / START
         return self._job(name, name, merged(flags, settings.flags), files)
 
     def student(self, name: str) -> Job:
@@ -126,7 +139,7 @@ class Jobs:
             job = self._finetuning(name, name, str(recipe.origin(name)))
             job.flags["lr"] = settings.lr or job.flags["lr"]
             return job
-        flags = self._common(name) | self._defaults(name) | self._given(name)
+        flags = self._merged(name, self._common(name) | self._defaults(name))
         files: Flags = {}
         if settings.checkpoint is not None:
             files["finetune_from_model"] = settings.checkpoint
@@ -134,7 +147,9 @@ class Jobs:
             files["start_from"] = self.work.model(origin) / MODEL_FILE
         elif settings.start == "vocabulary_from":
             files["start_from"] = self._shipped().path / MODEL_FILE
-        elif self.teacher_init != "none" or "teacher_init" in flags:
+        elif settings.start == "teacher" and (
+            self.teacher_init != "none" or "teacher_init" in flags
+        ):
             files["teacher"] = self.teacher_path
             flags.setdefault("teacher_init", self.teacher_init)
             if recipe.teacher.prompt and is_hub_model(self.teacher_path):
@@ -143,8 +158,18 @@ class Jobs:
             flags.pop("teacher_init", None)
         edits_matches = recipe.corpus.memory_drafts and self.kind(name) == "levenshtein"
         job = self._job(recipe.model_name(name), name, flags, files)
+        job.switched_off = [flag for flag, value in self._given(name).items() if value is False]
         job.data_flags = {"draft_lang": MEMORY_LANG} if edits_matches else {}
         return job
+
+    def _merged(self, name: str, usual: Flags) -> Flags:
+        """The usual flags under the given ones. One that is removed takes those that need it."""
+        given = self._given(name)
+        flags = merged(usual, given)
+        for needed, others in _NEEDED_BY.items():
+            if needed in usual and flags.get(needed) in (None, False, ["0"]):
+                flags = {n: v for n, v in flags.items() if n not in others or n in given}
+        return {n: v for n, v in flags.items() if given.get(n) is not False}
 
     def _job(self, name: str, section: str, flags: Flags, files: Flags) -> Job:
         settings = self.recipe.sections[section]
@@ -158,7 +183,7 @@ class Jobs:
         return replace(job, updates=updates, epochs=0, minutes=0)
 
     def _finetuning(self, model: str, name: str, start: str) -> Job:
-        flags = self._common(name) | self._defaults(name) | _FINETUNING_RATE | self._given(name)
+        flags = self._merged(name, self._common(name) | self._defaults(name) | _FINETUNING_RATE)
         flags |= _FINETUNING | self.recipe.sections[name].finetune_flags
         flags.pop("teacher_init", None)
         weights = self.work.model(start) / MODEL_FILE
@@ -172,8 +197,9 @@ class Jobs:
         """Whether its weights go back to a T5, a Marian model or a shipped model."""
         if origin := self.recipe.origin(name):
             return self.is_pretrained(origin)
-        if self.recipe.sections[name].start == "vocabulary_from":
-            return True
+        start = self.recipe.sections[name].start
+        if start != "teacher":
+            return start == "vocabulary_from"
         return self.teacher_init != "none" and not self.teacher_is_a_checkpoint
 
     def _rate(self, name: str) -> Flags:
@@ -242,8 +268,7 @@ class Jobs:
         is_frozen = merged(flags, settings.flags).get("freeze_encoder")
         if settings.prunes_the_encoder and is_frozen and self.kind(name) == "fertility":
             flags["imitate_encoder"] = True
-        flags = merged(flags, settings.flags)
-        return {key: value for key, value in flags.items() if value is not False}
+        return merged(flags, settings.flags)
 
 
 def finetuned_name(name: str) -> str:

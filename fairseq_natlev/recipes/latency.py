@@ -4,10 +4,9 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 
-from ..backends.torch_loading import choose_device
 from ..formats.destinations import own_file
 from .scoring import BATCH, Load, Scoring, System
-from .timing import hardware, interleaved, spread
+from .timing import interleaved, spread
 
 _SINGLE_LINES = 30
 # The median leaves out the first round, in which a GPU captures its graphs.
@@ -17,7 +16,7 @@ _ROUNDS = 3
 def measure_latency(scoring: Scoring, rows: Mapping[str, Load]) -> None:
     """Writes each row's times to `scoring.latency_path`."""
     loaded = {row: load() for row, load in rows.items()}
-    systems = {row: system for row, system in loaded.items() if system.decoding}
+    systems = {row: system for row, system in loaded.items() if system and system.decoding}
     sources = scoring.texts[0]
     numbers = {line: number for number, line in enumerate(sources)}
     singles = [[numbers[line]] for line in spread(sources, min(_SINGLE_LINES, len(sources)))]
@@ -32,7 +31,7 @@ def measure_latency(scoring: Scoring, rows: Mapping[str, Load]) -> None:
         for row in systems
     }
     with own_file(scoring.latency_path) as stream:
-        json.dump({"hardware": hardware(choose_device(None)), "times": times}, stream, indent=1)
+        json.dump({"times": times}, stream, indent=1)
 
 
 def _seconds(systems: Mapping[str, System], calls: Sequence[list[int]]) -> dict[str, float]:

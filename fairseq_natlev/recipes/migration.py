@@ -14,8 +14,11 @@ from typing import Any
 
 import msgspec
 from fairseq import models
+from fairseq.criterions import CRITERION_DATACLASS_REGISTRY
 
-from ..formats.destinations import own_file
+from ..criterions.config import usual_values
+from ..formats.destinations import own_file, remove
+from ..modules.presets import preset_values
 from ..tasks.checkpoints import load_state
 from .stages import Marker, Stage, Stages, digest
 from .training import Job
@@ -97,6 +100,38 @@ def find_old_trainings(stages: Stages) -> None:
             fitting.add(stage.name)
 
 
+def key_old_inputs(stages: Stages) -> None:
+    """A training of release 0.4 stays if its checkpoint read the data and the teacher of today."""
+    former: dict[str, str] = {}
+    for stage in stages.planned:
+        content = stage.content
+        if stage.job and isinstance(content[-1], dict):
+            content = content[:-1]
+        former[stage.name] = digest(content, [former.get(name) for name in stage.after])
+        started = stages.marker(stage.name, "started")
+        if not (stage.job and started) or started.keys_its_inputs:
+            continue
+        last = stage.job.folder / "checkpoint_last.pt"
+        if started.lineage != former[stage.name] or not last.is_file():
+            continue
+        done = stages.marker(stage.name)
+        was_current = done is not None and done.key == stages.key(stage, content)
+        if _reads_the_same(stage.job, load_state(last)["cfg"].task):
+            stages.mark(stage, "started")
+            if done and was_current:
+                stages.mark(stage, "done", run=done.run, cpu_minutes=done.cpu_minutes)
+        else:
+            stages.work.put_aside(stage.job.name, f"{started.lineage}-other-inputs")
+            remove(stages.work.path / "done" / stage.name)
+
+
+def _reads_the_same(job: Job, task: Any) -> bool:
+    theirs = (task.data, getattr(task, "teacher", None))
+    ours = (job.data, job.files.get("teacher"))
+    pairs = zip(theirs, ours, strict=True)
+    return all(Path(old or "").name == Path(new or "").name for old, new in pairs)
+
+
 def _claim(stages: Stages, stage: Stage) -> None:
     """Notes which of today's settings an old stage had, for the stages that came after it."""
     (stages.work.path / _RECORD / f"{stage.name}.{stages.lineages[stage.name]}").touch()
@@ -111,17 +146,22 @@ def _is_this_training(stage: Stage, checkpoints: Path, work: Work) -> bool:
     earlier = max((times[name] for name in stage.after if name in times), default=0)
     if earlier > times.get(stage.name, path.stat().st_mtime) + _SLACK_SECONDS:
         return False  # an earlier stage has run again since
-    return not _differences(stage.job, load_state(path)["cfg"])
+    stored = load_state(path)["cfg"]
+    return _reads_the_same(stage.job, stored.task) and not _differences(stage.job, stored)
 
 
 def _differences(job: Job, stored: Any) -> list[str]:
-    today, then = vars(job.parsed()), dict[str, Any]()
+    today = vars(job.parsed())
+    then: dict[str, Any] = {}
     for group in ("dataset", "distributed_training", "optimization", *_GROUPS):
         then |= dict(stored[group]) if isinstance(stored[group], Mapping) else vars(stored[group])
     model = models.ARCH_MODEL_REGISTRY[today["arch"]]
     if hasattr(model, "config_class"):
         today |= asdict(model.config_class.rebuild(job.parsed()))
         then |= asdict(model.config_class.rebuild(stored.model))
+        usual = usual_values(CRITERION_DATACLASS_REGISTRY[today["criterion"]])
+        usual |= preset_values(model.kind, today["preset"])
+        today |= {name: usual[name] for name in usual if today.get(name) is None}
     names = (name for name in today.keys() & then.keys() if not _IGNORED.fullmatch(name))
     different = [name for name in names if today[name] is not None and today[name] != then[name]]
     tokens = [

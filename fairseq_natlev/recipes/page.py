@@ -49,7 +49,7 @@ def as_page(
         "<p>A student's row <i>alone</i> has the papers' decoding, and only that row compares with "
         "a published figure, which is for the paper's corpus at full scale. Its other row has what "
         "tuning chose. Our search has n-grams of the real targets, which the teacher lacks. "
-        "The teacher verifies lines only in the column that says so.</p>",
+        "The teacher verifies lines only where a row or a column says so.</p>",
         "<p>With several seeds, a figure is their mean, and SD is BLEU's standard deviation. The "
         "95% interval and p are the first seed's, by a paired bootstrap test against the first "
         "row. A line is garbled if it has a word that is in none of the training targets, its "

@@ -1,6 +1,7 @@
 """A recipe's stages, in their order."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from ..formats.manifests import MANIFEST
 from ..formats.model_folder import MODEL_FILE
 from ..messages import NatlevError
 from ..processes import start_python
-from .jobs import Jobs, finetuned_name
+from .jobs import START, Jobs, finetuned_name
 from .latency import measure_latency
 from .scoring import Load, Scoring
 from .settings import STOCK_MODELS, Recipe, as_arguments, unseeded
@@ -36,6 +37,7 @@ _LATER_CORPUS_KEYS = ("target_text", "max_pairs", "separate_bpe")
 _LAST, _BEAM = "checkpoint_last.pt", 4
 # A GPU's batch has a thousand sources of like lengths, all from one chunk.
 _GPU_CHUNK = 20_000
+_OTHER_OUTPUTS = ("risk", "latency")
 _NOT_FOR_PREPARE = ("name", "url", "url_splits", "extra_sources", "splices", "new_words", "restyle")
 
 
@@ -54,14 +56,17 @@ class Pipeline:
             self._teacher = "last" if recipe.teacher.checkpoint == "last" else None
 
     def stages(self) -> list[Stage]:
-        """Checks every setting, and runs nothing."""
+        """It runs nothing."""
         stages = [*self._data(), *self._students()]
         scores = list(self._scores(stages))
         if self.recipe.report.latency:
             run = functools.partial(measure_latency, self.scoring, self.rows)
             after = [stage.name for stage in scores]
             scores.append(Stage("latency", run, [*self.rows], after, self.scoring.latency_path))
-        return stages + scores
+        stages += scores
+        _refuse_twins("stages", [stage.name for stage in stages])
+        _refuse_twins("models", [stage.job.name for stage in stages if stage.job])
+        return stages
 
     # Data
 
@@ -176,15 +181,26 @@ class Pipeline:
     def _training(
         self, name: str, job: Job, run: Callable[[], Any], after: list[str], output: Path
     ) -> Stage:
-        # This finds a misspelt flag before any stage has run.
-        job.parsed(start_from=None, finetune_from_model=None)
         training = self.recipe.training
         # The work folder's own files are covered by the stages that made them.
         paths = map(Path, job.files.values())
         given = [path for path in paths if not path.is_relative_to(self.work.path)]
         length = job.updates, job.epochs, training.tokens_per_update
         key = [job.flags, *length, training.average, given, *filter(None, [job.minutes])]
+        reads = self._unusual_inputs(job, given)
+        key += [{"reads": reads}] if reads else []
         return Stage(name, run, key, after, output, job)
+
+    def _unusual_inputs(self, job: Job, given: Sequence[Path]) -> list[str | Path]:
+        """Of the data and the teacher that a job reads, those that no earlier stage's key names."""
+        teacher = Path(self.jobs.teacher_path)
+        usual = [*given, self.work.checkpoints("teacher") / "checkpoint_best.pt"]
+        usual += [self.work.distilled, teacher] if self.recipe.distills else [self.work.data]
+        inputs = [job.data] if job.name != "teacher" else []
+        if "teacher" in job.files or job.files.get("finetune_from_model") == job.folder / START:
+            inputs.append(teacher)
+        unusual = (path for path in inputs if path not in usual)
+        return [path.name if path.is_relative_to(self.work.path) else path for path in unusual]
 
     def _student(self, name: str, section: str, job: Job, after: list[str], average: int) -> Stage:
         def run() -> None:
@@ -304,6 +320,8 @@ class Pipeline:
             if not self.jobs.edits_in_one_pass(name):  # the papers have nothing like it
                 rows[f"{row}-alone"] = functools.partial(self.scoring.alone, name, model)
             rows[row] = functools.partial(self.scoring.tuned, models[0], model)
+            if self.jobs.is_pretrained(name) and not self.recipe.edits:
+                rows[f"{row}-verified"] = functools.partial(self.scoring.verified, model)
         return rows
 
     def _autoregressive_rows(self, name: str, settings: DistillSettings) -> dict[str, Load]:
@@ -347,12 +365,20 @@ class Pipeline:
     def _test(self, name: str, rows: dict[str, Load], after: list[str], key: Any = None) -> Stage:
         def run() -> None:
             for row, load in rows.items():
-                self.scoring.test(row, load())
+                if system := load():
+                    self.scoring.test(row, system)
 
+        _refuse_twins("results", [*_OTHER_OUTPUTS, *self.rows, *rows])
         self.rows |= rows
         main = next(row for row in rows if not row.endswith("-alone"))
         output = self.work.output / f"{main}.json"
         return Stage(f"test-{name}", run, [key, self.files["test"]], after, output)
+
+
+def _refuse_twins(what: str, names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise NatlevError(f"two {what} would be named {name}; rename the student's section")
 
 
 def on_a_shared_gpu(settings: DistillSettings, shards: int) -> DistillSettings:

@@ -25,9 +25,10 @@ _FOLDERS = (Path(__file__).with_name("examples"), Path(__file__).parents[2] / "e
 _SECTIONS = {name: kind for name, kind in Recipe.__annotations__.items() if name != "sections"}
 # Stages and outputs have these names, or names that begin so.
 _TAKEN = re.compile(
-    r"prepare|distill|latency|align.*|finetuned?|editor|train|(tune|test)(-.*)?|.*-(alone|seed\d.*)"
+    r"prepare|distill|latency|align.*|finetuned?|editor|train|scratch|(tune|test)(-.*)?|.*-(alone|seed\d.*)"
 )
-_DIRECTION = re.compile(r"(-[^-]+){2}$")
+_DIRECTION = re.compile(r"(-[a-z]{2,3}(_\w+)?){2}$")
+COMMAND_LINE = "--set"
 _MOST_EXTENDS = 8
 _FLAG_TABLES = ("flags", "shape", "finetune_flags")
 
@@ -44,11 +45,23 @@ class Layer(NamedTuple):
 
 def read_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
     """`changes` are KEY=VALUE. Raises NatlevError for a bad key or value, with its file."""
+    return recipe_of(read_layers(name, changes))
+
+
+def read_layers(name: str, changes: Sequence[str]) -> list[Layer]:
+    """Those of the recipe's files, and last that of the changes."""
+    given: dict[str, str] = {}
     for change in changes:
         if "=" not in change:
             raise NatlevError(f"--set {change}: expected KEY=VALUE")
-    layers = _layers(_find(name, Path()), _MOST_EXTENDS)
-    layers.append(Layer(dict(change.split("=", 1) for change in changes), "--set", None))
+        key, value = change.split("=", 1)
+        if key.partition(".")[2] in _FLAG_TABLES and value and key in given:
+            value = f"{given[key]} {value}"
+        given[key] = value
+    return [*_layers(_find(name), _MOST_EXTENDS), Layer(given, COMMAND_LINE, None)]
+
+
+def recipe_of(layers: Sequence[Layer]) -> Recipe:
     sections = {name: kind() for name, kind in _SECTIONS.items()}
     students = {name: Student(**defaults) for name, defaults in STUDENTS.items()}
     for values, where, folder, _ in _for_the_corpus(layers):
@@ -75,14 +88,24 @@ def read_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
     return recipe
 
 
-def _for_the_corpus(layers: list[Layer]) -> list[Layer]:
-    given = {k: v for layer in layers if not layer.corpus for k, v in layer.values.items()}
-    keys = ("name", "source", "target")
-    name, source, target = (str(given.get(f"corpus.{k}", getattr(Corpus(), k))) for k in keys)
-    known = dict.fromkeys(_DIRECTION.sub("", layer.corpus) for layer in layers if layer.corpus)
-    if known and name not in known:
+def _for_the_corpus(layers: Sequence[Layer]) -> list[Layer]:
+    """The layers that hold for this corpus and direction."""
+    name = _corpus_setting(layers, "name", [""])
+    source = _corpus_setting(layers, "source", ["", name])
+    target = _corpus_setting(layers, "target", ["", name])
+    tables = [layer.corpus for layer in layers if layer.corpus]
+    known = dict.fromkeys(_DIRECTION.sub("", table) for table in tables)
+    if tables and name not in (*known, *tables):
         raise NatlevError(f"set corpus.name to one of {', '.join(known)}")
     return [layer for layer in layers if layer.corpus in ("", name, f"{name}-{source}-{target}")]
+
+
+def _corpus_setting(layers: Sequence[Layer], name: str, tables: Sequence[str]) -> str:
+    value = getattr(Corpus(), name)
+    for layer in layers:
+        if layer.corpus in tables:
+            value = layer.values.get(f"corpus.{name}", value)
+    return str(value)
 
 
 def _give_way(
@@ -106,9 +129,15 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
 
 
-def _find(name: str, beside: Path) -> Path:
-    if (beside / name).is_file():
-        return beside / name
+def _find(name: str, extender: Path | None = None) -> Path:
+    """A file, or else one of our recipes. A file may extend its neighbour by its name alone."""
+    files = [Path(name)]
+    if extender is not None:
+        files = [extender.parent / name, extender.parent / f"{name}.toml"]
+    for path in files:
+        is_itself = extender is not None and path == extender and path.name != name
+        if path.is_file() and not is_itself:
+            return path
     ours = {path.stem: path for folder in _FOLDERS for path in sorted(folder.rglob("*.toml"))}
     if name.removesuffix(".toml") not in ours:
         raise NatlevError(f"{name}: no such file, and none of our recipes: {', '.join(ours)}")
@@ -127,11 +156,12 @@ def _layers(path: Path, extends_left: int) -> list[Layer]:
     if "extends" in content:
         if not extends_left:
             raise NatlevError(f"{path}: its `extends` goes round in a circle")
-        layers = _layers(_find(str(content.pop("extends")), path.parent), extends_left - 1)
+        layers = _layers(_find(str(content.pop("extends")), path), extends_left - 1)
     corpora = content.pop("when", {})
     if not (isinstance(corpora, dict) and all(isinstance(t, dict) for t in corpora.values())):
         raise NatlevError(f"{path}: `when` needs the name of a corpus, as in [when.wmt14]")
-    tables = {"": content, **corpora}.items()
+    # A direction's name is longer than its corpus's, so the narrower table comes later and wins.
+    tables = sorted({"": content, **corpora}.items(), key=lambda table: len(table[0]))
     return layers + [Layer(_by_key(table), str(path), path.parent, name) for name, table in tables]
 
 

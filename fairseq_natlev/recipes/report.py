@@ -9,6 +9,7 @@ from typing import Any
 from sacrebleu.metrics import BLEU
 from sacremoses import MosesTokenizer
 
+from ..backends.torch_loading import choose_device
 from ..formats.destinations import own_file, remove
 from ..text.languages import base_language
 from ..text.metrics import paired_bootstrap
@@ -18,11 +19,13 @@ from .page import as_page
 from .pipeline import Pipeline
 from .settings import unseeded
 from .stages import Stages
+from .timing import hardware
 from .training import parse_event
 
 HEADINGS = {
     "system": "System",
     "decoding": "Decoding",
+    "engine": "Engine",
     "bleu": "BLEU",
     "seeds": "Seeds",
     "bleu_spread": "SD",
@@ -83,8 +86,7 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
         log.stem: [*filter(None, map(parse_event, log.read_text().splitlines()))] for log in logs
     }
     results["updates"] = {name: curve[-1]["update"] for name, curve in curves.items() if curve}
-    if latency:
-        results["hardware"] = latency["hardware"]
+    results["hardware"] = hardware(choose_device(None))
     if "test-risk" in markers:
         results["risk"] = json.loads(scoring.risk_path.read_bytes())
     with own_file(work.path / "results.json") as stream:
@@ -119,9 +121,8 @@ def _remove_outdated(pipeline: Pipeline) -> None:
 def _compare_with_the_first(rows: Sequence[Row], outputs: dict[str, list[str]], bleu: Any) -> None:
     """BLEU's interval. If the first row is the teacher or the drafts, also p and the speed-up."""
     first = rows[0]
-    for row, tested in zip(
-        rows, paired_bootstrap([*outputs.values()], {"bleu": bleu}), strict=True
-    ):
+    tests, _ = paired_bootstrap([*outputs.values()], {"bleu": bleu})
+    for row, tested in zip(rows, tests, strict=True):
         row["bleu_interval"] = tested["bleu_interval"]
         if first["system"] not in ("teacher", "drafts"):
             continue
@@ -175,5 +176,10 @@ def _add_published(rows: Sequence[Row], published: dict[str, float]) -> None:
     """No paper has our search, so a student's figure stands beside its network alone."""
     for row in rows:
         system = row["system"].removesuffix("-alone")
-        if system in published and row.get("decoding") not in (None, "our search", "tuned"):
+        if system in published and row.get("decoding") not in (
+            None,
+            "our search",
+            "tuned",
+            "verified",
+        ):
             row["published_bleu"] = published[system]

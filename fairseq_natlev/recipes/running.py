@@ -10,12 +10,13 @@ from ..corpus.toy import write_toy_corpus
 from ..formats.destinations import locked, new_folder, remove
 from ..formats.manifests import MANIFEST, kind_of
 from ..messages import NatlevError
-from .migration import find_old_trainings, migrate
+from .idle import refuse_idle_settings
+from .migration import find_old_trainings, key_old_inputs, migrate
 from .pipeline import Pipeline
-from .reading import read_recipe
+from .reading import read_layers, recipe_of
 from .report import write_report
 from .settings import Corpus, Recipe
-from .stages import Stages
+from .stages import Stage, Stages
 from .work import Work
 
 _TOY_PAIRS = 6000
@@ -24,8 +25,12 @@ _SPLITS = ("train", "valid", "test")
 
 def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[str]) -> None:
     """Runs the stages that are not done yet. Raises NatlevError before any if a setting is bad."""
-    recipe, work, folder = read_recipe(name, changes), Work(workdir), corpus or workdir / "corpus"
-    text, teacher = recipe.corpus, recipe.teacher
+    layers = read_layers(name, changes)
+    recipe = recipe_of(layers)
+    work = Work(workdir)
+    folder = corpus or workdir / "corpus"
+    text = recipe.corpus
+    teacher = recipe.teacher
     inputs: list[Any]
     inputs = [folder, text.dictionary, text.bpe_codes, text.sentencepiece_model, text.target_text]
     inputs += [text.vocabulary_from, *text.extra_sources, *recipe.report.tests]
@@ -35,6 +40,10 @@ def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[
         _fetch_corpus(text, folder)
     pipeline = Pipeline(recipe, _find_files(folder, recipe), work)
     stages = Stages(work, pipeline.stages())
+    for stage in stages.planned:
+        if stage.job is not None:  # this finds a misspelt flag before any stage has run
+            stage.job.parsed(start_from=None, finetune_from_model=None)
+    refuse_idle_settings(layers, lambda other: plan(other, folder, work))
     is_version_1 = kind_of(workdir) == "work" and not (workdir / MANIFEST).exists()
     if not is_version_1:
         work.claim()
@@ -43,11 +52,16 @@ def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[
             migrate(stages)
             work.claim()
         find_old_trainings(stages)
+        key_old_inputs(stages)
         for report in ("results.json", "results.md", "results.tex", "report.html"):
             remove(workdir / report)
         stages.run(recipe.run.stages, recipe.run.side_by_side)
         if not recipe.run.stages:
             write_report(pipeline, stages)
+
+
+def plan(recipe: Recipe, corpus: Path, work: Work) -> list[Stage]:
+    return Pipeline(recipe, _find_files(corpus, recipe), work).stages()
 
 
 def _fetch_corpus(corpus: Corpus, folder: Path) -> None:

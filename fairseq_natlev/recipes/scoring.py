@@ -60,9 +60,22 @@ class System(NamedTuple):
     decoding: str | None
     """None for given drafts, which have no times."""
     translate: Translate
+    engine: str | None = None
+    """What runs it, and where."""
 
 
-Load = Callable[[], System]
+Load = Callable[[], System | None]
+"""None for a row that turns out not to apply."""
+
+
+def _on_the_device(model: str | Path, **options: Any) -> Translator:
+    """Every row of a report has the same one."""
+    device = choose_device(None)
+    return Translator.load(model, device=device, fp16=device.type == "cuda", **options)
+
+
+def _engine(name: str) -> str:
+    return f"{name}, {'GPU' if choose_device(None).type == 'cuda' else 'CPU'}"
 
 
 class Scoring:
@@ -149,12 +162,8 @@ class Scoring:
         return next(trial for trial in trials if model in (None, trial["model"]))
 
     def _load(self, model: str, **options: Any) -> Translator:
-        """On a GPU in fp16, as the teacher is."""
-        path = self.work.model(model)
-        stored = options.get("stored", ModelFolder(path).manifest.decoding)
-        fp16 = choose_device(None).type == "cuda" and not stored.get("int8")
         options.setdefault("memory", self.memory)
-        return Translator.load(path, fp16=fp16, **options)
+        return _on_the_device(self.work.model(model), **options)
 
     def drafts(self) -> System:
         sources, _, *drafts = self.texts
@@ -166,7 +175,7 @@ class Scoring:
 
     def student(self) -> System:
         """The shipped model whose drafts are post-edited."""
-        return self._of_model(Translator.load(self.recipe.corpus.vocabulary_from, verify="never"))
+        return self._of_model(_on_the_device(self.recipe.corpus.vocabulary_from, verify="never"))
 
     def autoregressive(self, settings: DistillSettings, **changes: Any) -> System:
         options = replace(settings.options, **changes)
@@ -195,7 +204,7 @@ class Scoring:
         def translate(rows: Sequence[int]) -> tuple[list[str], None]:
             return translate_lines(model, [self.texts[0][row] for row in rows], self.data), None
 
-        return System(decoding, translate)
+        return System(decoding, translate, _engine(model.engine))
 
     def _chosen_options(self, name: str, model: str) -> dict[str, Any]:
         return parse_decoding_flags(shlex.split(self.chosen(name, model)["flags"]))
@@ -216,6 +225,11 @@ class Scoring:
             options["stored"] = self._chosen_options(name, model)
         return self._of_model(self._load(model, verify="never", **options))
 
+    def verified(self, model: str) -> System | None:
+        """As it decodes with no flags, if its teacher then verifies."""
+        translator = self._load(model)
+        return self._of_model(translator, "verified") if translator.generator.verifier else None
+
     def npd(self, section: str, model: str, teacher: str, samples: int) -> System:
         npd = self._alone(section, model) | {"fertility_decoding": "npd", "npd_samples": samples}
         return self._of_model(self._load(model, verify="never", teacher=teacher, stored=npd), "NPD")
@@ -231,7 +245,9 @@ class Scoring:
             return [result.text for result in results], iterations
 
         tuned = "our search" if translator.options.search else "tuned"
-        return System(decoding or tuned, translate)
+        engine = "torch" if translator.generator.models else "ONNX Runtime"
+        engine += " int8" * translator.options.int8
+        return System(decoding or tuned, translate, _engine(engine))
 
     def test_risk(self, names: Sequence[str], tests: Mapping[str, Sequence[Path]]) -> None:
         rows = []
@@ -255,7 +271,8 @@ class Scoring:
         started = time.perf_counter()
         lines, iterations = system.translate(range(len(sources)))
         speed = len(sources) / (time.perf_counter() - started)
-        scores = {"system": row, "decoding": system.decoding, **self.metrics(lines)}
+        scores: dict[str, Any] = {"system": row, "decoding": system.decoding}
+        scores |= {"engine": system.engine, **self.metrics(lines)}
         scores |= {"iterations": iterations, "sentences_per_second": None, "ms_alone": None}
         # Beside another stage, a time would mean nothing.
         if system.decoding and self.recipe.run.side_by_side == 1:

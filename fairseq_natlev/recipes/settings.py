@@ -66,6 +66,14 @@ def as_arguments(flags: Flags) -> list[str]:
     return arguments
 
 
+def whole_number(flags: Flags, name: str) -> int:
+    """0 if the flag is not given."""
+    words = as_arguments({name: flags.get(name)})[1:] or ["0"]
+    if not words[0].isdecimal():
+        raise NatlevError(f"{flag(name)} must be a whole number, not {words[0]}")
+    return int(words[0])
+
+
 Positive = Annotated[int, Meta(ge=1)]
 Rate = Annotated[float, Meta(ge=0, le=1e6)]
 
@@ -187,6 +195,7 @@ class Student(Struct):
         return bool(self.encoder_layers or self.ffn_width or self.skip_prompt)
 
 
+FRESH_STARTS = ("teacher", "scratch")
 STOCK_MODELS = ("autoregressive", "stock_levenshtein")
 """The students that are fairseq's own, and are not exported."""
 TYPED_FLAGS = ("spare_slots", "decoder_layers", "encoder_layers", "skip_prompt")
@@ -277,14 +286,28 @@ class Recipe(Struct):
         """A section with several seeds gets a twin for each further one, such as `ctc-seed2`."""
         sections = {}
         for name, student in self.sections.items():
-            sections[name], origin = student, self.origin(name)
-            for seed in range(2, student.seeds + 1):
-                # It starts from the model with the same seed, if there is one.
-                start = f"{origin}-seed{seed}"
+            sections[name] = student
+            origin = self.origin(name)
+            for number in range(2, student.seeds + 1):
+                # It starts from the model with the same number, if there is one.
+                start = f"{origin}-seed{number}"
                 start = start if start in sections else origin or student.start
-                flags = student.flags | {"seed": [str(seed)]}
-                sections[f"{name}-seed{seed}"] = replace(student, start=start, flags=flags, seeds=1)
+                flags = student.flags | {"seed": [str(self._highest_seed(name) + number - 1)]}
+                twin = replace(student, start=start, flags=flags, seeds=1)
+                sections[f"{name}-seed{number}"] = twin
         self.sections = sections
+
+    def _highest_seed(self, name: str) -> int:
+        """Of those that a section's flags may give it."""
+        tables = (self.training, self.teacher, self.students, self.sections[name])
+        seeds = [whole_number(table.flags, "seed") for table in tables]
+        origin = self.origin(name)
+        return max(*seeds, self._highest_seed(origin) if origin else 1)
+
+    def place_of(self, key: str) -> tuple[Struct, str]:
+        """The section and the field of a key such as corpus.source."""
+        section, name = key.split(".")
+        return self.sections.get(section) or getattr(self, section), name
 
     def check(self) -> None:
         corpus, teacher, names = self.corpus, self.teacher, list(self.trained)
@@ -319,12 +342,12 @@ class Recipe(Struct):
             if start == "vocabulary_from":
                 if not corpus.vocabulary_from:
                     raise NatlevError(f"{name} starts from corpus.{start}, so set that to a model")
-            elif start != "teacher" and self.origin(name) not in names[:number]:
+            elif start not in FRESH_STARTS and self.origin(name) not in names[:number]:
                 raise NatlevError(f"{name} starts from {start}, so it needs {start}.updates first")
             origin = self.origin(name)
             models = {self.sections[section].model for section in (name, origin or name)}
-            if start != "teacher" and (stock := models.intersection(STOCK_MODELS)):
-                raise NatlevError(f"{name}: the {min(stock)} model starts only from the teacher")
+            if start not in FRESH_STARTS and (stock := models.intersection(STOCK_MODELS)):
+                raise NatlevError(f"{name}: the {min(stock)} model starts from no student")
             if self.sections[name].finetune and origin is None:
                 raise NatlevError(f"{name}.finetune needs a fertility model as {name}.start")
 

@@ -55,10 +55,17 @@ class Marker(Struct):
     training: str | None = None
     """The name of its checkpoints and of its model."""
     cpu_minutes: float | None = None
+    keys_its_inputs: bool = False
+    """Before release 0.5, a training's key did not say which data and teacher it read."""
 
 
 def digest(*content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _cpu_minutes() -> float:
+    """Of this process, and of the children that it has waited for."""
+    return sum(os.times()[:4]) / 60
 
 
 class Stages:
@@ -80,15 +87,16 @@ class Stages:
 
     def mark(self, stage: Stage, folder: str, **facts: Any) -> None:
         training = stage.job.name if stage.job else None
+        lineage = self.lineages[stage.name]
         marker = Marker(
-            self.key(stage), lineage=self.lineages[stage.name], training=training, **facts
+            self.key(stage), lineage=lineage, training=training, keys_its_inputs=True, **facts
         )
         with own_file(self.work.path / folder / stage.name) as stream:
             stream.write(msgspec.json.encode(marker).decode())
 
-    def key(self, stage: Stage) -> str:
+    def key(self, stage: Stage, content: Any = None) -> str:
         markers = (self.marker(name) if name in self.lineages else None for name in stage.after)
-        return digest(stage.content, [marker and marker.run for marker in markers])
+        return digest(content or stage.content, [marker and marker.run for marker in markers])
 
     def is_done(self, stage: Stage) -> bool:
         done = self.marker(stage.name)
@@ -136,11 +144,19 @@ class Stages:
         remove(self.work.path / "done" / stage.name)
         if started and started.lineage != lineage:
             self._put_aside(stage.name)
-        self.mark(stage, "started")
+        interrupted = started.cpu_minutes if started and started.lineage == lineage else None
+        self.mark(stage, "started", cpu_minutes=interrupted)
         if stage.job is not None:
             self.work.bring_back(stage.job.name, lineage)
-        clock, cpu = time.monotonic(), sum(os.times()[:4])
-        stage.run()
-        cpu_minutes = round((sum(os.times()[:4]) - cpu) / 60, 1)
-        self.mark(stage, "done", run=uuid.uuid4().hex, cpu_minutes=cpu_minutes)
+        clock = time.monotonic()
+        before = _cpu_minutes() - (interrupted or 0)
+        try:
+            stage.run()
+        except KeyboardInterrupt:
+            self.mark(stage, "started", cpu_minutes=round(_cpu_minutes() - before, 1))
+            raise
+        self.mark(stage, "started")
+        self.mark(
+            stage, "done", run=uuid.uuid4().hex, cpu_minutes=round(_cpu_minutes() - before, 1)
+        )
         print(f"   {stage.name} took {time.monotonic() - clock:.0f} s", flush=True)

@@ -50,6 +50,8 @@ def write_start(teacher: str, settings: Namespace, destination: Path) -> None:
 class StockLevenshtein:
     """A `levenshtein_transformer` checkpoint in fairseq's own generator. On a GPU it is in fp16."""
 
+    engine = "fairseq"
+
     def __init__(self, path: Path, folder: Folder, device: torch.device) -> None:
         self._model = stock_model(load_state(path), folder)
         self._model.to(device, torch.float16 if device.type == "cuda" else torch.float32).eval()

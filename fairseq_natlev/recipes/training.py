@@ -6,8 +6,10 @@ import io
 import json
 import math
 import re
+import signal
 import subprocess
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from fairseq import options
+from numpy.typing import NDArray
 
 from ..formats.data_folder import DataFolder
 from ..formats.model_files import file_checksum
@@ -22,12 +25,12 @@ from ..messages import NatlevError, flag, progress
 from ..modules.cpu import has_fast_bfloat16
 from ..processes import start_python
 from ..tasks.checkpoints import load_state
-from .settings import Flags, Training, as_arguments
+from .settings import Flags, Training, as_arguments, as_list, whole_number
 from .work import Work
 
 _EVENT = re.compile(r"\| (train_inner|valid) \| (\{.*\})$")
-# A CPU worker with fewer tokens spends its time on exchanging gradients.
-_TOKENS_FOR_A_CPU_WORKER = 1000
+# A worker with fewer tokens spends its time on exchanging gradients.
+_TOKENS_FOR_A_WORKER = 1000
 _STOCK = ("transformer", "levenshtein_transformer")
 _CPU = torch.device("cpu")
 # A GPU would wait for batches that its own process makes.
@@ -49,13 +52,6 @@ def batching(tokens_per_update: int, max_tokens: int, workers: int) -> tuple[int
     return math.ceil(tokens_per_update / (workers * batches)), batches
 
 
-def _number(flags: Flags, name: str) -> int:
-    words = as_arguments({name: flags.get(name)})[1:] or ["0"]
-    if not words[0].isdecimal():
-        raise NatlevError(f"{flag(name)} must be a whole number, not {words[0]}")
-    return int(words[0])
-
-
 @dataclass
 class Job:
     name: str
@@ -72,6 +68,8 @@ class Job:
     """Above 0, it stops by the clock."""
     data_flags: Flags = field(default_factory=dict)
     """Those that follow from how the data was prepared."""
+    switched_off: Sequence[str] = ()
+    """The flags that the recipe sets to false."""
 
     @property
     def folder(self) -> Path:
@@ -87,8 +85,7 @@ class Job:
             return 0
         if self.updates or not self.data.is_dir():
             return self.updates or 1
-        source, target = (side.lengths() + 1 for side in DataFolder(self.data).read("train"))
-        tokens = self.epochs * int(np.maximum(source, target).sum())
+        tokens = self.epochs * int(self._pair_lengths().sum())
         return math.ceil(tokens / (self.training.tokens_per_update or self.training.max_tokens))
 
     def arguments(self, **changes: Any) -> list[str]:
@@ -96,14 +93,15 @@ class Job:
         flags = _COMMON | self._for_this_machine() | files | self.data_flags | self._scheduled()
         if flags["arch"] in _STOCK:  # ours have this by default, or what their preset says
             flags = {"label_smoothing": 0.1} | flags
+        flags |= dict.fromkeys(self.switched_off, False)
         flags |= self._batches(flags) | changes
         return [str(self.data), *as_arguments(flags)]
 
     def _scheduled(self) -> Flags:
         """The flags, with those that depend on the number of updates."""
         flags, updates = dict(self.flags), self.total_updates()
-        scheduler = as_arguments({"_": flags["lr_scheduler"]})[1]
-        is_our_warmup = isinstance(flags["warmup_updates"], int)
+        (scheduler,) = as_list(flags.get("lr_scheduler") or "fixed")
+        is_our_warmup = type(flags.get("warmup_updates")) is int
         if scheduler == "polynomial_decay":
             flags.setdefault("total_num_update", updates)
             if is_our_warmup:
@@ -117,10 +115,13 @@ class Job:
         return flags
 
     def _for_this_machine(self) -> Flags:
-        gpus, updates = torch.cuda.device_count(), self.total_updates()
+        gpus = torch.cuda.device_count()
+        updates = self.total_updates()
         total = self.training.tokens_per_update
-        cpus = min(torch.get_num_threads(), max(1, total // _TOKENS_FOR_A_CPU_WORKER))
-        workers = self.training.workers or gpus or cpus
+        workers = min(gpus or torch.get_num_threads(), max(1, total // _TOKENS_FOR_A_WORKER))
+        if gpus and not total:  # the flags size each worker's batch
+            workers = gpus
+        workers = self.training.workers or workers
         flags: Flags = {
             "save_dir": self.folder,
             "max_update": updates,
@@ -145,12 +146,22 @@ class Job:
         """--max-tokens only limits a batch, unless --update-freq sets the update's size too."""
         if not self.training.tokens_per_update:
             return {}
-        most = _number(flags, "max_tokens") or self.training.max_tokens
-        workers = _number(flags, "distributed_world_size") or 1
-        size, batches = batching(self.training.tokens_per_update, most, workers)
+        most = whole_number(flags, "max_tokens") or self.training.max_tokens
+        workers = whole_number(flags, "distributed_world_size") or 1
+        total = self.training.tokens_per_update
+        size, batches = batching(total, most, workers)
+        if size < min(total, most):  # a pair that fits an update must fit a worker's share
+            size = max(size, min(self._longest_pair(), total, most))
         if "update_freq" in flags:
             return {"max_tokens": flags.get("max_tokens", size)}
         return {"max_tokens": size, "update_freq": batches}
+
+    def _pair_lengths(self) -> NDArray[np.int64]:
+        source, target = (side.lengths() + 1 for side in DataFolder(self.data).read("train"))
+        return np.maximum(source, target)
+
+    def _longest_pair(self) -> int:
+        return int(self._pair_lengths().max()) if self.data.is_dir() else 0
 
     def parsed(self, **changes: Any) -> argparse.Namespace:
         """fairseq's own reading of the flags. Raises NatlevError for one that it refuses."""
@@ -159,10 +170,16 @@ class Job:
         arguments = self.arguments(save_dir=self.folder / "none", **changes)
         try:
             with contextlib.redirect_stderr(complaint):
-                return options.parse_args_and_arch(options.get_training_parser(), arguments)  # type: ignore[no-any-return]
+                found: argparse.Namespace
+                found = options.parse_args_and_arch(options.get_training_parser(), arguments)
         except SystemExit:
             cause = complaint.getvalue().rpartition("error: ")[2].strip()
             raise NatlevError(f"the flags for {self.name}: {cause}") from None
+        for name in self.switched_off:
+            if getattr(found, name, None) is True:
+                cause = "its size, its preset or the model that it starts from has it on"
+                raise NatlevError(f"{self.name}: {flag(name)} cannot be false, since {cause}")
+        return found
 
     def is_finished(self) -> bool:
         last = self.folder / "checkpoint_last.pt"
@@ -176,6 +193,8 @@ class Job:
     def run(self) -> None:
         if self.is_finished():  # fairseq would make one more update
             return
+        if self.switched_off:
+            self.parsed()  # only now is there a model to start from
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         last_lines: deque[str] = deque(maxlen=1)
         with (
@@ -198,6 +217,8 @@ class Job:
             process.wait()
         if process.returncode:
             cause = "".join(last_lines).removeprefix("natlev: error: ")[:300]
+            if process.returncode < 0:
+                cause = f"it was ended by {signal.Signals(-process.returncode).name}"
             raise NatlevError(f"training {self.name} failed: {cause} (see {self.log})")
 
     def _bar(self, done: int) -> Any:

@@ -24,7 +24,7 @@ from ..edits.randomness import SentenceRandom
 from ..formats.data_folder import DataFolder
 from ..formats.fertilities import JoinedFertilities
 from ..formats.folder import Folder
-from ..formats.manifests import check_dictionaries, checkpoint_stamp
+from ..formats.manifests import check_dictionaries, check_direction, checkpoint_stamp
 from ..formats.model_folder import export_of, open_folder
 from ..messages import NatlevError, flag
 from ..models.extensions.ctc import SpareSlots
@@ -65,6 +65,9 @@ class NatlevTask(TranslationTask):
         self._generation: Any = None
         self._valid_bleu: bleu.ValidBleu | None = None
         self.model_in_training: NatlevModel | None = None
+        self.model_with_a_loss: NatlevModel | None = None
+        """That one, or the one that fairseq-validate has loaded."""
+        self._loaded: list[Any] = []
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
@@ -107,16 +110,22 @@ class NatlevTask(TranslationTask):
         return TransformerScorer.load(self.cfg.teacher, self.folder()) if self.cfg.teacher else None
 
     def state_dict(self) -> dict[str, Any]:
-        return checkpoint_stamp(self._symbols)
+        return checkpoint_stamp(self._symbols, self._languages)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_dictionaries(state_dict, self._symbols, "the checkpoint")
+        if self.model_in_training is None:  # training may go on with another pair
+            check_direction(state_dict, self._languages, "the checkpoint")
+
+    @property
+    def _languages(self) -> tuple[str, str]:
+        return str(self.cfg.source_lang), str(self.cfg.target_lang)
 
     # Data
 
     def extra_sides(self, folder: DataFolder, split: str, pairs: Any) -> dict[str, Any]:
         """Drafts or fertilities, as arguments for `PairDataset`."""
-        model = self.model_in_training
+        model = self.model_with_a_loss
         if model is None or not model.info.has_fertility_pass or model.info.uniform_copy:
             return {}
         if model.info.edits_in_one_pass:  # its fertility pass is frozen
@@ -143,7 +152,7 @@ class NatlevTask(TranslationTask):
         pairs = self.datasets[split]
         extras = self.extra_sides(folder, split, pairs)
         self.datasets[split] = PairDataset(pairs, self._limits, split, for_training, **extras)
-        if self.model_in_training is None and is_mapped and bleu.differs_in_generate(folder, split):
+        if self.model_with_a_loss is None and is_mapped and bleu.differs_in_generate(folder, split):
             logger.warning(
                 "fairseq scores %s against its tokens, so its BLEU cannot equal sacrebleu's on the "
                 "raw references; score the output of `natlev translate` for that",
@@ -175,28 +184,44 @@ class NatlevTask(TranslationTask):
         if not from_checkpoint and self._starts_from_the_hub and not getattr(cfg, "prompt_ids", ""):
             cfg.prompt_ids = self._prompt_ids()
         model = FairseqTask.build_model(self, cfg, from_checkpoint)
-        if isinstance(model, NatlevModel) and model.cfg.t5_layers and self.cfg.fp16:
-            raise NatlevError("T5 overflows with --fp16; train with --bf16-autocast, or drop it")
+        for name in ("fp16", "amp") if isinstance(model, NatlevModel) else ():
+            if model.cfg.t5_layers and getattr(self.cfg, name):
+                advice = "train with --bf16-autocast, or drop it"
+                raise NatlevError(f"T5 overflows with {flag(name)}; {advice}")
         if from_checkpoint and is_teacher(model):
             model._register_load_state_dict_pre_hook(self._check_teachers_size)
         if from_checkpoint:
-            self._limits = utils.resolve_max_positions(self._limits, model.max_positions())
+            self._loaded.append(model)
+            self._take_the_models_limits()
             return model
         if not isinstance(model, NatlevModel):
             raise NatlevError(
                 f"--task natlev_{self.kind} needs an --arch natlev_{self.kind}[_SIZE]"
             )
-        self.model_in_training = model
+        self.model_in_training = self.model_with_a_loss = model
         keep_freed_memory()
         self._start(model)
         if isinstance(model, SpareSlots) and model.cfg.train_on_seen_words:
             model.seen_words = self._seen_words()
+        self._begin_validating(model)
+        return model
+
+    def _take_the_models_limits(self) -> None:
+        """A flag can only lower them."""
+        for side, name in enumerate(flags.LENGTH_LIMITS):
+            limits = [model.max_positions()[side] for model in self._loaded]
+            if name in self.cfg.given_generation_flags.split():
+                limits.append(getattr(self.cfg, name))
+            setattr(self.cfg, name, min(limits))
+        self._limits = (self.cfg.max_source_positions, self.cfg.max_target_positions)
+
+    def _begin_validating(self, model: NatlevModel) -> None:
         if self.cfg.eval_bleu:
             self._valid_bleu = bleu.ValidBleu(self.cfg, self.data())
-            self.begin_valid_epoch(0, model)  # refuses bad options now, not after an epoch
+            # In training, this refuses bad options now, and not after an epoch.
+            self.begin_valid_epoch(0 if self.model_in_training else 1, model)
         else:
             self._refuse_changed(self.cfg, TASK_OPTIONS, "has no effect without --eval-bleu")
-        return model
 
     def _check_teachers_size(self, weights: dict[str, Tensor], *_: Any) -> None:
         for side, symbols in zip(("encoder", "decoder"), self._symbols, strict=True):
@@ -267,13 +292,16 @@ class NatlevTask(TranslationTask):
                 given.get("iter_decode_with_beam", 1) > 1 or self.cfg.fertility_decoding == "npd"
             )
             self.sequence_generator = self._generator(
-                [self.model_in_training],
+                [self.model_with_a_loss],
                 argparse.Namespace(**given),
                 self.teacher if reranks else None,
                 calibrates=epoch > 0,
             )
 
     def build_criterion(self, cfg: Any) -> Any:
+        if self.model_with_a_loss is None and self._loaded:  # only fairseq-validate asks for one
+            self.model_with_a_loss = self._loaded[0]
+            self._begin_validating(self._loaded[0])
         criterion = super().build_criterion(cfg)
         if getattr(criterion, "kind", None) != self.kind:
             name = getattr(cfg, "_name", None) or getattr(cfg, "criterion", cfg)
@@ -335,6 +363,8 @@ class NatlevTask(TranslationTask):
     def build_generator(self, models: Sequence[Any], args: Any, **_: Any) -> FairseqGenerator:
         self._refuse_changed(self.cfg, ["bf16_autocast"], "is for training; decode with --fp16")
         self._generation, students = args, list(models)
+        if isinstance(students[0], NatlevModel):
+            flags.check_model_overrides(self.cfg.model_overrides, students[0].cfg)
         if getattr(args, "iter_decode_with_external_reranker", False):
             if len(students) < 2 or self.cfg.teacher:
                 raise NatlevError(
@@ -365,10 +395,13 @@ class NatlevTask(TranslationTask):
             export = export_of(utils.split_paths(paths)[0])
         if teacher is not None:
             teacher.follow(models[0].device)
+        generator = build_generator(
+            models, given, self.cfg.seed, self.folder(), export, teacher, calibrates
+        )
+        if self.cfg.draft_lang is None:
+            generator.check_can_start_from_nothing("--draft-lang")
         return FairseqGenerator(
-            build_generator(
-                models, given, self.cfg.seed, self.folder(), export, teacher, calibrates
-            ),
+            generator,
             wants_history=getattr(args, "retain_iter_history", False),
             wants_constraints=bool(getattr(args, "constraints", None)),
         )

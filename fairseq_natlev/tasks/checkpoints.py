@@ -1,8 +1,9 @@
 """Loading our models from checkpoints, ours, stock fairseq's or a plugin's, and averaging them."""
 
+import functools
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,12 +15,14 @@ from fairseq.data import Dictionary
 from ..backends.torch_loading import check_finite, load_weights
 from ..convert import stock
 from ..formats.folder import Folder
-from ..formats.manifests import check_dictionaries, is_our_checkpoint
+from ..formats.manifests import DICTIONARIES, check_dictionaries, is_our_checkpoint
 from ..messages import NatlevError, progress
 from ..models.config import LevenshteinConfig
 from ..models.registered import LevenshteinModel, NatlevModel
 from ..modules.config import TRAINING_ONLY
 from ..modules.network import Vocabularies
+from .stored import as_mapping
+from .understanding import check_understands, fill_every_second_token
 
 
 def load_state(path: str | Path) -> dict[str, Any]:
@@ -34,29 +37,46 @@ def architecture(state: Mapping[str, Any]) -> str:
     return str(getattr(config, "_name", None) or getattr(config, "arch", None))
 
 
+def mean_state(paths: Sequence[str | Path]) -> dict[str, Any]:
+    """The first checkpoint, with the mean of all the weights and no optimizer."""
+    state = load_state(paths[0])
+    state["last_optimizer_state"] = None
+    if len(paths) == 1:
+        return state
+    totals = {name: weight.double() for name, weight in state["model"].items()}
+    for path in progress("averaging", paths[1:], unit="checkpoints"):
+        other = load_state(path)
+        if _structure(other) != _structure(state):
+            raise NatlevError(f"{path}: cannot be averaged with {paths[0]}: the models differ")
+        for name, weight in other["model"].items():
+            totals[name] = totals[name] + weight
+    means = {name: (totals[name] / len(paths)).to(old) for name, old in state["model"].items()}
+    return state | {"model": means}
+
+
+def _structure(state: Mapping[str, Any]) -> list[Any]:
+    """All that the weights' meaning depends on."""
+    settings = as_mapping(state["cfg"].model)
+    model_class = models.ARCH_MODEL_REGISTRY.get(architecture(state))
+    config_class = getattr(model_class, "config_class", LevenshteinConfig)
+    network = {
+        option.name: settings.get(option.name, option.default)
+        for option in fields(config_class)
+        if not TRAINING_ONLY.fullmatch(option.name)
+    }
+    shapes = {name: weight.shape for name, weight in state["model"].items()}
+    return [network, shapes, (state.get("task_state") or {}).get(DICTIONARIES)]
+
+
 def load_model(paths: Sequence[str | Path], folder: Folder) -> NatlevModel:
     """Our model from the mean of checkpoints, ours or stock `levenshtein_transformer`'s."""
-    model = _load_one(paths[0], folder)
-    if len(paths) > 1:
-        totals = {name: weight.double() for name, weight in model.state_dict().items()}
-        for path in progress("averaging", paths[1:], unit="checkpoints"):
-            other = _load_one(path, folder)
-            if _structure(other) != _structure(model):
-                raise NatlevError(f"{path}: cannot be averaged with {paths[0]}: the models differ")
-            for name, weight in other.state_dict().items():
-                totals[name] += weight
-        model.load_state_dict({name: total / len(paths) for name, total in totals.items()})
+    model = _model_of(mean_state(paths), paths[0], folder)
     check_finite(model.state_dict(), paths[0])
     return model.eval()
 
 
-def _structure(model: NatlevModel) -> tuple[Any, ...]:
-    settings = {k: v for k, v in asdict(model.cfg).items() if not TRAINING_ONLY.fullmatch(k)}
-    return model.kind, settings
-
-
-def _load_one(path: str | Path, folder: Folder) -> NatlevModel:
-    state, symbols = load_state(path), folder.symbols
+def _model_of(state: Mapping[str, Any], path: str | Path, folder: Folder) -> NatlevModel:
+    symbols = folder.symbols
     name, vocabularies = architecture(state), Vocabularies.of(*symbols)
     if name.startswith("levenshtein_transformer"):
         stock.check_stock_dictionaries(state, folder, path)
@@ -65,6 +85,8 @@ def _load_one(path: str | Path, folder: Folder) -> NatlevModel:
         weights = stock.levenshtein_weights(state, config)
         converted.load_state_dict(stock.with_placeholder_row(weights, converted))
         converted.is_converted = True
+        predict = functools.partial(fill_every_second_token, converted)
+        check_understands(predict, min(converted.max_positions()), state, folder, str(path))
         return converted
     stamp, model_class = state.get("task_state") or {}, models.ARCH_MODEL_REGISTRY.get(name, object)
     if not issubclass(model_class, NatlevModel):

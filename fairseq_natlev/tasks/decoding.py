@@ -71,6 +71,10 @@ class FairseqGenerator:
                 name = f"sentence {int(sample['id'][row])}" if "id" in sample else "a sentence"
                 logger.warning("%s is too long for the model; its output is left empty", name)
         results = self.generator.generate(requests, self.wants_history)
+        if self.wants_history and any(best.tokens and not best.steps for best, *_ in results):
+            raise NatlevError(
+                "--retain-iter-history needs steps, which this generator does not keep"
+            )
         return [[self._as_dictionary(hypothesis) for hypothesis in ranked] for ranked in results]
 
     def _as_dictionary(self, hypothesis: Hypothesis) -> dict[str, Any]:
@@ -122,7 +126,7 @@ def build_generator(
     carried = None if export is None else carried_teacher(export, models[0])
     boundaries = WordBoundaries.of((export or folder).joiners[1], folder.symbols[1])
     generator = make_generator(models, options, boundaries, teacher, tables, carried)
-    use = Use(info, options)
+    use = Use(info, options, names_read=generator.names_read())
     check_given(given, use)
     name = "first_pass_penalty" if info.kind == "levenshtein" else "eos_penalty"
     writes_too_little = export is None and info.spare_slots and use.makes_a_fertility_pass

@@ -1,6 +1,7 @@
 """The tasks' flags, and what becomes of fairseq's. See docs/flags.md and docs/from-fairseq.md."""
 
 import argparse
+import ast
 from dataclasses import dataclass, fields, make_dataclass
 from typing import Any, Optional
 
@@ -10,7 +11,7 @@ from fairseq.tasks.translation import TranslationConfig
 from omegaconf import II
 
 from ..messages import NatlevError, flag
-from ..modules.config import setting
+from ..modules.config import TRAINING_ONLY, setting
 from ..options import GENERATOR_OPTIONS, OPTIONS, PLUGIN_OPTIONS, type_of
 from ..options.flags import parse_decoding_flags
 
@@ -52,10 +53,13 @@ class TaskConfig(_DecodingFlags):
     plugin_flags: str = setting("", "set by the parser")
     seed: int = II("common.seed")
     path: Optional[str] = II("common_eval.path")
+    model_overrides: str = II("common_eval.model_overrides")
     fp16: bool = II("common.fp16")
+    amp: bool = II("common.amp")
 
 
 FROM_FAIRSEQ = {option.fairseq: name for name, option in OPTIONS.items() if option.fairseq}
+LENGTH_LIMITS = ("max_source_positions", "max_target_positions")
 # Read by the task or by fairseq's commands, not by the search.
 HANDLED_ELSEWHERE = {
     "constraints",
@@ -96,12 +100,39 @@ def _unsupported(name: str) -> str:
     return f"{flag(name)} is not supported by these models{advice}"
 
 
-class _Refuse(argparse.Action):
-    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
-        if self.dest in _STOCK_FLAGS:
-            raise NatlevError(f"{option} is stock fairseq's; {_STOCK_FLAGS[self.dest][1]}")
-        if (self.dest, value) != ("beam", "1"):
-            raise NatlevError(_unsupported(self.dest))
+def _unsupported_generation_flags(generation: Any) -> list[str]:
+    """Those of fairseq's own that were given and that nothing here reads."""
+    refusals = []
+    for option in fields(GenerationConfig):
+        name = option.name
+        is_read = name in FROM_FAIRSEQ or name in HANDLED_ELSEWHERE or name in CANNOT_MATTER
+        usual = 1 if name == "beam" else option.default
+        if name != "_name" and not is_read and getattr(generation, name, usual) != usual:
+            refusals.append(_unsupported(name))
+    return refusals
+
+
+def _refuse_all_at_once(parser: argparse.ArgumentParser, decodes: bool) -> None:
+    """So that a command from stock fairseq is mended in one go."""
+    parse = parser.parse_known_args
+
+    def parse_known_args(*args: Any, **kwargs: Any) -> Any:
+        parsed, unknown = parse(*args, **kwargs)
+        refusals = [
+            f"{flag(name)} is stock fairseq's; {advice}"
+            for name, (_, advice) in _STOCK_FLAGS.items()
+            if getattr(parsed, f"stock_{name}", None)
+        ]
+        if getattr(parsed, "bf16", False):
+            refusals.append("--bf16 is for a TPU; use --bf16-autocast")
+        if decodes:
+            refusals += _unsupported_generation_flags(parsed)
+        if refusals:
+            refusals += [f"{word} is unknown" for word in unknown if word.startswith("--")]
+            raise NatlevError(". ".join(refusals))
+        return parsed, unknown
+
+    parser.parse_known_args = parse_known_args  # type: ignore[method-assign]
 
 
 class _Record(argparse.Action):
@@ -131,7 +162,12 @@ def adjust_parser(parser: argparse.ArgumentParser) -> None:
         count = 0 if type_of(name) is bool else None
         parser.add_argument(flag(name), action=_Forward, nargs=count, help=OPTIONS[name].help)
     for name, (takes_a_value, _) in _STOCK_FLAGS.items():
-        actions.setdefault(flag(name), _Refuse([flag(name)], name, None if takes_a_value else 0))
+        if flag(name) not in actions:
+            action = "store" if takes_a_value else "store_true"
+            hidden = argparse.SUPPRESS
+            parser.add_argument(
+                flag(name), dest=f"stock_{name}", action=action, default=hidden, help=hidden
+            )
     if "--rollin-argmax" in actions:
         parser.add_argument(
             "--sampling-for-deletion",
@@ -140,12 +176,12 @@ def adjust_parser(parser: argparse.ArgumentParser) -> None:
             default=argparse.SUPPRESS,
             help="sample the fills, also with --preset stock",
         )
-    if parser.get_default("beam") is None:  # not a decoding command
+    decodes = parser.get_default("beam") is not None
+    _refuse_all_at_once(parser, decodes)
+    if not decodes:
         return
     parser.set_defaults(beam=1)
-    for name in ("beam", "sampling", "replace_unk", "lm_path"):
-        actions[flag(name)] = _Refuse([flag(name)], name, actions[flag(name)].nargs)
-    for name in FROM_FAIRSEQ:
+    for name in (*FROM_FAIRSEQ, *LENGTH_LIMITS):
         stock: Any = actions[flag(name)]
         actions[flag(name)] = _Record([flag(name)], name, stock.nargs, type=stock.type)
 
@@ -155,18 +191,29 @@ def given_options(generation: Any, task: Any, kind: str) -> dict[str, Any]:
     values = {name: getattr(task, name) for name in TASK_OPTIONS if getattr(task, name) is not None}
     values |= parse_decoding_flags(task.plugin_flags.split())
     for option in fields(GenerationConfig):
-        name, value = option.name, getattr(generation, option.name, option.default)
-        if name in FROM_FAIRSEQ:
-            if value != option.default or name in task.given_generation_flags.split():
-                values[FROM_FAIRSEQ[name]] = value
-        elif name == "_name" or name in CANNOT_MATTER or value == option.default:
-            continue
-        elif name in ("constraints", "prefix_size") and kind != "levenshtein":
+        value = getattr(generation, option.name, option.default)
+        is_given = value != option.default or option.name in task.given_generation_flags.split()
+        if is_given and option.name in FROM_FAIRSEQ:
+            values[FROM_FAIRSEQ[option.name]] = value
+    if refusals := _unsupported_generation_flags(generation):
+        raise NatlevError(". ".join(refusals))
+    for name in ("constraints", "prefix_size"):
+        if getattr(generation, name, None) and kind != "levenshtein":
             raise NatlevError(f"{flag(name)} needs a Levenshtein model")
-        elif name == "constraints" and str(value) != "ordered":
-            raise NatlevError(f"--constraints {value} is not supported: terms keep their order")
-        elif name not in HANDLED_ELSEWHERE and (name, value) != ("beam", 1):
-            raise NatlevError(_unsupported(name))
+    if str(getattr(generation, "constraints", None)) not in ("None", "ordered"):
+        given = generation.constraints
+        raise NatlevError(f"--constraints {given} is not supported: terms keep their order")
     if task.soft_terms and kind == "levenshtein" and not getattr(generation, "constraints", None):
         raise NatlevError("--soft-terms needs --constraints")
     return values
+
+
+def check_model_overrides(text: str, settings: Any) -> None:
+    """fairseq passes over a key that the checkpoint lacks, or that decoding never reads."""
+    given = ast.literal_eval(text)
+    names = [name for name in given if name not in ("data", "model")] + [*given.get("model", ())]
+    for name in names:
+        if name in OPTIONS or name in FROM_FAIRSEQ:
+            raise NatlevError(f"--model-overrides: {name} is no part of a model; pass {flag(name)}")
+        if not hasattr(settings, name) or TRAINING_ONLY.fullmatch(name):
+            raise NatlevError(f"--model-overrides: {name} is no setting that decoding reads")

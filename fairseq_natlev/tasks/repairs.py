@@ -33,6 +33,7 @@ from ..formats.folder import split_paths
 from ..formats.manifests import is_our_checkpoint
 from ..messages import NatlevError
 from ..modules.blocks import sentence_attention
+from . import stored
 from .optimizers import batch_parameter_updates
 from .stock import repair_stock_levenshtein
 from .workers import allow_cpu_workers
@@ -52,6 +53,7 @@ def repair_fairseq() -> None:
     repair_stock_levenshtein()
     _train_with_sentence_attention()
     _restart_the_clock_for_fine_tuning()
+    _keep_patience_across_a_resume()
     _end_loaders_at_once()
     _print_refusals_as_one_line()
     _explain_bad_checkpoints()
@@ -182,6 +184,33 @@ def _restart_the_clock_for_fine_tuning() -> None:
     Trainer.load_checkpoint = load_checkpoint
 
 
+def _keep_patience_across_a_resume() -> None:
+    """fairseq counts the validations without a gain in attributes of a function."""
+    save = Trainer.save_checkpoint
+    load = Trainer.load_checkpoint
+
+    def counts() -> list[dict[str, Any]]:
+        modules = map(sys.modules.get, ("fairseq_cli.train", "__main__"))
+        return [vars(m.should_stop_early) for m in modules if m and "should_stop_early" in vars(m)]
+
+    def save_checkpoint(trainer: Any, filename: str, extra_state: dict[str, Any]) -> Any:
+        patience = {name: value for count in counts() for name, value in count.items()}
+        return save(trainer, filename, extra_state | {"patience": patience})
+
+    @functools.wraps(load)
+    def load_checkpoint(
+        trainer: Any, filename: str, resets: bool = False, *args: Any, **kwargs: Any
+    ) -> Any:
+        extra_state = load(trainer, filename, resets, *args, **kwargs)
+        if extra_state and not (resets or kwargs.get("reset_meters")):
+            for count in counts():
+                count.update(extra_state.get("patience", {}))
+        return extra_state
+
+    Trainer.save_checkpoint = save_checkpoint
+    Trainer.load_checkpoint = load_checkpoint
+
+
 def _end_loaders_at_once() -> None:
     """On a GPU, torch would wait five seconds at exit for each, though none is told to end."""
     loaders: Any = dataloader._MultiProcessingDataLoaderIter
@@ -207,9 +236,9 @@ def _explain_bad_checkpoints() -> None:
     resuming: list[Any] = []
 
     @functools.wraps(load)
-    def load_checkpoint_to_cpu(path: Any, *args: Any, **kwargs: Any) -> Any:
+    def load_checkpoint_to_cpu(path: Any, arg_overrides: Any = None, **kwargs: Any) -> Any:
         try:
-            state = load(str(path), *args, **kwargs)
+            state = load(str(path), **kwargs)
         except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
             raise NatlevError(f"{path}: {error.strerror}") from error
         except MemoryError:
@@ -223,6 +252,9 @@ def _explain_bad_checkpoints() -> None:
             raise NatlevError(f"{path}: {cause}") from error
         if is_our_checkpoint(state, path):
             check_finite(state["model"], path)
+            stored.complete(state)
+        if arg_overrides is not None and state.get("cfg") is not None:
+            dataclass_utils.overwrite_args_by_name(state["cfg"], arg_overrides)
         for trainer in resuming:
             trainer.task.load_state_dict(state.get("task_state") or {})
             _restart_an_epoch_of_other_batches(state, trainer.cfg)
@@ -266,6 +298,8 @@ def _print_refusals_as_one_line() -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if isinstance(error, NatlevError):
             print(f"natlev: error: {error}", file=sys.stderr)
+        elif isinstance(error, omegaconf.errors.OmegaConfBaseException):  # a key of hydra's
+            print(f"natlev: error: {' '.join(str(error).split())}", file=sys.stderr)
         else:
             previous(kind, error, trace)
 

@@ -15,13 +15,13 @@ from ..backends.torch_teacher import Decode, TorchScoredSources, TorchTeacher
 from ..batches import Sentences
 from ..convert import stock
 from ..convert.stock import SIDES
-from ..formats.data_folder import DataFolder
 from ..formats.folder import Folder
 from ..messages import NatlevError
 from ..modules.config import NetworkSettings
 from ..modules.network import ScoringNetwork, Vocabularies
 from ..symbols import EOS, PAD
 from . import checkpoints
+from .understanding import check_understands
 
 
 def is_teacher(model: Any) -> bool:
@@ -39,10 +39,11 @@ def stock_sample(sources: Sentences, device: torch.device) -> dict[str, Any]:
 class TransformerScorer:
     """Deliberately no `nn.Module`, so that nothing saves, wraps or trains it."""
 
-    def __init__(self, model: Any, name: str, state: dict[str, Any] | None = None) -> None:
+    def __init__(self, model: Any, name: str) -> None:
         if not is_teacher(model):
             raise NatlevError(f"{name}: a teacher must be an autoregressive fairseq transformer")
-        self.model, self.name, self.state = model, name, state
+        self.model = model
+        self.name = name
         model.eval()  # after fairseq has prepared it for inference, this returns None
 
     @classmethod
@@ -53,11 +54,10 @@ class TransformerScorer:
             raise NatlevError(f"{path}: a teacher must be an autoregressive fairseq transformer")
         stock.check_stock_dictionaries(state, folder, path)
         model = checkpoints.stock_model(state, folder)
-        del state["model"]
-        state.pop("last_optimizer_state", None)
-        teacher = cls(model, str(path), state)
-        if isinstance(folder, DataFolder):
-            teacher._check_understands(folder)
+        teacher = cls(model, str(path))
+        if model.decoder.adaptive_softmax is None:
+            limit = min(teacher.limits)
+            check_understands(teacher._log_probability, limit, state, folder, str(path))
         return teacher
 
     @property
@@ -126,26 +126,7 @@ class TransformerScorer:
             stock.stock_settings(self.model.cfg, NetworkSettings, self.name)
         )
 
-    def _check_understands(self, folder: DataFolder) -> None:
-        """Catches another dictionary of the same size: to a trained teacher its text is noise."""
-        trained = (
-            self.state is not None and self.state["optimizer_history"][-1]["num_updates"] >= 1000
-        )
-        splits = [split for split in folder.splits() if folder.has(split, folder.target_lang)]
-        if not trained or not splits or self.model.decoder.adaptive_softmax is not None:
-            return
-        sides = (side.block(0, 64).sentences() for side in folder.read(splits[-1]))
-        pairs = [
-            pair for pair in zip(*sides, strict=True) if max(map(len, pair)) < min(self.limits)
-        ]
-        if len(pairs) < 16:
-            return
-        sources, targets = zip(*pairs, strict=True)
-        scores = self.read(sources).token_scores(range(len(pairs)), targets)
-        counts = torch.tensor(folder.vocabularies[1].frequencies()).float()
-        guessed = (counts / counts.sum()).log()[[token for target in targets for token in target]]
-        if sum(sum(sentence[:-1]) for sentence in scores) < guessed.sum():
-            raise NatlevError(
-                f"{self.name}: predicts {folder.path} worse than word counts do; "
-                "was it trained with another dictionary or in the other direction?"
-            )
+    def _log_probability(self, sources: Sentences, targets: Sentences) -> tuple[float, list[int]]:
+        scores = self.read(sources).token_scores(range(len(sources)), targets)
+        tokens = [token for target in targets for token in target]
+        return sum(sum(sentence[:-1]) for sentence in scores), tokens

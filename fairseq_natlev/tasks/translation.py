@@ -125,7 +125,7 @@ class LevenshteinTask(NatlevTask):
 
     def extra_sides(self, folder: DataFolder, split: str, pairs: Any) -> dict[str, Any]:
         sides, language = super().extra_sides(folder, split, pairs), self.cfg.draft_lang
-        model = self.model_in_training
+        model = self.model_with_a_loss
         plants_errors = isinstance(model, LevenshteinModel) and model.cfg.rollin_planted
         if plants_errors and folder.has(split, REFERENCES) and folder.training_splits() == [split]:
             sides["references"] = self._side(folder, split, REFERENCES)

@@ -7,6 +7,7 @@ from typing import Any
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
+from ..messages import NatlevError
 from .languages import LETTER, base_language
 
 _LETTERS = re.compile(f"{LETTER}+")
@@ -22,8 +23,13 @@ def bleu_tokenizer(language: str, raw: bool) -> str:
     return {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}.get(base_language(language), "13a")
 
 
-def bleu_metric(language: str, raw: bool, lowercase: bool = False) -> Any:
-    return BLEU(lowercase, force=True, tokenize=bleu_tokenizer(language, raw))
+def bleu_metric(language: str, raw: bool, lowercase: bool = False, references: Any = None) -> Any:
+    tokenize = bleu_tokenizer(language, raw)
+    try:
+        return BLEU(lowercase, force=True, tokenize=tokenize, references=references)
+    except RuntimeError:  # it has no other way to say that a tokeniser is missing
+        extra = base_language(language)
+        raise NatlevError(f"BLEU for {language} needs `pip install 'sacrebleu[{extra}]'`") from None
 
 
 def words_of(line: str, raw: bool) -> list[str]:
@@ -49,8 +55,7 @@ class Metrics:
     ) -> None:
         self.raw, self.is_known = raw, is_known
         self.given = [word_set(pair, raw) for pair in zip(sources, references, strict=True)]
-        tokenize = bleu_tokenizer(language, raw)
-        self.bleu = BLEU(lowercase, force=True, tokenize=tokenize, references=[list(references)])
+        self.bleu = bleu_metric(language, raw, lowercase, [list(references)])
         self.chrf = CHRF(lowercase=lowercase, references=[list(references)])
 
     def garbled(self, lines: Sequence[str]) -> float | None:
@@ -78,15 +83,16 @@ class Metrics:
 
 def paired_bootstrap(
     outputs: Sequence[list[str]], metrics: Mapping[str, Any]
-) -> list[dict[str, Any]]:
+) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """Each system's scores, their 95% intervals, and p against the first system (Koehn 2004).
 
-    The metrics hold their references.
+    It also returns each metric's signature. The metrics hold their references.
     """
     # sacrebleu resamples only in a comparison, so a single system is compared with itself.
     compared = outputs if len(outputs) > 1 else [*outputs, *outputs]
     named: Any = [(str(number), lines) for number, lines in enumerate(compared)]
-    found: Any = PairedTest(named, metrics, None, "bs", _BOOTSTRAP_SAMPLES)()[1]
+    found: Any
+    signatures, found = PairedTest(named, metrics, None, "bs", _BOOTSTRAP_SAMPLES)()
     del found["System"]
     rows: list[dict[str, Any]] = [{} for _ in outputs]
     for name, results in zip(metrics, found.values(), strict=True):
@@ -97,7 +103,7 @@ def paired_bootstrap(
                 # The test has no answer for two systems that score alike in every sample.
                 is_same = result.score == results[0].score
                 row[f"{name}_p"] = 1.0 if is_same else round(float(result.p_value), 3)
-    return rows
+    return rows, dict(zip(metrics, map(str, signatures.values()), strict=True))
 
 
 def length_bands(lengths: Sequence[int]) -> dict[str, list[int]]:

@@ -74,6 +74,10 @@ class Runtime:
             return on_cpu and not lacking and (self.device is not None or not _sees_a_gpu())
         return self.backend == "onnx"
 
+    @property
+    def wants_a_gpu(self) -> bool:
+        return self.fp16 or str(self.device).startswith("cuda")
+
     def for_int8(self) -> "Runtime":
         """int8 runs only on a CPU, so that is its default device."""
         return replace(self, device="cpu") if self.device is None and not self.fp16 else self

@@ -17,7 +17,7 @@ from ...edits.operations import as_batch, delete_tokens, gaps, rank_within_run, 
 from ...edits.randomness import SentenceRandom
 from ...evidence import EVIDENCE, WINDOW
 from ...messages import NatlevError
-from ...modules import Decoder, Projection, TableProjection, send, to_device
+from ...modules import Decoder, Embedder, Projection, TableProjection, send, to_device
 from ...modules.config import LevenshteinSettings
 from ...modules.network import Encoded, Network, Vocabularies, pack, unpad
 from ...modules.projection import with_scale
@@ -69,7 +69,10 @@ class OnePassEdits(FirstPass):
             return
         shape = cfg.shape("decoder")
         shape = replace(shape, layers=cfg.reader_layers, ffn_width=cfg.reader_ffn_embed_dim)
-        self.reader = Decoder(shape, self.decoder.embed, cfg.encoder_embed_dim, "earlier")
+        embed = self.decoder.embed
+        if cfg.decoder_learned_pos:  # the student has trained its own
+            embed = Embedder(embed.table, cfg.max_target_positions + 1, True, cfg.dropout)
+        self.reader = Decoder(shape, embed, cfg.encoder_embed_dim, "earlier")
         self.reader_output = TableProjection(self.word_output.rows, bias=True)
         self.requires_grad_(False)
         self.judge = Judge(shape.width)
@@ -97,7 +100,7 @@ class OnePassEdits(FirstPass):
                 "--spare-slots, --freeze-encoder and --freeze-embeddings"
             )
         weights = teacher.decoder.state_dict()
-        weights = {key: weights[key] for key in weights if not key.startswith("embed.")}
+        weights = {key: weights[key] for key in weights if key != "embed.table"}
         self.reader.load_state_dict(weights, strict=False)
         bias, their_bias = self.reader_output.bias, teacher.word_output.bias
         assert bias is not None and their_bias is not None

@@ -35,7 +35,8 @@ _REFERENCE_SHARE = 0.7
 
 class EditingRollIns(WordEdits):
     def abilities(self) -> dict[str, Any]:
-        return super().abilities() | {"reads_change_marks": self.cfg.change_marks}
+        own = {"reads_change_marks": self.cfg.change_marks, "needs_drafts": self.cfg.needs_drafts}
+        return super().abilities() | own
 
     def has_planted_errors(self, random: SentenceRandom) -> Tensor:
         return random.chance("planted", self.cfg.rollin_planted)
