@@ -121,6 +121,7 @@ class Split:
 
     def binarize(self, folder: DataFolder, languages: list[str]) -> SplitFacts:
         size, tokens, unknown = max(map(len, folder.vocabularies)), 0, 0
+        unknown_in_drafts = {}
         with ExitStack() as stack:
             prefixes = (folder.prefix(self.name, language) for language in languages[: self.sides])
             writers = [stack.enter_context(BinarizedWriter(prefix, size)) for prefix in prefixes]
@@ -131,12 +132,17 @@ class Split:
                     if side == 2:
                         both = zip(row.sides[side], ids, strict=True)
                         ids = [CHANGE_MARK if token == _MARK else i for token, i in both]
+                    if side == 2 and UNK in ids and not self.is_training:
+                        both = zip(row.sides[side], ids, strict=True)
+                        unknown_in_drafts[place] = [token for token, i in both if i == UNK]
                     writer.add(ids)
                     tokens, unknown = tokens + len(ids), unknown + ids.count(UNK)
                     if side == 0 and folder.as_text(ids, side) != row.source:
                         print(json.dumps([place, row.source], ensure_ascii=False), file=respelled)
         if folder.respelled_sources_path(self.name).stat().st_size == 0:
             folder.respelled_sources_path(self.name).unlink()
+        if unknown_in_drafts:
+            folder.unknown_drafts_path(self.name).write_text(json.dumps(unknown_in_drafts))
         dropped = Counter(self.dropped.values())
         drops = "".join(f"; dropped {count} {reason}" for reason, count in dropped.items())
         what = "pairs" if self.sides > 1 else "sources without targets, for `natlev distill`"

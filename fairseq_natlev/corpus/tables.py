@@ -14,7 +14,7 @@ from ..formats.binarized import BinarizedReader, Block
 from ..formats.data_folder import TARGET_TEXT, WORD_LIST, DataFolder
 from ..formats.destinations import inside, remove
 from ..formats.folder import Folder
-from ..formats.model_files import checksum_of, map_file
+from ..formats.model_files import checksum_of, private_copy
 from ..formats.tables import FOLDER, Tables
 from ..generators import WordBoundaries
 from ..generators.extensions.doubt import pair_keys, word_keys
@@ -87,7 +87,7 @@ def cached_tables(data: DataFolder) -> Tables:
     inputs = [*data.path.glob("train.*.bin"), *data.path.glob("dict.*.txt"), data.path / WORD_LIST]
     digests = " ".join(checksum_of(path) for path in sorted(inputs) if path.is_file())
     cache = data.path / (_CACHE + xxhash.xxh3_64_hexdigest(digests.encode()))
-    if files := {path.stem: map_file(path) for path in (cache / FOLDER).glob("*.npy")}:
+    if files := {path.stem: private_copy(path) for path in (cache / FOLDER).glob("*.npy")}:
         return Tables.parse(files, data.sizes, cache / FOLDER)
     tables = Tables(search_tables(data, data, None) | shortlist_tables(data))
     with (

@@ -10,6 +10,7 @@ import torch
 
 from ..formats.data_folder import DataFolder
 from ..formats.folder import Folder
+from ..loops import has_a_loop
 from ..messages import NatlevError
 from ..text.languages import ATOM
 from ..text.reader import clean
@@ -83,8 +84,6 @@ def length_limit(source_length: int, most: int) -> int:
     return min(3 * source_length + 20, most)
 
 
-# A phrase of up to this many tokens that repeats this often in a row is a loop.
-_LOOP_PERIOD, _LOOP_REPEATS = 8, 4
 _LEAST_WORDS_TO_TELL = 40
 
 Target = list[int] | Dropped
@@ -116,19 +115,9 @@ def targets(teacher: Teacher, sources: Sequence[Source], data: DataFolder) -> li
             return Dropped.EMPTY
         if len(ids) > data.manifest.max_length:
             return Dropped.OVERLONG
-        return Dropped.LOOPING if has_loop(ids) and not has_loop(source.ids) else ids
+        return Dropped.LOOPING if has_a_loop(ids, source.ids) else ids
 
     return list(map(target, sources))
-
-
-def has_loop(tokens: Sequence[int]) -> bool:
-    for period in range(1, _LOOP_PERIOD + 1):
-        run = 0
-        for earlier, token in zip(tokens, tokens[period:], strict=False):
-            run = run + 1 if token == earlier else 0
-            if run >= period * (_LOOP_REPEATS - 1):
-                return True
-    return False
 
 
 def check_language(translations: Sequence[str], references: Sequence[str], name: str) -> None:

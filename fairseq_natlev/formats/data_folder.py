@@ -107,6 +107,16 @@ class DataFolder(Folder):
         """The same for sources, as a line of JSON for each: its number and its text."""
         return self.path / f"{split}.{self.pair}.{self.source_lang}.jsonl"
 
+    def unknown_drafts_path(self, split: str) -> Path:
+        """Where `prepare` keeps, by line number, the tokens of drafts that are unknown."""
+        return self.path / f"{split}.{self.pair}.{self.manifest.draft_lang}.json"
+
+    def unknown_in_drafts(self, split: str) -> dict[int, list[str]]:
+        if not self.unknown_drafts_path(split).exists():
+            return {}
+        stored = json.loads(self.unknown_drafts_path(split).read_bytes())
+        return {int(number): tokens for number, tokens in stored.items()}
+
     @property
     def dropped_path(self) -> Path:
         """Where `prepare` lists the training lines that it dropped, counted from 0."""

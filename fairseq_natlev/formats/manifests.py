@@ -151,6 +151,11 @@ class ModelManifest(TextManifest, kw_only=True, tag="model"):
     checksums: dict[FileName, str] = {}
 
     @property
+    def has_a_pretrained_decoder(self) -> bool:
+        """Only `--adapt-copies` makes this table."""
+        return self.network is not None and "ranks" in self.network.tables
+
+    @property
     def needs_upgrade(self) -> bool:
         return self.version < VERSIONS["model"]
 

@@ -11,7 +11,7 @@ from .data_folder import DataFolder
 from .destinations import NameTest, was_interrupted
 from .folder import Folder, split_paths
 from .manifests import MANIFEST, ModelManifest, kind_of, read_manifest
-from .model_files import Buffer, ModelFiles, map_file
+from .model_files import Buffer, ModelFiles, private_copy
 from .tables import FOLDER as TABLES
 from .tables import NAMES as TABLE_NAMES
 from .tables import Tables
@@ -56,7 +56,7 @@ class ModelFolder(Folder):
             raise NatlevError(f"{path}: was replaced while it was being loaded; try again")
 
     def weights(self, name: str = MODEL_FILE) -> Buffer:
-        return self.files[name] if self.manifest.checksums else map_file(self.path / name)
+        return self.files.take(name) if self.manifest.checksums else private_copy(self.path / name)
 
     @cached_property
     def tables(self) -> Tables:

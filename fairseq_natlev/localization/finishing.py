@@ -55,6 +55,9 @@ class Finisher:
             text = self._with_spans(segment, Output(segment.source.text, text, links), reasons)
         if segment.source.spans or segment.draft.spans:
             text = self._checked(segment, text, reasons)
+        if segment.entities and text not in (segment.users_draft, segment.typed_source):
+            entities = str.maketrans(segment.entities)
+            text = outside_spans(text, lambda words: words.translate(entities))
         if segment.accelerator is not None:
             words = replaced(text, find_spans(text, self._patterns), lambda p: " " * len(p.text))
             text = segment.accelerator.put_into(text, words)

@@ -64,6 +64,8 @@ _EMPHASIS = [
     for mark in (r"\*", r"\*\*", r"\*\*\*", "_", "~~")
 ]
 ENTITY = re.compile(r"&(?:[A-Za-z][A-Za-z0-9]{1,31}|#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6});")
+# These are read as words are. Spaces, quotation marks and angle brackets stay hidden.
+_SIGNS = frozenset("&\xa2\xa3\xa5\xa7\xa9\xae\xb0\xb1\xd7\xf7\u2013\u2014\u2026\u20ac\u2122")
 
 
 class _Tag(NamedTuple):
@@ -190,6 +192,26 @@ def emphasis_parts(text: str) -> Iterator[Part]:
     for pattern in _EMPHASIS:
         for match in pattern.finditer(text):
             yield from _pair(match)
+
+
+def with_plain_entities(text: str, parts: Iterable[Part]) -> tuple[str, dict[str, str]]:
+    """The text in which entities for letters and signs are those, and how each sign was typed."""
+    import html
+
+    typed = {}
+    for part in sorted(parts, reverse=True):
+        if not ENTITY.fullmatch(part.text):
+            continue
+        character = html.unescape(part.text)
+        before, after = text[: part.start], text[part.end :]
+        is_inside_a_word = before[-1:].isalpha() and after[:1].isalpha()
+        is_a_letter = character.isalpha() or (is_inside_a_word and character in "'\u2019")
+        is_a_sign = character in _SIGNS and not ENTITY.match(character + after)
+        if is_a_sign:
+            typed[character] = part.text
+        if is_a_letter or is_a_sign:
+            text = before + character + after
+    return text, typed
 
 
 def entity_parts(text: str) -> Iterator[Part]:

@@ -2,7 +2,7 @@
 
 Tags and emoji are hidden from it. Numbers stay, without their signs, and so do spans that it met
 often in training. Any other span becomes a *stand-in*: a span of its kind that the model knows, or
-else a number.
+else a number, for a pretrained model with a letter before it.
 """
 
 import itertools
@@ -70,6 +70,8 @@ class Masker:
     familiar: Mapping[str, str]
     """The kind of each span that the model knows, the most frequent first."""
     patterns: Sequence[str] = ()
+    letter: str = ""
+    """Goes before a number that stands in for a name. T5 would make "at 17" an age or a time."""
 
     def mask(self, text: str, unreadable: str = "", like: Masked | None = None) -> Masked:
         """A draft is masked `like` its source: a span that both have gets the same stand-in."""
@@ -138,7 +140,7 @@ class Masker:
                 pass
             elif self._needs_stand_in(span.text, span.kind):
                 known = (other for other in usable if self.familiar[other] == span.kind)
-                given[key] = next(known, None) or next(numbers)
+                given[key] = next(known, None) or self.letter + next(numbers)
             elif _unsigned(span) != span.text and unsigned[_unsigned(span)] > 1:
                 given[key] = next(numbers)  # or the sign of -3 might go to another 3
             else:

@@ -1,6 +1,5 @@
 """From a caller's text to the segments that a model reads."""
 
-import re
 from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from ..text.languages import has_a_letter, script_of_letter, upper_first
 from ..text.reader import MAX_LINE_CHARACTERS, clean
 from .finishing import Finisher, holds_words
 from .glossary import Glossary
-from .markup import ENTITY
+from .markup import with_plain_entities
 from .masking import Masked, Masker, take_accelerator
 from .output import even_links
 from .segments import Given, Line, Segment, prior_of, settled
@@ -31,7 +30,6 @@ _MOST_TOKENS = 128
 _DOUBT_OF_A_REPAIR = 3
 # A script with a smaller share of the training tokens counts as unseen.
 _SEEN = 1e-4
-_ENTITY_IN_A_WORD = re.compile(rf"(?<=[^\W\d_]){ENTITY.pattern}|{ENTITY.pattern}(?=[^\W\d_])")
 
 
 class Segmenter:
@@ -147,16 +145,22 @@ class Segmenter:
         return segment
 
     def _mask(self, segment: Segment) -> None:
-        text = segment.source.text
-        if "&" in text:
-            text = _ENTITY_IN_A_WORD.sub(_as_a_letter, text)
+        text = self._without_entities(segment.source.text, segment)
         unreadable = self._text.unreadable(text) + self._in_unseen_scripts(text)
         segment.source = self._masker.mask(text, unreadable)
         if segment.draft.text:
-            segment.draft = self._masker.mask(segment.draft.text, unreadable, segment.source)
+            draft = self._without_entities(segment.draft.text, segment)
+            segment.draft = self._masker.mask(draft, unreadable, segment.source)
         if segment.match is not None:
-            target = untagged(segment.match.target)
+            target = self._without_entities(untagged(segment.match.target), segment)
             segment.matched = self._masker.mask(target, unreadable, segment.source).text
+
+    def _without_entities(self, text: str, segment: Segment) -> str:
+        if "&" not in text:
+            return text
+        text, typed = with_plain_entities(text, find_spans(text, self._masker.patterns))
+        segment.entities |= typed
+        return text
 
     def _in_unseen_scripts(self, text: str) -> str:
         """A vocabulary may spell a script that training never showed, but a model drops it."""
@@ -209,16 +213,6 @@ class Segmenter:
 def _whole(text: str) -> Layout:
     before, _, after = text.partition(text.strip()) if text else ("", "", "")
     return Layout([text.strip()], [before, after])
-
-
-def _as_a_letter(entity: re.Match[str]) -> str:
-    """In caf&eacute; or don&apos;t, an entity is a part of the word."""
-    import html
-
-    letter = html.unescape(entity[0])
-    is_inside = entity.start() > 0 and entity.string[entity.start() - 1].isalpha()
-    is_inside = is_inside and entity.string[entity.end() : entity.end() + 1].isalpha()
-    return letter if letter.isalpha() or (is_inside and letter in "'\u2019") else entity[0]
 
 
 def _quieted(sentence: str) -> str | None:

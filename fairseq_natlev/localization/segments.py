@@ -49,6 +49,8 @@ class Segment:
     is_shouted: bool = False
     """Whether it was in capitals, which the model reads as an ordinary sentence."""
     accelerator: Accelerator | None = None
+    entities: dict[str, str] = field(default_factory=dict)
+    """The signs that the model reads in place of entities, each with its entity."""
     is_a_clause: bool = False
     whole_words: bool = True
     is_own_draft: bool = False

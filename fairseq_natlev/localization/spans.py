@@ -56,6 +56,7 @@ _NAMES = {
 }
 # Bars part a table's cells, and the plural forms of Symfony and Laravel, which may have a range.
 _BAR = r"(?:^|\| ?)(?:\{[\d, ]{1,40}\}|[][][-\w]{1,9}, ?[\w*+]{1,9}[][])(?= )|\|"
+_FOOTNOTES = r"(?<!\])(?:\[[0-9]{1,3}\]){1,20}(?![(\[])"
 
 
 def _matching(**kinds: str) -> Parser:
@@ -80,6 +81,7 @@ _PARSERS: list[tuple[re.Pattern[str], Parser]] = [
         ("`", markup.backtick_parts),
         ("%", _matching(format=ANGLED)),
         (">", markup.html_parts),
+        (r"\[[0-9]", _matching(tag=_FOOTNOTES)),
         (r"\][(\[]", markup.link_parts),
         (r"[@\\]|://|www\.", _matching(literal=_any_of(_ADDRESSES))),
         (r"\{\\", markup.subtitle_parts),

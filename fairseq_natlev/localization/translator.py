@@ -50,7 +50,8 @@ class Translator:
         self.options = options = generator.options_class(**generator.options.changed())
         self.resources = resources or Resources()
         self.glossary, self.memory = self.resources.glossary, self.resources.memory
-        masker = Masker(dict(folder.manifest.familiar_spans), options.protect_pattern)
+        letter = "X" if folder.manifest.has_a_pretrained_decoder else ""
+        masker = Masker(dict(folder.manifest.familiar_spans), options.protect_pattern, letter)
         self._finisher = Finisher(folder, options, generator.backend.info)
         parts = masker, self._finisher, self.glossary, self.memory
         self._segmenter = Segmenter(folder, generator, options, *parts)

@@ -41,6 +41,7 @@ from .dataset import PairDataset, TextDictionary, usable_rows
 from .decoding import FairseqGenerator, build_generator
 from .flags import TASK_OPTIONS, TaskConfig
 from .scorer import TransformerScorer, is_teacher
+from .spelling import Spelling
 
 logger = logging.getLogger(__name__)
 
@@ -395,8 +396,9 @@ class NatlevTask(TranslationTask):
             export = export_of(utils.split_paths(paths)[0])
         if teacher is not None:
             teacher.follow(models[0].device)
+        folder = self.folder()
         generator = build_generator(
-            models, given, self.cfg.seed, self.folder(), export, teacher, calibrates
+            models, given, self.cfg.seed, folder, export, teacher, calibrates
         )
         if self.cfg.draft_lang is None:
             generator.check_can_start_from_nothing("--draft-lang")
@@ -404,6 +406,7 @@ class NatlevTask(TranslationTask):
             generator,
             wants_history=getattr(args, "retain_iter_history", False),
             wants_constraints=bool(getattr(args, "constraints", None)),
+            spelling=None if self.model_with_a_loss else Spelling(self.tgt_dict, folder, export),
         )
 
 

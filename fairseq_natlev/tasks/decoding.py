@@ -30,6 +30,7 @@ from ..options import (
 from ..options.tuning import best_options
 from ..symbols import BOS, EOS, PAD, UNK
 from ..translator.loading import carried_teacher
+from .spelling import Spelling
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class FairseqGenerator:
     generator: Generator
     wants_history: bool = False
     wants_constraints: bool = False
+    spelling: Spelling | None = None
     eos = EOS
     symbols_to_strip_from_output = frozenset({BOS, EOS})
 
@@ -54,7 +56,11 @@ class FairseqGenerator:
         requests = [Request(source) for source in unpad(sample["net_input"]["src_tokens"])]
         if "draft" in sample:
             for request, draft in zip(requests, unpad(sample["draft"]), strict=True):
-                request.draft, request.whole_words = draft, True
+                request.draft = draft
+                request.whole_words = True
+            for request, row in zip(requests, sample["id"].tolist(), strict=True):
+                if self.spelling is not None:
+                    self.spelling.mark_unknown(request, sample["split"], row)
         if prefix_tokens is not None:
             for request, prefix in zip(requests, prefix_tokens.tolist(), strict=True):
                 request.prefix = [token for token in prefix if token != PAD]
@@ -75,12 +81,16 @@ class FairseqGenerator:
             raise NatlevError(
                 "--retain-iter-history needs steps, which this generator does not keep"
             )
-        return [[self._as_dictionary(hypothesis) for hypothesis in ranked] for ranked in results]
+        return [
+            [self._as_dictionary(request, hypothesis) for hypothesis in ranked]
+            for request, ranked in zip(requests, results, strict=True)
+        ]
 
-    def _as_dictionary(self, hypothesis: Hypothesis) -> dict[str, Any]:
+    def _as_dictionary(self, request: Request, hypothesis: Hypothesis) -> dict[str, Any]:
+        tokens = self.spelling.tokens(request, hypothesis) if self.spelling else hypothesis.tokens
         # Made outside inference mode, because fairseq divides the scores in place.
         return {
-            "tokens": torch.tensor([*hypothesis.tokens, EOS]),
+            "tokens": torch.tensor([*tokens, EOS]),
             "score": hypothesis.score,
             "positional_scores": torch.tensor(hypothesis.token_scores),
             "steps": max(0, hypothesis.iterations - 1),  # as in fairseq: those after the first
@@ -99,7 +109,7 @@ class FairseqGenerator:
             tokens = [UNK if new else token for token, new in marked]
         elif step.action == "fertility":
             tokens = [UNK] * sum(step.marks)
-        return torch.tensor([*tokens, EOS])
+        return torch.tensor([*map(abs, tokens), EOS])
 
 
 _CALIBRATION_LINES = 128

@@ -12,12 +12,11 @@ from rapidfuzz.distance import Levenshtein
 
 from ...backends.base import States, Teacher
 from ...batches import Floats, by_length
+from ...loops import ends_in_a_repeat, looping_tokens
 from ...symbols import EOS, UNK
 from ..base import Hypothesis, Request, steps_between
 from .doubt import Doubting
 
-# A text loops if it ends with so many copies of one stretch, and they are so long together.
-_COPIES, _LOOP_TOKENS = 4, 12
 # A teacher's pass reads one token of each line, so it pools the doubtful lines of several batches.
 _POOLED_BATCHES, TEACHERS_BATCHES = 8, 3
 
@@ -116,12 +115,11 @@ class _Line:
         self.scores.append(score)
         if token == EOS:
             self.is_done = True
+            self.is_cut = ends_in_a_repeat(self.tokens, self.source)
             return
         self.tokens.append(token)
         self.place = self.place + 1 if was_guessed else self._find_place()
-        period = _period(self.tokens)
-        if period and not any(_period(self.source[: n + 1]) for n in range(len(self.source))):
-            surplus = period * (max(_COPIES, _LOOP_TOKENS // period) - 1)
+        if surplus := looping_tokens(self.tokens, self.source):
             del self.tokens[-surplus:], self.scores[-surplus:]
         elif len(self.tokens) < self.limit:
             return
@@ -136,17 +134,6 @@ class _Line:
             return Levenshtein.distance(self.tokens, start), start[-1:] != self.tokens[-1:], -end
 
         return min(range(len(self.draft) + 1), key=rank)
-
-
-def _period(tokens: Sequence[int]) -> int:
-    """The length of the stretch that the tokens end by repeating, or 0."""
-    for period in range(1, len(tokens) // _COPIES + 1):
-        copies = max(_COPIES, _LOOP_TOKENS // period)
-        if tokens[-1] != tokens[-1 - period]:
-            continue
-        if [*tokens[-period * copies :]] == [*tokens[-period:]] * copies:
-            return period
-    return 0
 
 
 def verify(
