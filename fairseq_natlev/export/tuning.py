@@ -34,6 +34,17 @@ _INT8_LINES, _MOST_INT8_LOSS = 200, 1.5
 _MOST_CACHED_LINES = 3000
 
 
+def objective(scores: Scores) -> float:
+    unfair_length = max(0, abs(scores["length_ratio"] - 1) - _FAIR_LENGTH)
+    garbled = _BLEU_PER_GARBLED_PER_CENT * (scores["garbled"] or 0)
+    return float(scores["bleu"] - garbled - _BLEU_PER_LENGTH * unfair_length)
+
+
+def by_bleu(scores: Scores) -> float:
+    """As the papers choose, and as stock's LevT is tuned."""
+    return float(scores["bleu"])
+
+
 @dataclass
 class TuneSettings:
     model: Path
@@ -52,12 +63,7 @@ class TuneSettings:
     start: Mapping[str, Any] | None = None
     """Options to start from, in place of the stored ones."""
     stores: bool = True
-
-
-def objective(scores: Scores) -> float:
-    unfair_length = max(0, abs(scores["length_ratio"] - 1) - _FAIR_LENGTH)
-    garbled = _BLEU_PER_GARBLED_PER_CENT * (scores["garbled"] or 0)
-    return float(scores["bleu"] - garbled - _BLEU_PER_LENGTH * unfair_length)
+    merit: Callable[[Scores], float] = objective
 
 
 def metrics_for(
@@ -94,7 +100,7 @@ def tune(settings: TuneSettings) -> Trials:
         # A given grid is all that may be chosen from.
         start = replace(start, **{n: v[0] for n, v in grid.items() if getattr(start, n) not in v})
         grid |= dict.fromkeys(settings.options, ())
-        tried = _try_options(translator, start, texts, grid, is_quick=False)
+        tried = _try_options(translator, start, texts, grid, settings.merit, is_quick=False)
         if settings.stores:
             _store(translator, tried, texts, print)
         return tried
@@ -109,7 +115,7 @@ def tune_on_sample(translator: Translator, data: Folder, fixed: Collection[str])
         note(f"{data.path} has no drafts, so the model is not tuned; run `natlev tune --drafts`")
         return
     grid: Grid = dict.fromkeys(["search", *fixed], ())
-    tried = _try_options(translator, translator.options, sample, grid, is_quick=True)
+    tried = _try_options(translator, translator.options, sample, grid, objective, is_quick=True)
     _store(translator, tried, sample, note)
 
 
@@ -157,6 +163,7 @@ def _try_options(
     start: DecodingOptions,
     texts: list[list[str]],
     grid: Grid,
+    merit_of: Callable[[Scores], float],
     is_quick: bool,
 ) -> Trials:
     (sources, references, *drafts), folder = texts, translator.folder
@@ -182,7 +189,7 @@ def _try_options(
         if not is_quick:
             note(summary(options, scores))
         # What is chosen never has less BLEU than the start.
-        return scores["bleu"] >= tried[start]["bleu"], objective(scores)
+        return scores["bleu"] >= tried[start]["bleu"], merit_of(scores)
 
     return {options: tried[options] for options in best_options(start, values, merit, is_quick)}
 

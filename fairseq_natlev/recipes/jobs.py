@@ -126,7 +126,7 @@ class Jobs:
         starts_from_the_teacher = self.teacher_is_a_checkpoint and settings.start == "teacher"
         if settings.model == "stock_levenshtein":
             starts_from_the_teacher &= self.teacher_init == "all"
-            flags |= _STOCK_LEVENSHTEIN | {"apply_bert_init": not starts_from_the_teacher}
+            flags |= _STOCK_LEVENSHTEIN
         if starts_from_the_teacher:
             files["finetune_from_model"] = self.work.checkpoints(name) / START
         return self._job(name, name, merged(flags, settings.flags), files)

@@ -19,7 +19,7 @@ from ..backends.torch_loading import choose_device
 from ..distillation.distill import DistillSettings, open_teacher
 from ..distillation.teachers import Teacher, translate_lines
 from ..export.model import first_pass_options, text_options, untuned_options
-from ..export.tuning import Grid, TuneSettings, metrics_for, objective, tune
+from ..export.tuning import Grid, TuneSettings, by_bleu, metrics_for, objective, tune
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import own_file
 from ..formats.model_folder import ModelFolder
@@ -147,14 +147,14 @@ class Scoring:
             json.dump([row for rows in tried for row in rows], stream, indent=1)
 
     def _tune_alone(self, section: str, model: str, stores: bool) -> DecodingOptions:
-        """The papers' decoding. Only a penalty on writing nothing is chosen on valid."""
+        """The papers' decoding. Only a penalty on writing nothing is chosen on valid, by BLEU."""
         settings = self._tuning(model, start=self.fixed_options(section), stores=stores)
         info, options = Translator.load(settings.model, device="cpu").use.model, dict(_ALONE)
         if not info.spare_slots:
             options |= {"eos_penalty": 0} if info.kind == "fertility" else {"first_pass_penalty": 1}
         penalties = self.recipe.tuning.eos_penalties
         grid: Grid = {"eos_penalty": penalties} if penalties else {}
-        return next(iter(tune(replace(settings, grid=grid, options=options))))
+        return next(iter(tune(replace(settings, grid=grid, options=options, merit=by_bleu))))
 
     def chosen(self, name: str, model: str | None = None) -> dict[str, Any]:
         """The best trial in the choices of `name`, or the best of one of its models."""
