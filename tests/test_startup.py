@@ -29,6 +29,12 @@ def test_the_hook_is_light_and_has_an_off_switch():
     assert "Repairing" not in python(probe, env={"NATLEV_NO_BOOT": "1"}).out
 
 
+@pytest.mark.parametrize(("before", "count"), [("import fairseq_natlev", "3000"), ("", "None")])
+def test_our_threads_soon_stop_spinning_and_other_programs_keep_theirs(before, count):
+    code = f"import os\nos.environ.pop('GOMP_SPINCOUNT', 0)\n{before}\nimport torch\n"
+    assert python(code + "print(os.environ.get('GOMP_SPINCOUNT'))").lines == [count]
+
+
 def test_fairseq_imports_and_other_dataclasses_are_untouched(tmp_path):
     code = """
 import dataclasses, sys

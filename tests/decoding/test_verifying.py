@@ -17,6 +17,7 @@ from commands import (
     text_of,
     write,
 )
+from fairseq.data import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,9 +26,11 @@ from fairseq_natlev.backends.base import Verdicts
 from fairseq_natlev.convert.pretrained import load_pretrained
 from fairseq_natlev.export import tuning
 from fairseq_natlev.formats import model_files
-from fairseq_natlev.generators.base import Hypothesis
+from fairseq_natlev.formats.model_folder import ModelFolder
+from fairseq_natlev.generators.base import Hypothesis, Request
 from fairseq_natlev.generators.extensions.verifying import verify
-from fairseq_natlev.symbols import EOS
+from fairseq_natlev.symbols import EOS, UNK
+from fairseq_natlev.tasks.spelling import Spelling
 from fairseq_natlev.text.rare_letters import with_gaps_filled
 
 PROMPT = "translate English to German:"
@@ -93,6 +96,18 @@ def test_a_line_that_would_loop_ends(period):
     assert (len(found.tokens), found.hit_length_limit) == (7, True)
 
 
+def test_a_repeat_that_the_source_has_is_no_loop():
+    source = [5, *[6, 7] * 9, 8, 9]
+    (found,) = verified(Copier(3), [source], [[]])
+    assert (found.tokens, found.hit_length_limit) == (source, False)
+
+
+def test_a_line_that_ends_in_a_repeat_before_its_source_ends_is_marked():
+    source = [5, *[6, 7] * 9, 8, 9, 10]
+    early = Copier(3, lambda own, done: own[done] if done < 19 else EOS)
+    assert verified(early, [source], [[]])[0].hit_length_limit
+
+
 def test_a_letter_that_the_teacher_lacks_comes_from_the_source_or_the_word_list():
     def filled(text):
         return with_gaps_filled(text, "Mr Œhm", "œÀŒà", lambda w: w.lower() in ("à", "œuvre"))
@@ -137,7 +152,20 @@ def greedy(original, lines, tokens):
     return tokenizer.batch_decode(found, skip_special_tokens=True)
 
 
+def as_fairseq_prints(model, text):
+    """The text as a teacher writes it, with <unk> for the letters that it lacks."""
+    folder = ModelFolder(model)
+    lacking = folder.manifest.teacher.unknown_tokens
+    tokens = [UNK if token in lacking else token for token in folder.as_ids(text, 1)]
+    assert UNK in tokens
+    dictionary = Dictionary.load(str(model / "dict.de.txt"))
+    found = Hypothesis(tokens, [0.0] * (len(tokens) + 1), 1, verified=True)
+    printed = Spelling(dictionary, folder, folder).tokens(Request([5]), found)
+    return dictionary.string(printed, "sentencepiece")
+
+
 def test_a_student_of_t5_small_has_its_greedy_text(t5_small, text, tmp_path):
+    write(text / "train.de", ["das cœur .", *lines_of(text / "train.de")[1:]])
     frozen = ("--freeze-encoder", "--freeze-embeddings", "--decoder-layers", 1)
     model = student_of(t5_small, text, tmp_path, "--prompt", PROMPT, *frozen)
     lines = [
@@ -153,8 +181,28 @@ def test_a_student_of_t5_small_has_its_greedy_text(t5_small, text, tmp_path):
     assert rounded.translate(lines[::2]) == expected[::2]
     (found,) = rounded.translate_detailed(["Click <b>here</b> to open https://a.org/x today."])
     assert ("<b>hier</b>" in found.text, "https://a.org/x" in found.text) == (True, True)
+    student = rounded.with_options(verify="never")
+    assert student.translate(lines) == student.translate(lines, batch_size=1)
+    (found,) = rounded.translate_detailed(["You can call us on +1 415 555 0134."])
+    assert found.text.endswith(("+1 415 555 0134.", "+1 415 555 0134 anrufen."))
+    assert as_fairseq_prints(model, "das cœur") == "das cœur"
     served = (model / "teacher/onnx").glob("*int8*")
     assert sum(path.stat().st_size for path in served) < 35e6
+
+
+def test_a_one_pass_editor_reads_with_the_teachers_positions(hub_model, text, tmp_path):
+    frozen = ("--freeze-encoder", "--freeze-embeddings", "--lr", 1, "--warmup-init-lr", 1)
+    student = student_of(hub_model("Marian"), text, tmp_path, *frozen)
+    prepare(text, tmp_path / "drafted", "--vocabulary-from", student, "--draft-lang", "mt")
+    model = "--task natlev_levenshtein --arch natlev_levenshtein --criterion natlev_levenshtein"
+    flags = "--user-dir fairseq_natlev --fertility-start --one-pass-edits --draft-lang mt"
+    flags += " --max-update 1 --disable-validation"
+    start = ("--start-from", student / "model.pt", "--save-dir", tmp_path / "editor")
+    run("fairseq-train", tmp_path / "drafted", *model.split(), *OPTIMISER, *flags.split(), *start)
+    editor = torch.load(tmp_path / "editor/checkpoint_last.pt")["model"]
+    teachers = torch.load(student / "teacher/model.pt")["model"]["decoder.embed.positions"]
+    assert torch.equal(editor["reader.embed.positions"], teachers)
+    assert not torch.equal(editor["decoder.embed.positions"], teachers)
 
 
 def test_a_student_of_marian_with_an_encoder_of_its_own(hub_model, text, tmp_path):
@@ -197,6 +245,12 @@ def test_only_doubtful_lines_are_verified_and_only_they_load_the_teacher(carryin
     assert translator.with_options(doubt_below=0).translate_detailed(usual[:1])[0].verified
     (found,) = translator.with_options(verify="never").translate_detailed([NEW])
     assert (found.verified, Review.DOUBTFUL in found.review) == (False, True)
+
+
+def test_a_line_is_verified_only_if_all_its_sentences_are(carrying, usual):
+    translator = Translator.load(carrying("fertility"), doubt_below=-99, split_sentences=True)
+    lines = [f"{NEW}\t{usual[0]}", f"{NEW}\t{NEW}"]
+    assert [own.verified for own in translator.translate_detailed(lines)] == [False, True]
 
 
 def test_a_model_with_no_teacher_marks_those_lines(exported, kind, usual):

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import assert_refused, natlev, spawn, write
+from commands import assert_refused, lines_of, natlev, spawn, write
 
 from fairseq_natlev import NatlevError, Translator
+from fairseq_natlev.formats import model_files
 
 V1 = Path(__file__).parents[1] / "frozen/v1"
 
@@ -25,6 +26,16 @@ def test_a_change_to_any_file_is_found(raw_models, tmp_path):
                 Translator.load(model)
         path.write_bytes(content)
     assert Translator.load(model).translate(["The dog."]) != [""]
+
+
+@pytest.mark.parametrize("backend", ["onnx", "torch"])
+def test_a_loaded_model_survives_a_copy_over_its_files(tmp_path, monkeypatch, backend):
+    monkeypatch.setattr(model_files, "_LARGE", 0)  # as in a real model, whose files are read late
+    sample = V1.with_name("v4")
+    model = shutil.copytree(sample / "model", tmp_path / "model")
+    translator = Translator.load(model, backend=backend)
+    shutil.copytree(sample / "t5-model", model, dirs_exist_ok=True)
+    assert translator.translate(lines_of(sample / "input.en")) == lines_of(sample / "expected.de")
 
 
 @pytest.mark.parametrize("edit", [{"lowercase": True}, {"checksums": {}}, {"version": 1}])

@@ -54,6 +54,36 @@ def test_a_file_of_another_length_is_named(score, tmp_path):
     assert (result.out, "short" in result.err, result.err.count("\n")) == ("", True, 1)
 
 
+def test_the_signatures_name_the_bootstrap(score):
+    signatures = json.loads(score("good", "--format", "json").out)["signatures"]
+    assert all("bs:1000|seed:12345" in signatures[name] for name in ("bleu", "chrf", "ter"))
+
+
+def test_text_without_spaces_needs_its_language(score, tmp_path):
+    for name in ("references", "same"):
+        write(tmp_path / name, ["今天下午我们在图书馆见面。"] * 3)
+    assert "-t zh" in score("same").err
+    assert json.loads(score("same", "-t", "zh", "--format", "json").out)["rows"][0]["bleu"] == 100
+
+
+def test_a_missing_tokeniser_is_one_line(score, monkeypatch):
+    monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_ko_mecab.MeCab", None)
+    assert score("good", "-t", "ko").err.endswith("`pip install 'sacrebleu[ko]'`\n")
+
+
+def test_ter_refuses_a_long_line_and_can_be_left_out(score, tmp_path):
+    write(tmp_path / "long", ["w " * 251, *GOOD[1:]])
+    assert "long, line 1: TER is too slow" in score("long").err
+    assert score("long", "--metrics", "bleu", "chrf").out.split()[:3] == ["System", "BLEU", "chrF"]
+
+
+def test_ter_counts_case_on_request(score, tmp_path):
+    write(tmp_path / "upper", map(str.upper, REFERENCES))
+    flags = ("upper", "--metrics", "ter", "--format", "json")
+    assert json.loads(score(*flags).out)["rows"][0]["ter"] == 0
+    assert json.loads(score(*flags, "--ter-case-sensitive").out)["rows"][0]["ter"] == 100
+
+
 def test_every_length_is_in_one_band():
     assert length_bands([0, 10, 11, 41, 999]) == {"1-10": [0, 1], "11-20": [2], "41+": [3, 4]}
 

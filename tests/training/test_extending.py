@@ -12,10 +12,10 @@ from fairseq_natlev.models import LevenshteinModel
 from fairseq_natlev.tasks import checkpoints
 
 
-def test_hydra_gets_the_named_size(data, tmp_path):
+def test_hydra_gets_the_named_size_and_a_relative_path(data, tmp_path):
     settings = f"""# @package _group_
 common: {{user_dir: fairseq_natlev, cpu: true}}
-task: {{_name: natlev_levenshtein, data: {data}}}
+task: {{_name: natlev_levenshtein, data: relative}}
 model: {{_name: natlev_levenshtein_tiny, decoder_layers: 1}}
 criterion: {{_name: natlev_levenshtein}}
 optimizer: {{_name: adam}}
@@ -25,6 +25,7 @@ dataset: {{max_tokens: 200, num_workers: 0, disable_validation: true}}
 distributed_training: {{distributed_world_size: 1}}
 checkpoint: {{save_dir: {tmp_path}}}"""
     write(tmp_path / "tiny.yaml", [settings])
+    (tmp_path / "relative").symlink_to(data)
     spawn("fairseq-hydra-train", "--config-dir", tmp_path, "--config-name", "tiny", cwd=tmp_path)
     model = checkpoints.load_model([tmp_path / "checkpoint_last.pt"], DataFolder(data))
     assert (model.cfg.encoder_embed_dim, model.cfg.encoder_layers, model.cfg.decoder_layers) == (
@@ -169,7 +170,7 @@ def naive_mask_predict(network, source, passes):
 
 
 def test_mask_predict_has_its_own_decoding_and_option(
-    data, sources, checkpoint, exported, tmp_path
+    data, sources, checkpoint, exported, teacher, tmp_path
 ):
     plugin, last = ("--user-dir", ROOT / "examples/mask_predict"), tmp_path / "checkpoint_last.pt"
     own = ("--arch", "mask_predict_tiny", "--criterion", "mask_predict", "--lr", 0.002)
@@ -194,5 +195,10 @@ def test_mask_predict_has_its_own_decoding_and_option(
     network, folder = translator.generator.models[0], translator.folder
     naive = [naive_mask_predict(network, folder.as_ids(source, 0), 4) for source in sources]
     assert translator.translate(sources) == list(map(folder.as_text, naive))
+    history = generate(data, "levenshtein", last, *plugin, "--retain-iter-history", check=False)
+    assert_refused(history, "--retain-iter-history", one_line=False)
+    reranker = "--iter-decode-with-external-reranker"
+    reranked = generate(data, "levenshtein", f"{last}:{teacher}", *plugin, reranker, check=False)
+    assert_refused(reranked, "reranker", one_line=False)
     plain = exported("levenshtein")
     assert_refused(translate(plain, "--mask-iterations", 10, check=False), "needs a model of")

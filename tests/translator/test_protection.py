@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from fairseq_natlev import NatlevError, Review, Translator
 from fairseq_natlev.localization.checking import has_the_parts
+from fairseq_natlev.localization.markup import with_plain_entities
 from fairseq_natlev.localization.spans import find_spans
 from fairseq_natlev.localization.splitting import split_sentences
 from fairseq_natlev.text.rare_letters import with_names_as_typed
@@ -279,3 +280,20 @@ def test_protection_mends_a_miscopied_name(raw_models, monkeypatch, protect, nam
     translator = Translator.load(raw_models["fertility"], protect=protect)
     monkeypatch.setattr(translator._plain.codec, "decode", lambda *_: "Herr Ülvarez schläft.")
     assert translator.translate(["Mr Álvarez sleeps."]) == [f"Herr {name} schläft."]
+
+
+@pytest.mark.parametrize("line", ["The dog [3] sleeps.", "The dog sleeps.[28][29]"])
+def test_a_footnote_stays_as_typed(translator, line):
+    assert re.search(r"\[.*\]", line)[0] in translator.translate([line])[0]
+
+
+def test_the_model_reads_the_sign_or_the_letter_of_an_entity():
+    line = "<p>Tea &amp; caf&eacute; &lt;3 `a &amp; b`</p>"
+    read = "<p>Tea & café &lt;3 `a &amp; b`</p>"
+    assert with_plain_entities(line, find_spans(line)) == (read, {"&": "&amp;"})
+
+
+@pytest.mark.parametrize("value", [None, b"The dog.", 7])
+def test_what_is_not_text_is_refused(translator, value):
+    with pytest.raises(NatlevError, match="text"):
+        translator.translate([value])
