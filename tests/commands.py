@@ -8,6 +8,7 @@ import importlib.metadata
 import multiprocessing
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -219,3 +220,9 @@ def assert_refused(result, *words, one_line=True):
 def assert_fairseq_refused(result, *words):
     """fairseq logs before it gets as far as the refusal."""
     assert_refused(result, *words, one_line=False)
+
+
+def unpack_run(version, folder):
+    """A release's finished work folder, beside the recipe that it extends, as the changelog says."""
+    shutil.unpack_archive(ROOT / "tests/frozen" / version / "run.tar.xz", folder)
+    shutil.copy(ROOT / "tests/frozen/v4/toy.toml", folder)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from commands import assert_refused, contents, generate, lines_of, natlev, run
+from commands import assert_refused, contents, generate, lines_of, natlev, run, unpack_run
 
 from fairseq_natlev import Translator
 from fairseq_natlev.formats.manifests import VERSIONS
@@ -108,7 +108,7 @@ def test_a_pruned_student_with_no_teacher_and_its_table_in_8_bits(tmp_path):
 @pytest.fixture(params=["v2", "v3"])
 def finished_run(request, tmp_path):
     """A recipe, its corpus and its finished work folder, as a release left them."""
-    shutil.unpack_archive(FROZEN / request.param / "run.tar.xz", tmp_path)
+    unpack_run(request.param, tmp_path)
     return ("run", "recipe.toml", "--corpus", "corpus", "--workdir", "work")
 
 

@@ -1,10 +1,9 @@
 """Every package once, with no child process: the backbone of `make test-quick`."""
 
-import shutil
 from pathlib import Path
 
 import torch
-from commands import lines_of, training_flags, write
+from commands import lines_of, training_flags, unpack_run, write
 from fairseq import options, tasks
 
 from fairseq_natlev.cli import main
@@ -49,7 +48,7 @@ def test_from_a_checkpoint_to_text(kind, tmp_path):
 
 
 def test_a_recipe_tunes_again_for_new_settings(tmp_path, monkeypatch):
-    shutil.unpack_archive(FROZEN / "v3/run.tar.xz", tmp_path)
+    unpack_run("v3", tmp_path)
     monkeypatch.chdir(tmp_path)
     folders = ("--corpus", "corpus", "--workdir", "work")
     in_process("run", "recipe.toml", *folders, "--set", "ctc.decoding=--max-len-b 2")

@@ -264,6 +264,7 @@ class Translator:
             has_ngrams="ngrams" in self.folder.tables,
             has_drafter=self.drafter is not None,
             has_memory=self.memory is not None,
+            has_known_words="known_words" in self.folder.tables,
             names_read=self.generator.names_read(),
         )
 

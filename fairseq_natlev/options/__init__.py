@@ -23,6 +23,7 @@ class Use(NamedTuple):
     has_drafts: bool = False
     has_drafter: bool = False
     has_memory: bool = False
+    has_known_words: bool = True
     names_read: Container[str] | None = None
     """See `Generator.names_read`. None stands for all."""
 
@@ -172,7 +173,8 @@ class GeneratorOptions:
         "merge equal neighbouring tokens",
         needs=(_FERTILITY,),
         acts_with=Need(
-            lambda use: not use.options.search, "--no-search: the search merges its own"
+            lambda use: not (use.options.search or use.model.spare_slots),
+            "--no-search and a model without --spare-slots, which both merge repeats anyway",
         ),
         tuning=(False, True),
         tuned_if=lambda use: not use.model.spare_slots,
@@ -247,7 +249,14 @@ class GeneratorOptions:
         (0, 1e4),
         acts_with=Need(lambda use: use.options.verify != "never", "--verify doubtful or always"),
     )
-    doubt_below: float = option(-1.6, "a line with a lower score is doubtful", (-1e4, 0))
+    doubt_below: float = option(
+        -1.6,
+        "a line with a lower score is doubtful",
+        (-1e4, 0),
+        acts_with=Need(
+            lambda use: use.has_known_words, "a model that was exported from its data folder"
+        ),
+    )
 
     def __post_init__(self) -> None:
         """A value outside its range raises NatlevError."""

@@ -70,14 +70,19 @@ def _idle_keys(layers: Sequence[Layer], number: int, keys: Any, plan: Plan) -> I
     for key in keys:
         section, name = recipe.place_of(key)
         value = getattr(section, name)
-        # To switch off what is not on does no harm.
-        if key in CHANGE_NO_STAGE or not value:
+        if key in CHANGE_NO_STAGE:
             continue
         others = {name: given for name, given in layers[number].values.items() if name != key}
         without = [*layers[:number], layers[number]._replace(values=others), *layers[number + 1 :]]
+        if _planned(without, plan) != planned:
+            continue
+        if not value:  # to switch off what is off anyway does no harm
+            if getattr(*recipe_of(without).place_of(key)):
+                yield key
+            continue
         another = _another(value, type(section).__annotations__[name])
         changed = [*layers, Layer({key: another}, COMMAND_LINE, Path())]
-        if _planned(without, plan) == planned == _planned(changed, plan):
+        if _planned(changed, plan) == planned:
             yield key
 
 

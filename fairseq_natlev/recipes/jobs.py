@@ -1,6 +1,7 @@
 """The training jobs that a recipe's settings mean. Each is one mapping from flags to values."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ..convert.pretrained import is_hub_model
@@ -76,13 +77,13 @@ class Jobs:
         settings, origin = self.recipe.sections[name], self.recipe.origin(name)
         if settings.model or settings.start in FRESH_STARTS:
             return settings.model or "fertility"
-        return self.kind(origin) if origin else self._shipped().manifest.kind
+        return self.kind(origin) if origin else self._shipped.manifest.kind
 
     def has_fertility_pass(self, name: str) -> bool:
         settings = self.recipe.sections[name]
         if self._given(name).get("fertility_start") is False:
             return False
-        if settings.start == "vocabulary_from" and (graphs := self._shipped().manifest.network):
+        if settings.start == "vocabulary_from" and (graphs := self._shipped.manifest.network):
             return graphs.info.has_fertility_pass
         origin = self.recipe.origin(name)
         goes_on = origin is not None and self.has_fertility_pass(origin)
@@ -146,7 +147,7 @@ class Jobs:
         elif origin := recipe.origin(name):
             files["start_from"] = self.work.model(origin) / MODEL_FILE
         elif settings.start == "vocabulary_from":
-            files["start_from"] = self._shipped().path / MODEL_FILE
+            files["start_from"] = self._shipped.path / MODEL_FILE
         elif settings.start == "teacher" and (
             self.teacher_init != "none" or "teacher_init" in flags
         ):
@@ -190,6 +191,7 @@ class Jobs:
         files = {"teacher": self.teacher_path, "finetune_from_model": weights}
         return self._job(model, name, flags, files)
 
+    @cached_property
     def _shipped(self) -> ModelFolder:
         return ModelFolder(self.recipe.corpus.vocabulary_from)
 
@@ -238,7 +240,7 @@ class Jobs:
             flags = self._defaults(earlier)
             flags |= {"glancing_ratio": 0.3} if flags.get("glancing_ratio") else {}
         elif (origin is not None and self.kind(origin) == "fertility") or (
-            settings.start == "vocabulary_from" and self.kind(name) != self._shipped().manifest.kind
+            settings.start == "vocabulary_from" and self.kind(name) != self._shipped.manifest.kind
         ):
             flags = {"fertility_start": True, "rollin_own": 0}
         if settings.glancing:

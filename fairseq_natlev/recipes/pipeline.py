@@ -220,7 +220,12 @@ class Pipeline:
                 write_start(self.jobs.teacher_path, job.parsed(finetune_from_model=None), start)
             job.run()
 
-        return self._training(name, job, run, ["prepare", "teacher", "distill"], job.folder / _LAST)
+        stage = self._training(
+            name, job, run, ["prepare", "teacher", "distill"], job.folder / _LAST
+        )
+        if self.jobs.teacher_is_a_checkpoint and not job.files:
+            stage.settings.append("from scratch")
+        return stage
 
     def _start(self, name: str) -> Path | None:
         """The shipped model that a student goes back to."""

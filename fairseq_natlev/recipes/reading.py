@@ -180,9 +180,9 @@ def _checked(
 ) -> Any:
     """The value in its setting's type. Without a `folder` it is text from the command line."""
     types = {
-        f"{name}.{field.name}": field.type
+        f"{name}.{field}": kind
         for name, section in sections.items()
-        for field in msgspec.structs.fields(section)
+        for field, kind in type(section).__annotations__.items()
     }
     if key not in types:
         closest = nearest(key, types)

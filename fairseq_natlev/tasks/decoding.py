@@ -136,7 +136,8 @@ def build_generator(
     carried = None if export is None else carried_teacher(export, models[0])
     boundaries = WordBoundaries.of((export or folder).joiners[1], folder.symbols[1])
     generator = make_generator(models, options, boundaries, teacher, tables, carried)
-    use = Use(info, options, names_read=generator.names_read())
+    has_known_words = "known_words" in tables
+    use = Use(info, options, has_known_words=has_known_words, names_read=generator.names_read())
     check_given(given, use)
     name = "first_pass_penalty" if info.kind == "levenshtein" else "eos_penalty"
     writes_too_little = export is None and info.spare_slots and use.makes_a_fertility_pass

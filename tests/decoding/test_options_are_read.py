@@ -28,9 +28,9 @@ NPD = {"fertility_decoding": "npd", "temperature": 3.0, "nbest": 3}
 SEARCH = {"search": True}
 # A value that cannot fail to show, and the options that it needs beside it.
 CHANGES = {
-    "max_iter": (0, {}),
+    "max_iter": (1, {"force_max_iter": True}),
     "force_max_iter": (True, {}),
-    "eos_penalty": (9.0, {}),
+    "eos_penalty": (9.0, {"verify": "never"}),
     "candidates": (5, {}),
     "nbest": (3, {"candidates": 5}),
     "max_len_a": (0.5, {"max_len_b": 1}),

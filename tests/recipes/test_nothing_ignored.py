@@ -2,14 +2,13 @@
 
 import json
 import re
-import shutil
 import signal
 import typing
 from pathlib import Path
 
 import pytest
 import torch
-from commands import ROOT, lines_of, natlev, prepare, write
+from commands import ROOT, lines_of, natlev, prepare, unpack_run, write
 
 from fairseq_natlev import NatlevError
 from fairseq_natlev.recipes import training
@@ -233,7 +232,7 @@ def test_a_signal_is_the_cause_of_the_training_that_it_ends(tmp_path, monkeypatc
 
 
 def test_a_finished_run_trains_again_on_real_targets(tmp_path):
-    shutil.unpack_archive(FROZEN / "run.tar.xz", tmp_path)
+    unpack_run("v3", tmp_path)
     command = ("run", "recipe.toml", "--corpus", "corpus", "--workdir", "work", "--set")
     found = natlev(*command, "levenshtein.real_targets=true", cwd=tmp_path)
     assert "levenshtein" in re.findall(r"== ([\w-]+) \[", found.out)

@@ -2,11 +2,9 @@
 
 import json
 import re
-import shutil
-from pathlib import Path
 
 import pytest
-from commands import assert_refused, contents, natlev, write
+from commands import assert_refused, contents, natlev, unpack_run, write
 
 from fairseq_natlev.recipes.stages import Stage, Stages
 from fairseq_natlev.recipes.work import Work
@@ -15,7 +13,7 @@ from fairseq_natlev.recipes.work import Work
 @pytest.fixture
 def run(tmp_path):
     """run(*settings) goes on in a finished work folder, and returns the stages that it ran."""
-    shutil.unpack_archive(Path(__file__).parents[1] / "frozen/v2/run.tar.xz", tmp_path)
+    unpack_run("v2", tmp_path)
 
     def run(*settings):
         command = ("run", "recipe.toml", "--corpus", "corpus", "--workdir", "work")
