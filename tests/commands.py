@@ -223,6 +223,6 @@ def assert_fairseq_refused(result, *words):
 
 
 def unpack_run(version, folder):
-    """A release's finished work folder, beside the recipe that it extends, as the changelog says."""
+    """A finished work folder, with the recipe of its release beside it, as the changelog says."""
     shutil.unpack_archive(ROOT / "tests/frozen" / version / "run.tar.xz", folder)
     shutil.copy(ROOT / "tests/frozen/v4/toy.toml", folder)

@@ -37,7 +37,7 @@ def _metadata(version: str) -> str:
         "Name: fairseq_natlev",
         f"Version: {version}",
         "Summary: Translates with exported fairseq_natlev models, without torch or fairseq",
-        "Requires-Python: >=3.10",
+        "Requires-Python: >=3.11",
         *(f"Requires-Dist: {line}" for line in lines if not line.startswith("#")),
     ]
     return "\n".join(fields) + "\n"

@@ -58,6 +58,21 @@ def save_network(
         ],
         "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
     }
+    _save(state, path)
+
+
+def store_in_half_precision(path: Path) -> None:
+    """Rewrites what `save_network` wrote. Loading gives float32 again."""
+    state = torch.load(path, weights_only=True)
+    weights = state["model"]
+    # By address, so that a shared table is still stored once.
+    halves = {weight.data_ptr(): weight.half() for weight in weights.values()}
+    state["model"] = {name: halves[weight.data_ptr()] for name, weight in weights.items()}
+    check_finite(state["model"], path)
+    _save(state, path)
+
+
+def _save(state: Mapping[str, Any], path: Path) -> None:
     content = io.BytesIO()  # torch.save hides why a write failed
     torch.save(state, content)
     path.write_bytes(content.getbuffer())

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from enum import Enum
+from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -26,7 +26,7 @@ class Source(NamedTuple):
     """A student's, for post-editing."""
 
 
-class Dropped(str, Enum):
+class Dropped(StrEnum):
     """Why a source has no usable translation."""
 
     EMPTY = "empty"

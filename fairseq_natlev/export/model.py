@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import torch
 
-from ..backends.torch_loading import save_network
+from ..backends.torch_loading import save_network, store_in_half_precision
 from ..corpus import tables as training_text
 from ..corpus.ngrams import MOST_NGRAMS
 from ..formats.data_folder import DataFolder
@@ -39,6 +39,8 @@ from .graphs import WeightFiles, write_graphs
 from .teacher import teacher_of, write_teacher
 from .tuning import check_int8, tune_on_sample, valid_sample
 
+Groups = dict[str, dict[str, Any]]
+
 
 @dataclass
 class ExportSettings:
@@ -50,6 +52,7 @@ class ExportSettings:
     overwrite: bool = False
     teacher: Path | Literal[False] | None = None
     """None carries the one that the student started from, if there is one."""
+    compact: bool = False
     like: Path | None = None
     """The shipped model that training started from."""
     target_text: Path | None = None
@@ -67,6 +70,9 @@ def export(
 
     Raises NatlevError if the parts do not fit each other, and then leaves `destdir` as it was.
     """
+    if settings.compact:
+        _export_compact(data, paths, destdir, settings)
+        return
     text = _text_settings(data, settings)
     with new_folder(destdir, settings.overwrite, "model", parts_of_model(destdir)) as path:
         model, earlier = load_model(paths, data), export_of(paths[0])
@@ -107,6 +113,32 @@ def export(
         elif options.get("int8"):
             check_int8(translator, valid_sample(translator, data))
     note(f"wrote {destdir}: a {model.kind} model from {len(paths)} checkpoint(s)")
+
+
+def _export_compact(
+    data: Folder, paths: Sequence[str | Path], destdir: Path, settings: ExportSettings
+) -> None:
+    """It holds nothing of the training text but its subwords."""
+    if settings.teacher or settings.target_text:
+        raise NatlevError("--compact has no room for --teacher or --target-text")
+    text = _text_settings(data, settings)
+    with new_folder(destdir, settings.overwrite, "model", parts_of_model(destdir)) as path:
+        model = load_model(paths, data)
+        if changed := _changes_to_decoding(model, data):
+            raise NatlevError(f"--compact needs a plain model, and this has its own {changed}")
+        manifest = ModelManifest(**data.copy_text_settings(path, text), kind=model.kind)
+        stored = text_options(text)
+        if earlier := export_of(paths[0]):
+            stored |= earlier.manifest.decoding
+        decoding = overriding(stored, settings.options)
+        decoding.check_for(model.info, has_ngrams=False)
+        manifest.decoding = decoding.changed()
+        _save_plain(model, _settings_of_the_loss(model, paths[0], data), data, path)
+        store_in_half_precision(path / MODEL_FILE)
+        manifest.checksums = _checksums(path)
+        write_manifest(path, manifest)
+        Translator.load(path, device="cpu")  # refuses options that it cannot follow
+    note(f"wrote {destdir}: a compact {model.kind} model; `natlev upgrade` makes it faster")
 
 
 def upgrade(model: Path, destdir: Path | None = None, overwrite: bool = False) -> None:
@@ -221,22 +253,30 @@ def write_network(
     model: NatlevModel, checkpoint: str | Path, data: Folder, folder: Path, has_teacher: bool
 ) -> tuple[Graphs | None, WeightFiles]:
     """A user's own network gets no graphs."""
-    groups = {}
-    if not model.is_converted:
-        state = load_state(checkpoint)
-        check_direction(state.get("task_state") or {}, data.languages, str(checkpoint))
-        groups = settings_of_the_loss(state)
+    groups = _settings_of_the_loss(model, checkpoint, data)
     if changed := _changes_to_decoding(model, data):
         save_network(model, model.name, data, folder / MODEL_FILE, of_the_loss=groups)
         note(f"{model.name} has its own {changed}, so it runs on torch alone, with --user-dir")
         return None, {}
     if model.name != f"natlev_{model.kind}":
         note(f"{model.name} changes only training, so it is written as a plain {model.kind} model")
+    _save_plain(model, groups, data, folder)
+    return write_graphs(model, folder / GRAPHS, fine_tables=has_teacher)
+
+
+def _settings_of_the_loss(model: NatlevModel, checkpoint: str | Path, data: Folder) -> Groups:
+    if model.is_converted:
+        return {}
+    state = load_state(checkpoint)
+    check_direction(state.get("task_state") or {}, data.languages, str(checkpoint))
+    return settings_of_the_loss(state)
+
+
+def _save_plain(model: NatlevModel, groups: Groups, data: Folder, folder: Path) -> None:
     name = f"natlev_{model.kind}"
     if groups and groups["criterion"]["_name"] != name:  # it would need the plugin
         del groups["criterion"]
     save_network(model, name, data, folder / MODEL_FILE, plain=True, of_the_loss=groups)
-    return write_graphs(model, folder / GRAPHS, fine_tables=has_teacher)
 
 
 def _changes_to_decoding(model: NatlevModel, data: Folder) -> str:

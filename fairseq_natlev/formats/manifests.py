@@ -157,7 +157,8 @@ class ModelManifest(TextManifest, kw_only=True, tag="model"):
 
     @property
     def needs_upgrade(self) -> bool:
-        return self.version < VERSIONS["model"]
+        lacks_graphs = self.network is None and self.architecture is None
+        return lacks_graphs or self.version < VERSIONS["model"]
 
 
 class FertilitiesManifest(Manifest, tag="fertilities"):

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-import sys
+import tomllib
 import typing
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,11 +14,6 @@ from ..convert.pretrained import is_hub_model
 from ..messages import NatlevError
 from ..text.reader import read_whole_lines
 from .settings import STUDENTS, TYPED_FLAGS, Corpus, Recipe, Student, as_list, merged, read_flags
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 # Where a wheel has our recipes, and where a checkout has them.
 _FOLDERS = (Path(__file__).with_name("examples"), Path(__file__).parents[2] / "examples")

@@ -367,3 +367,17 @@ def test_target_text_gives_an_old_model_the_search(tmp_path):
     assert translator.folder.tables.has_word("wauwau")
     assert not translator.folder.tables.has_word("katze")
     assert all(translator.translate(["the dog ."]))
+
+
+def test_a_compact_model_has_only_weights_and_subwords_and_can_be_upgraded(kind, tmp_path):
+    sample = ROOT / "tests/frozen/v3"
+    full = sample / f"{kind}-model"
+    natlev("export", full, "--path", full / "model.pt", "--compact", "--destdir", tmp_path)
+    names = {path.name for path in tmp_path.iterdir()}
+    assert names == {"natlev.json", "model.pt", "codes", "dict.en.txt", "dict.de.txt"}
+    assert (tmp_path / "model.pt").stat().st_size < 0.7 * (full / "model.pt").stat().st_size
+    sources = lines_of(sample / "input.en")
+    expected = lines_of(sample / f"{kind}.expected.de")
+    assert Translator.load(tmp_path).translate(sources) == expected
+    natlev("upgrade", tmp_path)
+    assert Translator.load(tmp_path, backend="onnx").translate(sources) == expected
