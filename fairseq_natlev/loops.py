@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _FEWEST_COPIES = 4
-_FEWEST_TOKENS = 12
+_FEWEST_TOKENS = 8
 # A translation may spell a source's repeats in more tokens.
 _SLACK = 2
 

@@ -15,7 +15,8 @@ def is_training(states: Tensor) -> bool:
     """Whether this is a pass of a CPU's training step. The back ends decode in inference mode."""
     is_wide = states.dtype in (torch.float32, torch.bfloat16)
     is_decoding = torch.is_inference_mode_enabled() and not has_autocast(states)
-    return states.is_cpu and is_wide and not is_decoding
+    # torch.export cannot trace the native code.
+    return states.is_cpu and is_wide and not (is_decoding or torch.compiler.is_compiling())
 
 
 def has_autocast(states: Tensor) -> bool:

@@ -164,7 +164,7 @@ def test_a_pair_longer_than_a_batch_is_skipped_and_valid_gets_room(data, tmp_pat
 
 @pytest.mark.parametrize(
     ("flags", "advice"),
-    [(["--noise", "random_delete"], "roll-in"), (["--apply-bert-init"], "--teacher-init")],
+    [(["--noise", "random_delete"], "roll-in"), (["--pred-length-offset"], "--uniform-copy")],
 )
 def test_a_stock_flag_is_refused_with_its_replacement(data, tmp_path, flags, advice):
     assert_fairseq_refused(

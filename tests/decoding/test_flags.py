@@ -82,6 +82,8 @@ LEVENSHTEINS_EFFECTS = {
         for ranked, target in zip(found, batch["target"], strict=True)
     ),
 }
+# fairseq itself prints the steps, and a fertility model never refines.
+TRUE_ANYWAY = ("print_step", "iter_decode_max_iter")
 COMPANIONS = {"max_len_a": ["--max-len-b=1"], "nbest": ["--iter-decode-with-beam=3"]}
 
 
@@ -91,7 +93,7 @@ def test_a_generation_flag_has_its_effect_is_documented_as_having_none_or_is_ref
     effects = EFFECTS | (LEVENSHTEINS_EFFECTS if kind == "levenshtein" else {})
     if name in effects:
         assert effects[name](*decoded(kind, *given, *COMPANIONS.get(name, [])), plain(kind))
-    elif flag(name) in documented_as_irrelevant(kind) or name == "print_step":  # fairseq prints it
+    elif flag(name) in documented_as_irrelevant(kind) or name in TRUE_ANYWAY:
         for ranked, expected in zip(decoded(kind, *given)[0], plain(kind), strict=True):
             assert torch.equal(ranked[0]["tokens"], expected[0]["tokens"])
     else:

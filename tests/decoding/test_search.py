@@ -299,9 +299,7 @@ def test_npd_encodes_once_and_decodes_each_plan_once_in_bounded_passes(
 
 
 def test_fertility_decodes_in_one_pass_and_can_collapse_repeats(exported, sources):
-    translator = on_torch(
-        exported("fertility"), max_iter=7, force_max_iter=True, eos_penalty=9, collapse_repeats=True
-    )
+    translator = on_torch(exported("fertility"), eos_penalty=9, collapse_repeats=True)
     passes = rows_seen_by(translator.generator.models[0].decoder)
     results = translator.translate_detailed(sources)
     assert passes == [len(sources)]

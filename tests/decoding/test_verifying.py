@@ -294,15 +294,14 @@ for own in (model, model.with_options(fertility_decoding="npd")):
     assert spawn("python", "-c", code).lines == ["True", "False"]
 
 
-def test_a_damaged_teacher_is_refused_when_it_is_needed(carrying, usual, tmp_path, monkeypatch):
+def test_a_damaged_teacher_is_refused_if_it_is_needed(carrying, tmp_path, monkeypatch):
     monkeypatch.setattr(model_files, "_LARGE", 0)
     model = shutil.copytree(carrying("fertility"), tmp_path / "m")
     with (model / "teacher/onnx/float32.weights").open("r+b") as stream:
         stream.write(b"damage")
-    translator = Translator.load(model, doubt_below=-99)
-    assert translator.translate(usual[:1]) != [""]
+    assert Translator.load(model, int8=True).translate([NEW]) != [""]
     with pytest.raises(NatlevError, match="damaged"):
-        translator.translate([NEW])
+        Translator.load(model)
 
 
 @pytest.mark.parametrize(("most", "is_stored"), [(100, True), (-100, False)])

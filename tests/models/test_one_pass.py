@@ -105,13 +105,13 @@ def work(built, corpus, hub_model):
         for name in ("train.en", "train.de", "valid.en", "valid.de"):
             write(folder / "text" / name, lines_of(corpus / name)[: 200 if "train" in name else 6])
         common = ["--corpus", folder / "text", "--set", "corpus.target=de", "corpus.max_pairs=100"]
-        common += ["tuning.eos_penalties=0", "tuning.keep_biases=0", "teacher.min_bleu=0"]
+        common += ["tuning.eos_penalties=0", "teacher.min_bleu=0"]
         student = [f"teacher.path={hub_model('trained T5')}", f"teacher.prompt={PROMPT}"]
         student += ["teacher.distill=false", "fertility.updates=10"]
         student += ["run.stages=prepare align fertility tune-fertility"]
         natlev("run", "pretrained", "--workdir", folder / "student", *common, *student)
         editor = [f"corpus.vocabulary_from={folder / 'student/models/fertility'}"]
-        editor += ["levenshtein.updates=3"]
+        editor += ["levenshtein.updates=3", "tuning.keep_biases=0"]
         natlev("run", "post_edit", "--workdir", folder / "editor", *common, *editor)
 
     return built("post-editing", make)

@@ -11,8 +11,7 @@ from fairseq_natlev import Translator
 from fairseq_natlev.formats.model_folder import ModelFolder
 
 SHAPE = f"training.shape={' '.join(SMALL)}"
-BRIEF = ["tuning.eos_penalties=0", "tuning.first_length_scales=1", "tuning.keep_biases=0"]
-BRIEF += ["training.tokens_per_update=300", "training.average=1"]
+BRIEF = ["tuning.eos_penalties=0", "training.tokens_per_update=300", "training.average=1"]
 
 
 def run(recipe, text, *settings, **options):
@@ -106,6 +105,7 @@ def test_the_memory_recipe_edits_matches_from_the_training_pairs(text, editor):
         "corpus.draft=",
         "corpus.memory_drafts=true",
         "levenshtein.updates=2",
+        "tuning.keep_biases=0",
         *settings,
     )
     rows = rows_of(text)

@@ -41,11 +41,18 @@ def unusual(config_class, job):
 
 def test_the_nat_of_2018():
     wmt = jobs("nat2018", "wmt14")
-    base = {"lr": [0.0007], "warmup_updates": 4000, "lr_scheduler": "inverse_sqrt", "tokens": 25000}
+    base = {
+        "lr": [0.00035],
+        "warmup_updates": 16000,
+        "lr_scheduler": "inverse_sqrt",
+        "tokens": 2048,
+    }
     base |= {"dropout": 0.1, "label_smoothing": 0, "weight_decay": 0, "adam_eps": 1e-9}
     for job in (wmt.teacher(), wmt.student("fertility")):
         assert parsed(job).items() >= base.items()
-    assert unusual(FertilityConfig, wmt.student("fertility")) == {}
+    widths = {"encoder_ffn_embed_dim": 512, "decoder_ffn_embed_dim": 512}
+    assert unusual(FertilityConfig, wmt.student("fertility")) == widths | {"attention_dropout": 0.1}
+    assert parsed(wmt.student("fertility"))["preset"] == "paper"
     assert (wmt.teacher_init, wmt.recipe.teacher.beam) == ("encoder", 1)
     assert (Path(wmt.teacher_path).name, wmt.recipe.training.average) == ("checkpoint_last.pt", 1)
     tuned = {"lr": [2e-5], "lr_scheduler": "fixed", "finetune_lambda": 0.25, "rl_weight": 0.1}
@@ -65,9 +72,10 @@ def test_the_levenshtein_transformer_of_2019():
     common |= {"dropout": 0.3, "label_smoothing": 0.1, "weight_decay": 0.01}
     student = wmt.student("levenshtein")
     assert parsed(wmt.teacher()).items() >= common.items()
-    assert parsed(student).items() >= (common | {"deletion_weight": 1}).items()
+    assert parsed(student).items() >= (common | {"preset": "paper"}).items()
     learned = {"encoder_learned_pos": True, "decoder_learned_pos": True}
-    assert unusual(LevenshteinConfig, student) == {"dropout": 0.3, "rollin_own": 0, **learned}
+    papers = {"dropout": 0.3, "rollin_own": 0, "draft_dropout": 0, "apply_bert_init": True}
+    assert unusual(LevenshteinConfig, student) == papers | learned
     assert student.files == {}
 
 
@@ -126,7 +134,7 @@ def test_iwslt_has_subwords_for_each_side_and_scores_valid(text, tmp_path):
     assert data.splits() == ["train", "valid"]
     separate = PrepareSettings("en", "de", data.path, bpe_merges=60, separate_bpe=True)
     separate.tokenizer = "moses"
-    prepare_mixed(separate, [text / "test.en"], None, 0, tmp_path / "mixed")
+    prepare_mixed(separate, [text / "test.en"], None, 0, 0, tmp_path / "mixed")
     mixed = DataFolder(tmp_path / "mixed")
     assert (mixed.symbols, mixed.text_settings) == (data.symbols, data.text_settings)
 
@@ -197,6 +205,7 @@ def test_levts_report_and_figures(text, data, teacher, checkpoint, exported):
     write(text / "test.de", [line.replace(" ", "-", 1) for line in lines_of(text / "test.de")])
     settings = ["corpus.name=wmt14", "corpus.tokenizer=", "autoregressive.updates=0"]
     settings += ["levenshtein.updates=1", f"levenshtein.checkpoint={checkpoint('levenshtein')}"]
+    settings += ["levenshtein.flags=--no-apply-bert-init"]
     settings += ["training.size=tiny", "tuning.eos_penalties=0 1"]
     settings += ["students.flags=--no-encoder-learned-pos --no-decoder-learned-pos"]
     work, rows, _ = run_paper("levt2019", text, data, teacher, *settings)

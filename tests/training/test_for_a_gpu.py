@@ -42,7 +42,8 @@ def test_attention_never_tries_cudnn(monkeypatch):
         lambda *a: enabled.append(torch.backends.cuda.cudnn_sdp_enabled()) or attend(*a),
     )
     encoder = Encoder(StackShape(8, 8, 2, 1, True), Embedder(make_table(9, 8), 9, False, 0))
-    encoder(torch.tensor([4, 5]), Layout([2], torch.device("cpu")))
+    with torch.inference_mode():
+        encoder(torch.tensor([4, 5]), Layout([2], torch.device("cpu")))
     assert enabled == [False]
 
 

@@ -19,7 +19,7 @@ from fairseq_natlev.text.reader import clean
 
 SPANS = [
     *"2048 299.50 12/03/2026 A4-0123/99 https://example.org/a_(b)?id=7 team@example.org".split(),
-    *"%1$s %(count)d {name} ${HOME} $PATH &amp; <br/> \U0001f469\u200d\U0001f4bb".split(),
+    *"%1$s %(count)d {name} ${HOME} $PATH &lt; <br/> \U0001f469\u200d\U0001f4bb".split(),
     "{n, plural, one {# file} other {# files}}",
     '<img src="a b.png">',
 ]
