@@ -21,6 +21,7 @@ from fairseq_natlev import Translator
 from fairseq_natlev.backends.caching import CachingBackend
 from fairseq_natlev.corpus.align import train_aligner
 from fairseq_natlev.formats.binarized import Block
+from fairseq_natlev.generators.assembly import Assembly
 from fairseq_natlev.localization.glossary import Glossary
 from fairseq_natlev.localization.memory import Memory
 from fairseq_natlev.messages import note
@@ -81,8 +82,9 @@ def matches(data: Path, plain: Translator, options: dict[str, Any]) -> dict[str,
 def _by_iteration(model: Translator) -> dict[str, Translator]:
     if model.kind != "levenshtein":
         return {"first pass": model}
-    generator: Any = model.with_options().generator
-    found = {"first pass": Translator(model.folder, generator.first_pass)}
+    own = model.generator
+    first_pass = Assembly(own.backend, own.options, own.boundaries, None, own.tables).first_pass()
+    found = {"first pass": Translator(model.folder, first_pass)}
     return found | {f"--max-iter {n}": model.with_options(max_iter=n) for n in _MAX_ITERS}
 
 

@@ -13,12 +13,12 @@ from sacrebleu import corpus_ter
 from fairseq_natlev import Translator
 from fairseq_natlev.batches import Floats
 from fairseq_natlev.edits.oracle import Actions, oracle_actions
-from fairseq_natlev.generators.levenshtein import Canvas, Refinement
+from fairseq_natlev.generators.levenshtein import Canvas, LevenshteinGenerator
 from fairseq_natlev.recipes.running import run_recipe
 from fairseq_natlev.symbols import BOS, EOS
 
 
-class OracleDeletions(Refinement):
+class OracleDeletions(LevenshteinGenerator):
     """The expert deletes, for one sentence at a time."""
 
     reference: Sequence[int]

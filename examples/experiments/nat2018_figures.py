@@ -8,13 +8,13 @@ from measuring import Run
 from fairseq_natlev.backends.base import Encoding
 from fairseq_natlev.batches import Floats
 from fairseq_natlev.generators.base import Hypothesis, Request
-from fairseq_natlev.generators.fertility import ParallelDecoding
+from fairseq_natlev.generators.fertility import FertilityGenerator
 from fairseq_natlev.symbols import LENGTH_OFFSET
 
 _SAMPLES = (1, 2, 5, 10, 20, 50, 100)
 
 
-class TrueLength(ParallelDecoding):
+class TrueLength(FertilityGenerator):
     """Uniform copy to the length of the reference, for one sentence at a time."""
 
     reference: Sequence[int]

@@ -25,7 +25,7 @@ from ..formats.model_folder import (
 )
 from ..formats.tables import FOLDER as TABLES
 from ..formats.tables import Tables
-from ..generators import generator_class_of
+from ..generators import generator_class_of, names_read_by
 from ..localization.translator import Translator
 from ..messages import NatlevError, note
 from ..models import NatlevModel
@@ -85,7 +85,7 @@ def export(
         tables = _write_tables(data, folder, settings, model)
         # An earlier export has its settings, and stock's checkpoint must give stock's text.
         is_tuned = settings.tune and earlier is None and not model.is_converted
-        can_search = "ngrams" in tables and "search" in generator_class_of(model).names_read()
+        can_search = "ngrams" in tables and "search" in names_read_by(generator_class_of(model))
         stored = text_options(text) | {"search": is_tuned and can_search}
         if earlier is not None:
             stored = _carry_over(earlier, manifest, settings) | _new_text_options(earlier, text)

@@ -1,4 +1,4 @@
-"""Decoding, written once for all back ends: each paper's, with our extensions mixed in."""
+"""Decoding, written once for all back ends: each paper's, and the parts that we hand it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,43 +8,40 @@ from ..backends.base import Backend, Scorer, Teacher
 from ..backends.ensemble import together
 from ..formats.tables import Tables
 from ..messages import NatlevError, flag
-from ..options import GENERATOR_OPTIONS, PLUGIN_OPTIONS, GeneratorOptions
-from .base import Generator, Hypothesis, Request
+from ..options import PLUGIN_OPTIONS, GeneratorOptions
+from .assembly import Assembly
+from .base import Generator, Hypothesis, Request, names_read_by
 from .boundaries import WordBoundaries
-from .extensions.ctc import SpareSlotDecoding
-from .extensions.first_guess import FirstGuess
-from .extensions.ngram_search import PlaceholderSearch, SlotSearch
-from .extensions.one_pass import OnePass
-from .extensions.shortlist import Shortlisting
-from .extensions.terms import Terms
+from .extensions.doubt import Doubting
+from .extensions.one_pass import OnePassGenerator
 from .extensions.verifying import Verifying
+from .fertility import FertilityGenerator
+from .levenshtein import LevenshteinGenerator
 
 __all__ = [
     "FertilityGenerator",
     "Generator",
     "Hypothesis",
     "LevenshteinGenerator",
+    "OnePassGenerator",
     "Request",
     "WordBoundaries",
     "generator_class_of",
     "make_generator",
+    "names_read_by",
 ]
-
-
-class FertilityGenerator(Verifying, SpareSlotDecoding, SlotSearch, Shortlisting):
-    reads = GENERATOR_OPTIONS  # each says in its declaration which model it needs
-
-
-class LevenshteinGenerator(Verifying, FirstGuess, PlaceholderSearch, OnePass, Terms):
-    reads = GENERATOR_OPTIONS
-    first_pass_class = FertilityGenerator
 
 
 def generator_class_of(model: Any) -> type[Generator]:
     """For a torch network or a back end."""
     networks = model.models if isinstance(model, Backend) else [model]
-    usual = LevenshteinGenerator if model.info.max_insertions else FertilityGenerator
-    return next((network.generator_class for network in networks if network.generator_class), usual)
+    own: type[Generator] | None
+    own = next((network.generator_class for network in networks if network.generator_class), None)
+    if model.info.edits_in_one_pass:
+        if own and not issubclass(own, OnePassGenerator):
+            raise NatlevError("the generator of a one-pass editor must subclass OnePassGenerator")
+        return own or OnePassGenerator
+    return own or (LevenshteinGenerator if model.info.max_insertions else FertilityGenerator)
 
 
 def make_generator(
@@ -67,7 +64,7 @@ def make_generator(
     options.check_for(backend.info, "ngrams" in tables)
     boundaries = boundaries or WordBoundaries(backend.info.target_size, lambda token: 0)
     kind = generator_class_of(backend)
-    if teacher is not None and "teacher" not in kind.names_read():
+    if teacher is not None and "teacher" not in names_read_by(kind):
         raise NatlevError("this model's generator reads no --teacher or external reranker")
     for name in vars(options).keys() & PLUGIN_OPTIONS.keys():
         if not issubclass(kind.options_class, PLUGIN_OPTIONS[name]):
@@ -76,7 +73,13 @@ def make_generator(
     teacher = teacher or (carried if options.ranks_candidates else None)
     if options.fertility_decoding == "npd" and teacher is None:
         raise NatlevError("--fertility-decoding npd needs a --teacher to choose the winner")
-    generator = kind(backend, options, boundaries, teacher, tables)
+    generator = Assembly(backend, options, boundaries, teacher, tables).build(kind)
+    # A teacher that ranks candidates has had its say already.
+    verifies = options.verify != "never" and not options.ranks_candidates
+    if verifies and carried is not None and carried.can_verify:
+        generator = Verifying(generator, carried)
+    elif "known_words" in tables:
+        generator = Doubting(generator)
     generator.carried = carried
     if (options.verify == "always" or options.verify_margin) and generator.verifier is None:
         name = "--verify always" if options.verify == "always" else "--verify-margin"

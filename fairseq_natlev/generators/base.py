@@ -100,6 +100,10 @@ class Hypothesis:
 # Target tokens in one pass over candidates. It bounds memory for any number of them.
 TOKENS_PER_PASS = 4096
 _OPTION_MARGIN = 5.0  # as in csrc/search.cpp
+_READ_FOR_EVERY_GENERATOR = (
+    *("max_len_a", "max_len_b", "unkpen", "int8"),
+    *("verify", "verify_margin", "doubt_below"),
+)
 
 
 def known(tokens: Sequence[int], unknown: int = UNK) -> list[int]:
@@ -134,6 +138,33 @@ def best_distinct(hypotheses: Sequence[Hypothesis], count: int) -> list[Hypothes
     return list(distinct.values())[:count]
 
 
+class BestTokens:
+    """The `count` likeliest tokens for each of a pass's states."""
+
+    def __init__(
+        self, backend: Backend, boundaries: WordBoundaries, unknown_penalty: float, count: int = 1
+    ) -> None:
+        self.backend = backend
+        self.boundaries = boundaries
+        self.restrictions = Restrictions(unknown_penalty, margin=_OPTION_MARGIN)
+        self.count = count
+
+    def __call__(
+        self, states: States, positions: int, bans: NDArray[np.uint8] | None = None
+    ) -> Choices:
+        """`bans` holds, for each state, the word boundary flags to leave out."""
+        parts = []
+        for start in range(0, positions, self.backend.rows_at_once):
+            block = slice(start, start + self.backend.rows_at_once)
+            restrictions = self.restrictions
+            if bans is not None:
+                flags = self.boundaries.flags[FIRST_WORD:]
+                restrictions = restrictions._replace(bans=bans[block], boundaries=flags)
+            logits = self.backend.word_logits(states, block)
+            parts.append(self.backend.top_k(logits, self.count, restrictions))
+        return as_tokens(Choices.joined(parts))
+
+
 class Generator:
     """Sequences live on the host as lists, and the back end only runs passes.
 
@@ -141,11 +172,12 @@ class Generator:
     """
 
     carried: Teacher | None = None
-    choices_per_slot = 1
+    verifier: Teacher | None = None
+    """The teacher that verifies doubtful lines, if one does."""
     options_class: type[DecodingOptions] = DecodingOptions
     """A plugin's generator may have a subclass with options of its own."""
-    reads: ClassVar[Collection[str]] = ("max_len_a", "max_len_b", "unkpen", "int8")
-    """The options that this class obeys beyond those that `names_read` finds."""
+    reads: ClassVar[Collection[str]] = _READ_FOR_EVERY_GENERATOR
+    """The options that this class obeys beyond those that `names_read_by` finds."""
 
     def __init__(
         self,
@@ -155,23 +187,20 @@ class Generator:
         teacher: Scorer | None,
         tables: Tables,
     ) -> None:
-        self.backend, self.options, self.teacher = backend, options, teacher
-        self.boundaries, self.tables = boundaries, tables
-        self.restrictions = Restrictions(options.unkpen, margin=_OPTION_MARGIN)
-        limits = [(backend.info.source_limit, backend.info.target_limit)]
-        limits += [teacher.limits] if teacher else []
-        self.source_limit, self.target_limit = map(min, zip(*limits, strict=True))
+        self.backend = backend
+        self.options = options
+        self.boundaries = boundaries
+        self.teacher = teacher
+        self.tables = tables
+        self.best_tokens = BestTokens(backend, boundaries, options.unkpen)
+        self.source_limit = backend.info.source_limit
+        self.target_limit = backend.info.target_limit
+        if teacher is not None:
+            self.source_limit = min(self.source_limit, teacher.limits[0])
+            self.target_limit = min(self.target_limit, teacher.limits[1])
 
-    @classmethod
-    @functools.cache
-    def names_read(cls) -> frozenset[str]:
-        """The attributes that its code names. Any other option, or `teacher`, is refused."""
-        names = set[str]()
-        for base in cls.__mro__:
-            names.update(vars(base).get("reads", ()))
-            for member in vars(base).values() if base is not Generator else ():
-                names.update(_names_in(getattr(member, "__code__", None)))
-        return frozenset(names)
+    def names_read(self) -> frozenset[str]:
+        return names_read_by(type(self))
 
     def check_can_start_from_nothing(self, how_to_give_drafts: str) -> None:
         if self.backend.info.needs_drafts and not self.options.from_nothing:
@@ -184,11 +213,6 @@ class Generator:
     def models(self) -> Sequence[Any]:
         """The torch back end's networks."""
         return self.backend.models
-
-    @property
-    def verifier(self) -> Teacher | None:
-        """The teacher that verifies doubtful lines, if one does."""
-        return None
 
     @property
     def tokens_at_once(self) -> int:
@@ -247,19 +271,33 @@ class Generator:
     def length_limit(self, request: Request) -> int:
         return self.options.length_limit(len(request.source), self.target_limit)
 
-    def best_tokens(
-        self, states: States, positions: int, bans: NDArray[np.uint8] | None = None
-    ) -> Choices:
-        """The likeliest tokens for each state. `bans` holds word boundary flags to leave out."""
-        backend, parts = self.backend, []
-        for start in range(0, positions, backend.rows_at_once):
-            block, limits = slice(start, start + backend.rows_at_once), self.restrictions
-            if bans is not None:
-                flags = self.boundaries.flags[FIRST_WORD:]
-                limits = limits._replace(bans=bans[block], boundaries=flags)
-            logits = backend.word_logits(states, block)
-            parts.append(backend.top_k(logits, self.choices_per_slot, limits))
-        return as_tokens(Choices.joined(parts))
+
+class Wrapper(Generator):
+    """A generator that adds to what another one does."""
+
+    def __init__(self, inner: Generator) -> None:
+        super().__init__(
+            inner.backend, inner.options, inner.boundaries, inner.teacher, inner.tables
+        )
+        self.inner = inner
+        self.options_class = inner.options_class
+
+    def names_read(self) -> frozenset[str]:
+        return self.inner.names_read()
+
+    def attention(self, request: Request, found: Hypothesis) -> Floats:
+        return self.inner.attention(request, found)
+
+
+@functools.cache
+def names_read_by(kind: type[Generator]) -> frozenset[str]:
+    """The attributes that its code names. Any other option, or `teacher`, is refused."""
+    names = set[str]()
+    for base in kind.__mro__:
+        names.update(vars(base).get("reads", ()))
+        for member in vars(base).values() if base is not Generator else ():
+            names.update(_names_in(getattr(member, "__code__", None)))
+    return frozenset(names)
 
 
 def _names_in(code: Any) -> Iterator[str]:

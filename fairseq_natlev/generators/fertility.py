@@ -5,18 +5,21 @@ It chooses fertilities, copies the source by them, and takes the likeliest token
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends.base import Choices, Encoding, States
+from ..backends.base import Backend, Choices, Encoding, Scorer, States
 from ..batches import Floats, Sentences, log_softmax
 from ..copies import copy_indices, least_sure_of_zero, mean_fertilities
+from ..formats.tables import Tables
+from ..options import GENERATOR_OPTIONS, GeneratorOptions
 from .base import (
     TOKENS_PER_PASS,
+    BestTokens,
     Generator,
     Hypothesis,
     Request,
@@ -25,6 +28,7 @@ from .base import (
     rescore,
     spans,
 )
+from .boundaries import WordBoundaries
 
 _SAMPLES_PER_DRAW = 256
 
@@ -49,7 +53,75 @@ class Written:
     end_score: float = 0.0
 
 
-class ParallelDecoding(Generator):
+class Fertilities:
+    """How many copies each source token gets, from the logits of its fertility."""
+
+    def __init__(self, options: GeneratorOptions) -> None:
+        self.options = options
+
+    def penalised(self, logits: Floats) -> Floats:
+        """The paper has no penalty on fertility 0, and by default nor have we."""
+        logits[..., 0] -= self.options.eos_penalty
+        return logits
+
+    def choose(self, logits: Floats) -> NDArray[np.int64]:
+        """Equation 6 takes the likeliest, and equation 7 the rounded expectation."""
+        if self.options.fertility_decoding == "average":
+            return (mean_fertilities(logits) + 0.5).astype(np.int64)
+        return logits.argmax(-1)
+
+    def sample(self, logits: Floats, uniforms: Floats) -> NDArray[np.int64]:
+        """NPD's [samples, S], from logits [S, classes] and uniform numbers [samples, S]."""
+        cumulative = np.exp(log_softmax(logits / self.options.temperature)).cumsum(-1)
+        drawn = (cumulative <= uniforms[..., None] * cumulative[:, -1:]).sum(-1)
+        return np.minimum(drawn, logits.shape[-1] - 1)
+
+
+SlotScorer = Callable[[States, Sequence[Plan]], Choices]
+"""Gives the likeliest tokens in each slot."""
+SlotWriter = Callable[[States, Sequence[Plan]], list[Written]]
+"""Gives each plan's tokens."""
+
+
+@dataclass
+class AllWords:
+    """A `SlotScorer` for the whole vocabulary."""
+
+    best_tokens: BestTokens
+
+    def __call__(self, states: States, plans: Sequence[Plan]) -> Choices:
+        return self.best_tokens(states, sum(len(plan.copies) for plan in plans))
+
+
+@dataclass
+class LikeliestTokens:
+    """The paper's `SlotWriter`: each slot takes its likeliest token, whatever the others take."""
+
+    score: SlotScorer
+
+    def __call__(self, states: States, plans: Sequence[Plan]) -> list[Written]:
+        return as_written(self.score(states, plans), plans)
+
+
+class FertilityGenerator(Generator):
+    """Without `fertilities` and `write` it decodes as the paper does."""
+
+    reads = GENERATOR_OPTIONS  # each says in its declaration which model it needs
+
+    def __init__(
+        self,
+        backend: Backend,
+        options: GeneratorOptions,
+        boundaries: WordBoundaries,
+        teacher: Scorer | None,
+        tables: Tables,
+        fertilities: Fertilities | None = None,
+        write: SlotWriter | None = None,
+    ) -> None:
+        super().__init__(backend, options, boundaries, teacher, tables)
+        self.fertilities = fertilities or Fertilities(options)
+        self.write = write or LikeliestTokens(AllWords(self.best_tokens))
+
     def decode(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[list[Hypothesis]]:
@@ -74,33 +146,17 @@ class ParallelDecoding(Generator):
                 ranked[row] = best_distinct(ranked[row], self.options.nbest)
         return ranked
 
-    def fertility_logits(self, encoding: Encoding) -> Floats:
-        """Hook: [B, S, classes]."""
-        return self.backend.plan_logits(encoding)
-
     def choose_fertilities(self, logits: Floats) -> NDArray[np.int64]:
-        """Hook: [B, S]. Equation 6 takes the likeliest, and equation 7 the rounded expectation."""
-        if self.options.fertility_decoding == "average":
-            return (mean_fertilities(logits) + 0.5).astype(np.int64)
-        return logits.argmax(-1)
-
-    def sample_fertilities(self, logits: Floats, uniforms: Floats) -> NDArray[np.int64]:
-        """Hook: NPD's [samples, S], from logits [S, classes] and uniform numbers [samples, S]."""
-        cumulative = np.exp(log_softmax(logits / self.options.temperature)).cumsum(-1)
-        drawn = (cumulative <= uniforms[..., None] * cumulative[:, -1:]).sum(-1)
-        return np.minimum(drawn, logits.shape[-1] - 1)
-
-    def slot_choices(self, states: States, plans: Sequence[Plan]) -> Choices:
-        """Hook: the likeliest tokens in each slot."""
-        return self.best_tokens(states, sum(len(plan.copies) for plan in plans))
+        """Hook: [B, S], from logits [B, S, classes]."""
+        return self.fertilities.choose(logits)
 
     def choose_tokens(self, states: States, plans: Sequence[Plan]) -> list[Written]:
-        """Hook: each slot takes its likeliest token, whatever the other slots take."""
-        return as_written(self.slot_choices(states, plans), plans)
+        """Hook: each plan's tokens, from the states of all the slots."""
+        return self.write(states, plans)
 
     def _plans(self, requests: Sequence[Request], encoding: Encoding) -> Iterator[Plan]:
         """Each sentence's distinct plans, made as they are needed."""
-        all_logits = self.fertility_logits(encoding)
+        all_logits = self.fertilities.penalised(self.backend.plan_logits(encoding))
         firsts = self.choose_fertilities(all_logits).tolist()
         for row, request in enumerate(requests):
             source, limit = request.source, max(1, self.length_limit(request))
@@ -120,7 +176,8 @@ class ParallelDecoding(Generator):
         random = np.random.default_rng([self.options.seed, *source])
         for done in range(1, self.options.npd_samples, _SAMPLES_PER_DRAW):
             shape = (min(_SAMPLES_PER_DRAW, self.options.npd_samples - done), len(logits))
-            yield from self.sample_fertilities(logits, random.random(shape, np.float32)).tolist()
+            uniforms = random.random(shape, np.float32)
+            yield from self.fertilities.sample(logits, uniforms).tolist()
 
     def _run(self, plans: Sequence[Plan], encoding: Encoding, trace: bool) -> Iterator[Hypothesis]:
         """One decoder pass."""

@@ -5,13 +5,29 @@ It ends when a sequence comes round again, or after `--max-iter` refinements.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ..backends.base import Choices, Encoding, States
+import numpy as np
+from numpy.typing import NDArray
+
+from ..backends.base import Backend, Encoding, Scorer, States
 from ..batches import Floats, Sentences
+from ..formats.tables import Tables
+from ..options import GENERATOR_OPTIONS, GeneratorOptions
 from ..symbols import BOS, EOS
-from .base import Generator, Hypothesis, Request, TokenStep, spans
+from .base import (
+    BestTokens,
+    Generator,
+    Hypothesis,
+    Request,
+    TokenStep,
+    best_distinct,
+    rescore,
+    spans,
+)
+from .boundaries import WordBoundaries
 
 Fill = tuple[int, float, bool]
 """A placeholder's token and log-probability, and whether it stays."""
@@ -46,6 +62,23 @@ class Canvas:
     def as_read(self) -> list[int]:
         """What the decoder gets."""
         return self.tokens
+
+    def deletion_input(self) -> list[int]:
+        return self.as_read()
+
+    def deletions(self, logits: Floats, options: GeneratorOptions) -> list[bool]:
+        """Which tokens should go, from logits [tokens, 2]. <s> and </s> always stay."""
+        keep, drop = logits[1:-1].T
+        return [False, *(drop > keep + options.keep_bias).tolist(), False]
+
+    def gap_scores(self, logits: Floats, options: GeneratorOptions) -> Floats:
+        """[gaps, K_max + 1], with the paper's penalty on inserting nothing."""
+        logits[:, 0] -= options.eos_penalty
+        return logits
+
+    def bans(self) -> list[int]:
+        """For each placeholder, the word boundary flags that its token must not have."""
+        return [0] * len(self.placeholders)
 
     def delete(self, wanted: list[bool]) -> None:
         if True in wanted:
@@ -92,15 +125,106 @@ class Canvas:
             )
 
 
-class Refinement(Generator):
-    """Each of the three edits makes at most one decoder pass and one trip to the host."""
+Start = Callable[[Sequence[Request], Encoding, bool], list[Canvas]]
+"""Gives y^0 for each request, or several of them. The last argument asks for a trace."""
+Counter = Callable[[Canvas, Floats], list[int]]
+"""Gives the number of placeholders for each gap."""
+Filler = Callable[[States, Sequence[Canvas]], list[Fill]]
+"""Gives the token for each placeholder."""
+
+
+@dataclass
+class Heads:
+    """The deletion head and the placeholder head."""
+
+    backend: Backend
+
+    def read(
+        self, encoding: Encoding, rows: list[int], sequences: Sentences, head: str
+    ) -> list[tuple[Floats, Floats]]:
+        """One pass through the layers of `head`: each sequence's deletion logits and gap logits."""
+        if not sequences:
+            return []
+        deletion, gap = self.backend.edit_pass(encoding, rows, sequences, head)
+        return [(deletion[p], gap[p.start : p.stop - 1]) for p in spans(map(len, sequences))]
+
+
+@dataclass
+class GivenSequences:
+    """The paper's `Start`: the empty sequence for translation, and a draft for post-editing."""
+
+    options: GeneratorOptions
+    target_limit: int
+
+    def __call__(self, requests: Sequence[Request], _: Encoding, trace: bool) -> list[Canvas]:
+        canvases = []
+        for row, request in enumerate(requests):
+            tokens = [BOS, *request.draft, EOS]
+            limit = self.options.length_limit(len(request.source), self.target_limit)
+            canvases.append(Canvas(row, request, tokens, limit, [] if trace else None))
+        return canvases
+
+
+def likeliest_counts(canvas: Canvas, scores: Floats) -> list[int]:
+    """The paper's `Counter`."""
+    return scores.argmax(1).tolist()
+
+
+@dataclass
+class LikeliestFills:
+    """The paper's `Filler`: each takes its likeliest token, whatever the others take."""
+
+    best_tokens: BestTokens
+
+    def __call__(self, states: States, canvases: Sequence[Canvas]) -> list[Fill]:
+        bans = bans_of(canvases)
+        best = self.best_tokens(states, len(bans), bans if bans.any() else None)
+        tokens = best.classes[:, 0].tolist()
+        scores = best.scores[:, 0].tolist()
+        return list(zip(tokens, scores, itertools.repeat(True)))
+
+
+class Parts(NamedTuple):
+    start: Start
+    count: Counter
+    fill: Filler
+
+
+class LevenshteinGenerator(Generator):
+    """Without `parts` it decodes as the paper does.
+
+    Each of the three edits makes at most one decoder pass and one trip to the host.
+    """
+
+    reads = GENERATOR_OPTIONS  # each says in its declaration which model it needs
+
+    def __init__(
+        self,
+        backend: Backend,
+        options: GeneratorOptions,
+        boundaries: WordBoundaries,
+        teacher: Scorer | None,
+        tables: Tables,
+        parts: Parts | None = None,
+    ) -> None:
+        super().__init__(backend, options, boundaries, teacher, tables)
+        self.heads = Heads(backend)
+        start = GivenSequences(options, self.target_limit)
+        self.parts = parts or Parts(start, likeliest_counts, LikeliestFills(self.best_tokens))
 
     def decode(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[list[Hypothesis]]:
-        canvases = self.initial_sequences(requests, encoding, trace)
+        canvases = self.parts.start(requests, encoding, trace)
         self.refine(canvases, encoding)
-        return [[canvas.hypothesis()] for canvas in canvases]
+        rows = [canvas.row for canvas in canvases]
+        found = [canvas.hypothesis() for canvas in canvases]
+        if self.teacher is not None:
+            rescore(self.teacher.read([request.source for request in requests]), rows, found)
+        candidates: list[list[Hypothesis]] = [[] for _ in requests]
+        for row, hypothesis in zip(rows, found, strict=True):
+            candidates[row].append(hypothesis)
+        return [best_distinct(own, self.options.nbest) for own in candidates]
 
     def refine(self, canvases: list[Canvas], encoding: Encoding) -> None:
         """Hook: the iterations."""
@@ -115,56 +239,25 @@ class Refinement(Generator):
             if not active:
                 break
 
-    def initial_sequences(
-        self, requests: Sequence[Request], encoding: Encoding, trace: bool
-    ) -> list[Canvas]:
-        """Hook: y^0. Translation starts from the empty sequence, and post-editing from a draft."""
-        return [
-            Canvas(row, r, [BOS, *r.draft, EOS], self.length_limit(r), [] if trace else None)
-            for row, r in enumerate(requests)
-        ]
-
-    def deletion_input(self, canvas: Canvas) -> list[int]:
-        """Hook: what the deletion head reads."""
-        return canvas.as_read()
-
     def choose_deletions(self, canvas: Canvas, logits: Floats) -> list[bool]:
-        """Hook: from [tokens, 2]. <s> and </s> always stay."""
-        return [False, *(logits[1:-1, 1] > logits[1:-1, 0]).tolist(), False]
-
-    def gap_scores(self, canvas: Canvas, logits: Floats) -> Floats:
-        """Hook: [gaps, K_max + 1], with the paper's penalty on inserting nothing."""
-        logits[:, 0] -= self.options.eos_penalty
-        return logits
+        """Hook: which tokens go, from logits [tokens, 2]."""
+        return canvas.deletions(logits, self.options)
 
     def choose_counts(self, canvas: Canvas, scores: Floats) -> list[int]:
-        """Hook: the placeholders for each gap."""
-        return scores.argmax(1).tolist()
-
-    def slot_choices(self, states: States, canvases: Sequence[Canvas]) -> Choices:
-        """Hook: the likeliest tokens for each placeholder."""
-        return self.best_tokens(states, sum(len(canvas.placeholders) for canvas in canvases))
+        """Hook: the placeholders for each gap, from scores [gaps, K_max + 1]."""
+        return self.parts.count(canvas, scores)
 
     def choose_tokens(self, states: States, canvases: Sequence[Canvas]) -> list[Fill]:
-        """Hook: each placeholder takes its likeliest token, whatever the others take."""
-        tokens, scores = (side[:, 0].tolist() for side in self.slot_choices(states, canvases))
-        return list(zip(tokens, scores, itertools.repeat(True)))
-
-    def read(
-        self, encoding: Encoding, rows: list[int], sequences: Sentences, head: str
-    ) -> list[tuple[Floats, Floats]]:
-        """One pass through the layers of `head`: each sequence's deletion logits and gap logits."""
-        if not sequences:
-            return []
-        deletion, gap = self.backend.edit_pass(encoding, rows, sequences, head)
-        return [(deletion[p], gap[p.start : p.stop - 1]) for p in spans(map(len, sequences))]
+        """Hook: the token for each placeholder."""
+        return self.parts.fill(states, canvases)
 
     def _delete(self, active: list[Canvas], encoding: Encoding) -> dict[int, Floats]:
         """Returns, by the `id` of a canvas, the gap logits that need no pass of their own."""
         canvases = [canvas for canvas in active if len(canvas.tokens) > 2]
-        inputs = list(map(self.deletion_input, canvases))
-        read = self.read(encoding, [canvas.row for canvas in canvases], inputs, "deletion")
-        layers, reusable = self.backend.info.layers, {}
+        inputs = [canvas.deletion_input() for canvas in canvases]
+        read = self.heads.read(encoding, [canvas.row for canvas in canvases], inputs, "deletion")
+        layers = self.backend.info.layers
+        reusable = {}
         for canvas, sequence, (logits, gap_logits) in zip(canvases, inputs, read, strict=True):
             canvas.delete(self.choose_deletions(canvas, logits))
             if len(canvas.tokens) == len(sequence) and layers["deletion"] == layers["placeholder"]:
@@ -173,22 +266,29 @@ class Refinement(Generator):
 
     def _insert(self, active: list[Canvas], logits: dict[int, Floats], encoding: Encoding) -> None:
         unread = [canvas for canvas in active if id(canvas) not in logits]
-        rows, sequences = [c.row for c in unread], [c.as_read() for c in unread]
-        read = self.read(encoding, rows, sequences, "placeholder")
+        rows = [canvas.row for canvas in unread]
+        sequences = [canvas.as_read() for canvas in unread]
+        read = self.heads.read(encoding, rows, sequences, "placeholder")
         for canvas, (_, gap_logits) in zip(unread, read, strict=True):
             logits[id(canvas)] = gap_logits
         for canvas in active:
-            counts = self.choose_counts(canvas, self.gap_scores(canvas, logits[id(canvas)]))
-            canvas.insert(counts, self.backend.info.target_size)
+            scores = canvas.gap_scores(logits[id(canvas)], self.options)
+            canvas.insert(self.choose_counts(canvas, scores), self.backend.info.target_size)
 
     def _fill(self, canvases: list[Canvas], encoding: Encoding) -> None:
         if not canvases:
             return
-        rows, sequences = [c.row for c in canvases], [c.as_read() for c in canvases]
+        rows = [canvas.row for canvas in canvases]
+        sequences = [canvas.as_read() for canvas in canvases]
         states = self.backend.fill_pass(encoding, rows, sequences, packed_placeholders(canvases))
         fills = iter(self.choose_tokens(states, canvases))
         for canvas in canvases:
             canvas.fill(list(itertools.islice(fills, len(canvas.placeholders))))
+
+
+def bans_of(canvases: Sequence[Canvas]) -> NDArray[np.uint8]:
+    """For each placeholder."""
+    return np.array([ban for canvas in canvases for ban in canvas.bans()], np.uint8)
 
 
 def packed_placeholders(canvases: Sequence[Canvas]) -> list[int]:

@@ -25,7 +25,7 @@ class Use(NamedTuple):
     has_memory: bool = False
     has_known_words: bool = True
     names_read: Container[str] | None = None
-    """See `Generator.names_read`. None stands for all."""
+    """See `generators.names_read_by`. None stands for all."""
 
     def is_read(self, name: str) -> bool:
         return self.names_read is None or name in self.names_read or name in TEXT_OPTIONS

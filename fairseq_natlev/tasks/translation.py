@@ -15,7 +15,8 @@ from ..evidence import Evidence, gather_evidence
 from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG, REFERENCES, DataFolder
 from ..formats.model_folder import MODEL_FILE, TEACHER, export_of
 from ..formats.tables import Tables
-from ..generators import FertilityGenerator, WordBoundaries
+from ..generators import WordBoundaries
+from ..generators.assembly import Assembly
 from ..generators.base import Request
 from ..localization.translator import Translator
 from ..messages import NatlevError
@@ -63,12 +64,12 @@ class TrainingTargets:
 
     def first_pass(self, model: LevenshteinModel, sources: Sentences) -> Sentences:
         # An untrained head asks for dozens of copies of each token, so the length has a limit.
-        options = GeneratorOptions(max_len_a=5, max_len_b=5, eos_penalty=1, collapse_repeats=True)
+        options = GeneratorOptions(max_len_a=5, max_len_b=5, first_pass_penalty=1)
         boundaries, tables = WordBoundaries(model.target_size, lambda token: 0), Tables()
         if model.cfg.rollin_search:
             options = replace(options, search=True, length_bonus=1)
             boundaries, tables = self.boundaries, self.tables
-        generator = FertilityGenerator(TorchBackend(model), options, boundaries, None, tables)
+        generator = Assembly(TorchBackend(model), options, boundaries, None, tables).first_pass()
         return [ranked[0].tokens for ranked in generator.generate(list(map(Request, sources)))]
 
     @property

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fairseq_natlev import NatlevError, Translator
 from fairseq_natlev.generators import Request
 from fairseq_natlev.generators import fertility as fertility_generator
-from fairseq_natlev.generators.levenshtein import Canvas, Refinement
+from fairseq_natlev.generators.levenshtein import Canvas, LevenshteinGenerator
 from fairseq_natlev.modules.network import pack
 
 
@@ -66,7 +66,7 @@ def test_the_shortcuts_change_nothing(editor, sources, references):
     model = on_torch(editor.folder.path).generator.models[0]
     expected = [naive_refinement(model, r.source, [0, *r.draft, 2], 11) for r in requests]
     ours = editor.generator
-    papers = Refinement(ours.backend, ours.options, ours.boundaries, None, ours.tables)
+    papers = LevenshteinGenerator(ours.backend, ours.options, ours.boundaries, None, ours.tables)
     for generator in (papers, ours):
         assert [ranked[0].tokens for ranked in generator.generate(requests)] == expected
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from commands import (
@@ -322,14 +323,11 @@ def test_int8_is_stored_only_if_it_is_close(
 
 
 def test_the_shortlist_leaves_a_rare_tokens_slots_every_word(exported, sources):
-    listed, whole = (Translator.load(exported("fertility"), shortlist=own) for own in (True, False))
-    shortlist = listed.generator._shortlist
-    shortlist.frequent, shortlist.translations = (
-        shortlist.frequent * False,
-        shortlist.translations * 0,
-    )
-    shortlist.frequent[:2] = True
-    listed.generator._shortlist = type(shortlist)(shortlist.frequent, shortlist.translations)
-    assert listed.translate(sources) != whole.translate(sources)
-    listed.generator.tables["rare"] = listed.generator.tables["rare"] | True
-    assert listed.translate(sources) == whole.translate(sources)
+    listed = Translator.load(exported("fertility"), shortlist=True)
+    tables = listed.folder.tables
+    tables["frequent"] = np.arange(len(tables["frequent"])) < 2
+    tables["shortlist"] = tables["shortlist"] * 0
+    whole = listed.with_options(shortlist=False).translate(sources)
+    assert listed.with_options().translate(sources) != whole
+    tables["rare"] = tables["rare"] | True
+    assert listed.with_options().translate(sources) == whole

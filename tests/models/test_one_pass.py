@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,9 +24,8 @@ from fairseq_natlev.evidence import classes_ahead, repeats
 from fairseq_natlev.formats.data_folder import FIRST_PASS_LANG, DataFolder
 from fairseq_natlev.formats.manifests import ModelInfo
 from fairseq_natlev.formats.model_folder import ModelFolder
-from fairseq_natlev.formats.tables import Tables
-from fairseq_natlev.generators import LevenshteinGenerator, Request, WordBoundaries
-from fairseq_natlev.generators.extensions.one_pass import _Proposal
+from fairseq_natlev.generators import Request, WordBoundaries, make_generator
+from fairseq_natlev.generators.extensions.one_pass import OnePassHeads, Proposal
 from fairseq_natlev.options import GeneratorOptions
 from fairseq_natlev.symbols import ATTACHES, BOS, EOS, JOINS_LEFT, JOINS_RIGHT, PAD
 
@@ -35,20 +35,18 @@ WORDS = [(4,), (6, 7), (8, 9, 11), (6, 13, 15, 17), (10, 7), (12,)]
 SENTENCES = st.lists(st.sampled_from(WORDS), min_size=1, max_size=7)
 
 
-class Knowing(LevenshteinGenerator):
-    """Its heads and its reader always want the source itself."""
-
-    def _propose(self, encoding, rows, sequences, are_own):
-        for row, tokens in zip(rows, sequences, strict=True):
-            wanted, fills = [BOS, *encoding[row], EOS], [PAD] * len(tokens)
-            logits = np.tile(np.float32([1, -1, 1, -1]), (len(tokens), 1))
-            blocks = Indel.editops(tokens, wanted).as_matching_blocks()
-            for (a, b, size), (next_a, next_b, _) in itertools.pairwise(blocks):
-                logits[a + size : next_a, :2] *= -1
-                if b + size < next_b:
-                    logits[a + size - 1, 2:] *= -1
-                    fills[a + size - 1] = wanted[b + size]
-            yield _Proposal(logits[:, :2], logits[:-1, 2:], fills, [0.0] * len(tokens))
+def wanting_the_source(heads, encoding, rows, sequences, are_own):
+    """The proposals of heads and a reader that always want the source itself."""
+    for row, tokens in zip(rows, sequences, strict=True):
+        wanted, fills = [BOS, *encoding[row], EOS], [PAD] * len(tokens)
+        logits = np.tile(np.float32([1, -1, 1, -1]), (len(tokens), 1))
+        blocks = Indel.editops(tokens, wanted).as_matching_blocks()
+        for (a, b, size), (next_a, next_b, _) in itertools.pairwise(blocks):
+            logits[a + size : next_a, :2] *= -1
+            if b + size < next_b:
+                logits[a + size - 1, 2:] *= -1
+                fills[a + size - 1] = wanted[b + size]
+        yield Proposal(logits[:, :2], logits[:-1, 2:], fills, [0.0] * len(tokens))
 
 
 def edited(draft, wanted, max_iter, is_own_draft=True, **request):
@@ -56,9 +54,10 @@ def edited(draft, wanted, max_iter, is_own_draft=True, **request):
     sizes = ("levenshtein", 40, 99, 99, False, {})
     backend.info = ModelInfo(*sizes, max_insertions=1, edits_in_one_pass=True)
     backend.encode = list
-    generator = Knowing(backend, GeneratorOptions(max_iter=max_iter), BOUNDARIES, None, Tables())
+    generator = make_generator([backend], GeneratorOptions(max_iter=max_iter), BOUNDARIES)
     request = Request(wanted, draft, is_own_draft=is_own_draft, **request)
-    return generator.generate([request], trace=True)[0][0]
+    with mock.patch.object(OnePassHeads, "propose", wanting_the_source):
+        return generator.generate([request], trace=True)[0][0]
 
 
 def joined(words):

@@ -1,16 +1,16 @@
 """Which lines to doubt: those unlike the student's training text, and those with a low score."""
 
+import math
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import xxhash
 
 from ...formats.tables import Tables
 from ...symbols import DIGIT, JOINS_LEFT, JOINS_RIGHT, UNK
-from ..base import Generator, Hypothesis, Request
+from ..base import Generator, Hypothesis, Request, Wrapper
 from ..boundaries import WordBoundaries
 
 _NEW_PAIRS = 0.4
@@ -45,24 +45,34 @@ class KnownText:
         return not is_new[: len(words)].any() and is_new[len(words) :].mean() < _NEW_PAIRS
 
 
-class Doubting(Generator):
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.known_text = KnownText(self.tables) if "known_words" in self.tables else None
+class Doubt:
+    def __init__(self, generator: Generator) -> None:
+        tables = generator.tables
+        self._known_text = KnownText(tables) if "known_words" in tables else None
+        # The scores of a teacher that ranks have another scale.
+        has_a_threshold = self._known_text and generator.teacher is None
+        self._lowest_score = generator.options.doubt_below if has_a_threshold else -math.inf
+
+    def before_decoding(self, request: Request) -> bool:
+        if self._known_text is None or request.has_a_users_draft:
+            return False
+        return not self._known_text.is_like(request.source)
+
+    def after_decoding(self, request: Request, found: Hypothesis) -> bool:
+        """The scores of an edited draft have another scale."""
+        return not (request.draft or request.terms) and found.score < self._lowest_score
+
+
+class Doubting(Wrapper):
+    """Marks the doubtful lines of a generator that no teacher verifies."""
+
+    def __init__(self, inner: Generator) -> None:
+        super().__init__(inner)
+        self._doubt = Doubt(inner)
 
     def encode_and_decode(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
-        ranked = super().encode_and_decode(requests, trace)
+        ranked = self.inner.encode_and_decode(requests, trace)
         for request, (best, *_) in zip(requests, ranked, strict=True):
-            best.is_doubtful = self.is_unfamiliar(request) or self.has_a_low_score(request, best)
+            is_new = self._doubt.before_decoding(request)
+            best.is_doubtful = is_new or self._doubt.after_decoding(request, best)
         return ranked
-
-    def is_unfamiliar(self, request: Request) -> bool:
-        if self.known_text is None or request.has_a_users_draft:
-            return False
-        return not self.known_text.is_like(request.source)
-
-    def has_a_low_score(self, request: Request, found: Hypothesis) -> bool:
-        """The scores of an edited draft, and those of a teacher that ranks, have other scales."""
-        if self.known_text is None or request.draft or request.terms or self.teacher:
-            return False
-        return found.score < self.options.doubt_below

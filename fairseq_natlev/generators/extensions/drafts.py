@@ -2,18 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...backends.base import Choices, Encoding, States
+from ...backends.base import Encoding
 from ...batches import Floats, log_softmax
+from ...formats.manifests import ModelInfo
+from ...options import GeneratorOptions
 from ...symbols import BOS, CHANGE_MARK, EOS, JOINS_LEFT, JOINS_RIGHT, in_one_word
-from ..base import Hypothesis, Request, TokenStep, known
+from ..base import Hypothesis, Request, known
 from ..boundaries import WordBoundaries, word_starts
-from ..levenshtein import Canvas, Refinement
+from ..levenshtein import Canvas, Start
 
 # Marks on a token.
 LOCKED = 1  # it is never deleted
@@ -31,6 +32,8 @@ class MarkedCanvas(Canvas):
     words: WordBoundaries
     changes: Sequence[int] = ()
     """See `Request.changes`. Only the first deletion reads them."""
+    edits_words: bool = False
+    """Whether the model was trained to delete whole words."""
     keeping: float = 0.0
     completeness: float = 0.0
     """For a draft, the last log-probabilities that what was kept should stay, and lacks nothing."""
@@ -40,6 +43,37 @@ class MarkedCanvas(Canvas):
 
     def boundary(self, place: int) -> int:
         return self.request.boundary(self.tokens[place], self.words)
+
+    def deletion_input(self) -> list[int]:
+        tokens = self.as_read()
+        for place in reversed(self.changes):
+            tokens.insert(place + 1, CHANGE_MARK)
+        return tokens
+
+    def deletions(self, logits: Floats, options: GeneratorOptions) -> list[bool]:
+        if self.changes:
+            marks = [1 + number + place for number, place in enumerate(self.changes)]
+            logits = np.delete(logits, marks, 0)
+            self.changes = ()
+        if self.request.draft:
+            self.keeping = float(log_softmax(logits[1:-1])[:, 0].sum())
+        margins = [drop - keep for keep, drop in logits.tolist()]
+        if self.edits_words:
+            self.add_up_doubled_words(margins)
+        wanted = [False, *(margin > options.keep_bias for margin in margins[1:-1]), False]
+        if True in wanted:
+            self.respect_words(wanted)
+        return wanted
+
+    def gap_scores(self, logits: Floats, options: GeneratorOptions) -> Floats:
+        if self.request.draft:
+            self.completeness = float(log_softmax(logits)[:, 0].sum())
+        scores = super().gap_scores(logits, options)
+        scores[:, 0] += [_bias_of_a_gap(mark, options.keep_bias) for mark in self.marks[1:]]
+        return scores
+
+    def bans(self) -> list[int]:
+        return [self.ban(place - 1, place + 1) for place in self.placeholders]
 
     def delete(self, wanted: list[bool]) -> None:
         kept = (place for place, gone in enumerate(wanted) if not gone)
@@ -92,44 +126,61 @@ class MarkedCanvas(Canvas):
         return (JOINS_RIGHT if before else 0) | (JOINS_LEFT if after else 0)
 
 
-def bans_of(canvases: Sequence[Canvas]) -> NDArray[np.uint8]:
-    """For each placeholder."""
-    places = ((canvas, place) for canvas in canvases for place in canvas.placeholders)
-    bans = [c.ban(p - 1, p + 1) if isinstance(c, MarkedCanvas) else 0 for c, p in places]
-    return np.array(bans, np.uint8)
+def _bias_of_a_gap(mark: int, keep_bias: float) -> float:
+    """Towards inserting nothing before a token with this mark."""
+    if mark & SEALED:
+        return math.inf
+    return keep_bias if mark & DRAFT_GAP else 0.0
 
 
-class Drafts(Refinement):
-    def initial_sequences(
+@dataclass
+class MarkedStart:
+    """A `Start` that marks each sequence with a draft, terms or a prefix."""
+
+    start: Start
+    add_terms: Callable[[Request, list[int], list[int], int, Encoding], None]
+    boundaries: WordBoundaries
+    model: ModelInfo
+    target_limit: int
+
+    def __call__(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[Canvas]:
-        canvases = super().initial_sequences(requests, encoding, trace)
+        canvases = self.start(requests, encoding, trace)
         for row, request in enumerate(requests):
             if not (request.draft or request.terms or request.prefix):
                 continue
-            tokens, marks = self.marked_tokens(request, row, encoding)
-            limit, steps = canvases[row].limit, list[TokenStep]() if trace else None
+            tokens, marks = self._marked_tokens(request)
+            self.add_terms(request, tokens, marks, row, encoding)
             canvas = MarkedCanvas(
-                row, request, tokens, limit, steps, marks=marks, words=self.boundaries
+                row,
+                request,
+                tokens,
+                canvases[row].limit,
+                [] if trace else None,
+                marks=marks,
+                words=self.boundaries,
+                edits_words=self.model.edits_words,
             )
-            canvases[row] = canvas
             if tokens[1:-1] == list(request.draft):
                 canvas.scores[1 : 1 + len(request.draft_scores)] = request.draft_scores
-                if self.backend.info.reads_change_marks:
+                if self.model.reads_change_marks:
                     canvas.changes = request.changes[: self.target_limit - len(request.draft)]
+            canvases[row] = canvas
         return canvases
 
-    def marked_tokens(
-        self, request: Request, row: int, encoding: Encoding
-    ) -> tuple[list[int], list[int]]:
-        """Hook: the prefix and the draft between <s> and </s>, and their marks."""
-        prefix, draft = list(request.prefix), list(request.draft)
+    def _marked_tokens(self, request: Request) -> tuple[list[int], list[int]]:
+        """The prefix and the draft between <s> and </s>, and their marks."""
+        prefix = list(request.prefix)
+        prefix_marks = [LOCKED | SEALED] * len(prefix)
         if prefix[-1:] == [EOS]:
-            return [BOS, *prefix], [0] + [LOCKED | SEALED] * len(prefix)
+            return [BOS, *prefix], [0, *prefix_marks]
+        draft = list(request.draft)
         draft_marks = self._draft_marks(request)
         if draft[: len(prefix)] == prefix:
-            draft, draft_marks = draft[len(prefix) :], draft_marks[len(prefix) :]
-        marks = [0, *[LOCKED | SEALED] * len(prefix), *draft_marks, DRAFT_GAP if draft else 0]
+            del draft[: len(prefix)]
+            del draft_marks[: len(prefix)]
+        marks = [0, *prefix_marks, *draft_marks, DRAFT_GAP if draft else 0]
         marks[1 + len(prefix)] &= ~JOINED
         return [BOS, *prefix, *draft, EOS], marks
 
@@ -137,49 +188,12 @@ class Drafts(Refinement):
         if not request.whole_words:
             return [DRAFT_GAP] * len(request.draft)
         flags = [request.boundary(token, self.boundaries) for token in request.draft]
-        is_start, marks, first = [*word_starts(flags), True], [], 0
+        is_start = [*word_starts(flags), True]
+        marks = []
+        first = 0
         for place in range(len(request.draft)):
             first = place if is_start[place] else first
             marks.append(DRAFT_GAP | STARTS_WORD if is_start[place] else JOINED | SEALED)
             marks[place] |= ENDS_WORD if is_start[place + 1] else 0
             marks[first] |= LOCKED if place in request.locked else 0
         return marks
-
-    def deletion_input(self, canvas: Canvas) -> list[int]:
-        tokens = super().deletion_input(canvas)
-        for place in reversed(canvas.changes if isinstance(canvas, MarkedCanvas) else ()):
-            tokens = [*tokens[: place + 1], CHANGE_MARK, *tokens[place + 1 :]]
-        return tokens
-
-    def choose_deletions(self, canvas: Canvas, logits: Floats) -> list[bool]:
-        if not isinstance(canvas, MarkedCanvas):
-            logits[:, 0] += self.options.keep_bias
-            return super().choose_deletions(canvas, logits)
-        if canvas.changes:
-            logits = np.delete(logits, [1 + n + p for n, p in enumerate(canvas.changes)], 0)
-            canvas.changes = ()
-        if canvas.request.draft:
-            canvas.keeping = float(log_softmax(logits[1:-1])[:, 0].sum())
-        margins = [drop - keep for keep, drop in logits.tolist()]
-        if self.backend.info.edits_words:
-            canvas.add_up_doubled_words(margins)
-        wanted = [False, *(margin > self.options.keep_bias for margin in margins[1:-1]), False]
-        if True in wanted:
-            canvas.respect_words(wanted)
-        return wanted
-
-    def gap_scores(self, canvas: Canvas, logits: Floats) -> Floats:
-        if not isinstance(canvas, MarkedCanvas):
-            return super().gap_scores(canvas, logits)
-        if canvas.request.draft:
-            canvas.completeness = float(log_softmax(logits)[:, 0].sum())
-        scores, bias = super().gap_scores(canvas, logits), self.options.keep_bias
-        marks = canvas.marks[1:]
-        scores[:, 0] += [math.inf if m & SEALED else bias if m & DRAFT_GAP else 0.0 for m in marks]
-        return scores
-
-    def slot_choices(self, states: States, canvases: Sequence[Canvas]) -> Choices:
-        bans = bans_of(canvases)
-        if not bans.any():
-            return super().slot_choices(states, canvases)
-        return self.best_tokens(states, len(bans), bans)

@@ -6,6 +6,7 @@ Slots that choose apart can mix two wordings, or two words' halves. The search c
 import ctypes
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,10 @@ from ...batches import Sentences, flatten
 from ...formats.hashing import BUCKET
 from ...formats.tables import SPELLING, Tables
 from ...options import GeneratorOptions
-from ...symbols import EOS, FIRST_WORD
-from ..base import Generator, spans
-from ..fertility import ParallelDecoding, Plan, Written, as_written
-from ..levenshtein import Canvas, Fill, Refinement, packed_placeholders
-from .drafts import bans_of
+from ...symbols import EOS
+from ..base import BestTokens, spans
+from ..fertility import Plan, SlotScorer, Written, as_written
+from ..levenshtein import Canvas, Fill, bans_of, packed_placeholders
 
 PIECES_PER_POSITION = 8
 
@@ -68,45 +68,50 @@ def _probed(table: NDArray[Any]) -> tuple[int | None, int]:
     return native.address(table[1:]), int(table["check"][0])
 
 
-class _Searching(Generator):
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.ngram_search = NgramSearch(self.tables, self.options) if self.options.search else None
-        if self.options.search:
-            self.choices_per_slot = min(
-                PIECES_PER_POSITION, self.backend.info.target_size - FIRST_WORD
-            )
+@dataclass
+class SlotSearch:
+    """A `SlotWriter`. It also drops the slots that it leaves unused."""
 
+    score: SlotScorer
+    search: NgramSearch
+    has_blanks: bool
 
-class SlotSearch(_Searching, ParallelDecoding):
-    def choose_tokens(self, states: States, plans: Sequence[Plan]) -> list[Written]:
-        if self.ngram_search is None:
-            return super().choose_tokens(states, plans)
-        lengths, sources = [len(plan.copies) for plan in plans], [plan.source for plan in plans]
-        choices, has_blanks = self.slot_choices(states, plans), bool(self.backend.info.spare_slots)
-        chosen, is_kept = self.ngram_search(sources, lengths, choices, has_blanks)
+    def __call__(self, states: States, plans: Sequence[Plan]) -> list[Written]:
+        lengths = [len(plan.copies) for plan in plans]
+        sources = [plan.source for plan in plans]
+        chosen, is_kept = self.search(sources, lengths, self.score(states, plans), self.has_blanks)
         found = as_written(chosen, plans)
         for written, part in zip(found, spans(lengths), strict=True):
             written.kept = list(itertools.compress(written.kept, is_kept[part]))
         return found
 
 
-class PlaceholderSearch(_Searching, Refinement):
-    def choose_tokens(self, states: States, canvases: Sequence[Canvas]) -> list[Fill]:
-        """A canvas's other tokens are the context: slots that have one option and must stay."""
-        if self.ngram_search is None:
-            return super().choose_tokens(states, canvases)
-        choices, slots = self.slot_choices(states, canvases), packed_placeholders(canvases)
+@dataclass
+class PlaceholderSearch:
+    """A `Filler`. A canvas's other tokens are the context: slots with one option that must stay."""
+
+    best_tokens: BestTokens
+    search: NgramSearch
+
+    def __call__(self, states: States, canvases: Sequence[Canvas]) -> list[Fill]:
+        bans = bans_of(canvases)
+        choices = self.best_tokens(states, len(bans), bans if bans.any() else None)
+        slots = packed_placeholders(canvases)
         flat = flatten([canvas.as_read() for canvas in canvases]).astype(np.int32)
         tokens = flat[:, None].repeat(choices.classes.shape[1], 1)
+        tokens[slots] = choices.classes
         scores = np.full(tokens.shape, -np.inf, np.float32)
         scores[:, 0] = 0
+        scores[slots] = choices.scores
         required = np.ones(len(flat), bool)
         # Dropping a slot with a ban would put its neighbour beside the protected word.
-        tokens[slots], scores[slots], required[slots] = *choices, bans_of(canvases) != 0
-        inner, sources = flat > EOS, [canvas.request.source for canvas in canvases]
+        required[slots] = bans != 0
+
+        is_word = flat > EOS
+        sources = [canvas.request.source for canvas in canvases]
         lengths = [len(canvas.tokens) - 2 for canvas in canvases]
-        options, places = Choices(tokens[inner], scores[inner]), inner.cumsum()[slots] - 1
-        chosen, is_kept = self.ngram_search(sources, lengths, options, required=required[inner])
+        options = Choices(tokens[is_word], scores[is_word])
+        chosen, is_kept = self.search(sources, lengths, options, required=required[is_word])
+        places = is_word.cumsum()[slots] - 1
         found = chosen.classes[:, 0], chosen.scores[:, 0], np.frombuffer(is_kept, bool)
         return list(zip(*(side[places].tolist() for side in found), strict=True))

@@ -5,6 +5,7 @@ A word can take several passes. So the last pass only reads, and unfinished edit
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...backends.base import Encoding
@@ -13,14 +14,14 @@ from ...evidence import gather_evidence
 from ...messages import NatlevError
 from ...symbols import BOS, PAD
 from ..base import Hypothesis, Request, known, spans, steps_between
-from ..boundaries import word_starts
-from ..levenshtein import Canvas
-from .drafts import Drafts, MarkedCanvas
+from ..boundaries import WordBoundaries, word_starts
+from ..levenshtein import Canvas, Heads, LevenshteinGenerator
+from .drafts import MarkedCanvas
 
 _NEW = -1
 
 
-class _Proposal(NamedTuple):
+class Proposal(NamedTuple):
     deletion: Floats
     gaps: Floats
     fills: list[int]
@@ -39,7 +40,7 @@ class _Editing:
         """Nothing is glued to a protected word."""
         return token != PAD and not self.canvas.words(token) & self.canvas.ban(gap, gap + 1)
 
-    def edit(self, deletes: list[bool], counts: list[int], proposal: _Proposal, slot: int) -> None:
+    def edit(self, deletes: list[bool], counts: list[int], proposal: Proposal, slot: int) -> None:
         """Both lists are for the tokens as they were read. `slot` is the placeholder."""
         canvas, kept = self.canvas, [place for place, goes in enumerate(deletes) if not goes]
         canvas.delete(deletes)
@@ -80,31 +81,50 @@ class _Editing:
         canvas.tokens[:-1], canvas.scores[:-1] = tokens, scores
 
 
-class OnePass(Drafts):
+@dataclass
+class OnePassHeads(Heads):
+    boundaries: WordBoundaries
+
+    def propose(
+        self, encoding: Encoding, rows: list[int], sequences: Sentences, are_own: list[bool]
+    ) -> Iterator[Proposal]:
+        reading = self.backend.reader_pass(encoding, rows, sequences)
+        found = gather_evidence(reading, sequences, are_own, self.boundaries.flags)
+        logits = self.backend.edit_logits(found.states, found.evidence, found.windows)
+        for part in spans(map(len, sequences)):
+            fills = found.fills[part].tolist()
+            scores = found.scores[part].tolist()
+            yield Proposal(logits[part, :2], logits[part][:-1, 2:], fills, scores)
+
+    def read(
+        self, encoding: Encoding, rows: list[int], sequences: Sentences, head: str
+    ) -> list[tuple[Floats, Floats]]:
+        proposals = self.propose(encoding, rows, sequences, [True] * len(rows))
+        return [(proposal.deletion, proposal.gaps) for proposal in proposals]
+
+
+class OnePassGenerator(LevenshteinGenerator):
     def decode(
         self, requests: Sequence[Request], encoding: Encoding, trace: bool
     ) -> list[list[Hypothesis]]:
-        is_unfinished = self.options.from_nothing or any(request.prefix for request in requests)
-        if self.backend.info.edits_in_one_pass and is_unfinished:
+        if self.options.from_nothing or any(request.prefix for request in requests):
             raise NatlevError("a one-pass editor needs a whole draft: no prefix or --from-nothing")
         return super().decode(requests, encoding, trace)
 
     def refine(self, canvases: list[Canvas], encoding: Encoding) -> None:
-        if not self.backend.info.edits_in_one_pass:
-            super().refine(canvases, encoding)
-            return
+        heads = OnePassHeads(self.backend, self.boundaries)
         active = [_Editing(canvas) for canvas in canvases if isinstance(canvas, MarkedCanvas)]
         while active:
-            read = [editing.canvas for editing in active]
-            are_own = [canvas.request.is_own_draft for canvas in read]
-            rows, sequences = [c.row for c in read], [c.as_read() for c in read]
-            proposals = self._propose(encoding, rows, sequences, are_own)
+            rows = [editing.canvas.row for editing in active]
+            sequences = [editing.canvas.as_read() for editing in active]
+            are_own = [editing.canvas.request.is_own_draft for editing in active]
+            proposals = heads.propose(encoding, rows, sequences, are_own)
             active = [e for e, p in zip(active, proposals, strict=True) if self._goes_on(e, p)]
 
-    def _goes_on(self, editing: _Editing, proposal: _Proposal) -> bool:
+    def _goes_on(self, editing: _Editing, proposal: Proposal) -> bool:
         canvas = editing.canvas
         deletes = self.choose_deletions(canvas, proposal.deletion)
-        counts = self.choose_counts(canvas, self.gap_scores(canvas, proposal.gaps))
+        counts = self.choose_counts(canvas, canvas.gap_scores(proposal.gaps, self.options))
         if not (canvas.converged or canvas.iterations > self.options.max_iter):
             before = [*canvas.tokens]
             editing.edit(deletes, counts, proposal, self.backend.info.target_size)
@@ -115,27 +135,7 @@ class OnePass(Drafts):
         canvas.converged |= canvas.request.is_own_draft or not (any(deletes) or any(counts))
         return False
 
-    def _propose(
-        self, encoding: Encoding, rows: list[int], sequences: Sentences, are_own: list[bool]
-    ) -> Iterator[_Proposal]:
-        reading = self.backend.reader_pass(encoding, rows, sequences)
-        found = gather_evidence(reading, sequences, are_own, self.boundaries.flags)
-        logits = self.backend.edit_logits(found.states, found.evidence, found.windows)
-        for part in spans(map(len, sequences)):
-            fills, scores = found.fills[part].tolist(), found.scores[part].tolist()
-            yield _Proposal(logits[part, :2], logits[part][:-1, 2:], fills, scores)
-
-    def read(
-        self, encoding: Encoding, rows: list[int], sequences: Sentences, head: str
-    ) -> list[tuple[Floats, Floats]]:
-        if not self.backend.info.edits_in_one_pass:
-            return super().read(encoding, rows, sequences, head)
-        proposals = self._propose(encoding, rows, sequences, [True] * len(rows))
-        return [(proposal.deletion, proposal.gaps) for proposal in proposals]
-
     def attention(self, request: Request, found: Hypothesis) -> Floats:
-        if not self.backend.info.edits_in_one_pass:
-            return super().attention(request, found)
         encoding = self.backend.encode([request.source])
         sequence = [BOS, *known(found.tokens, request.unknown_as)]
         weights = self.backend.attention(encoding, sequence, are_copies=False).mean(0)

@@ -1,38 +1,41 @@
 """`--shortlist`: a slot scores only the likely translations of its sentence's tokens."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ...backends.base import Choices, Shortlist, States
+from ...formats.tables import Tables
 from ...messages import NatlevError
-from ..base import as_tokens
-from ..fertility import ParallelDecoding, Plan
+from ..base import BestTokens, as_tokens
+from ..fertility import Plan
 
 
-class Shortlisting(ParallelDecoding):
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        if self.options.shortlist:
-            if "shortlist" not in self.tables:
-                raise NatlevError("--shortlist needs a model that was exported with it")
-            self._shortlist = Shortlist(self.tables["frequent"], self.tables["shortlist"])
+class ShortlistedWords:
+    """A `SlotScorer`."""
 
-    def slot_choices(self, states: States, plans: Sequence[Plan]) -> Choices:
-        if not self.options.shortlist:
-            return super().slot_choices(states, plans)
-        lengths, sources = [len(plan.copies) for plan in plans], [plan.source for plan in plans]
-        wanted = self.choices_per_slot, self.restrictions
-        listed = self.backend.best_listed(states, lengths, sources, self._shortlist, *wanted)
+    def __init__(self, best_tokens: BestTokens, tables: Tables) -> None:
+        if "shortlist" not in tables:
+            raise NatlevError("--shortlist needs a model that was exported with it")
+        self._backend = best_tokens.backend
+        self._wanted = (best_tokens.count, best_tokens.restrictions)
+        self._shortlist = Shortlist(tables["frequent"], tables["shortlist"])
+        self._is_rare = tables.get("rare")
+
+    def __call__(self, states: States, plans: Sequence[Plan]) -> Choices:
+        backend = self._backend
+        lengths = [len(plan.copies) for plan in plans]
+        sources = [plan.source for plan in plans]
+        listed = backend.best_listed(states, lengths, sources, self._shortlist, *self._wanted)
         choices = as_tokens(listed)
-        if "rare" not in self.tables:
+        if self._is_rare is None:
             return choices
         # The shortlist has no translations of a rare token, so its slots score every word.
-        is_rare = [self.tables["rare"].take(plan.source).take(plan.copies) for plan in plans]
+        is_rare = [self._is_rare.take(plan.source).take(plan.copies) for plan in plans]
         slots = np.flatnonzero(np.concatenate(is_rare))
         if len(slots):
-            best = as_tokens(self.backend.top_k(self.backend.word_logits(states, slots), *wanted))
+            best = as_tokens(backend.top_k(backend.word_logits(states, slots), *self._wanted))
             choices = choices._replace(scores=choices.scores.copy())  # a back end may cache them
-            choices.classes[slots], choices.scores[slots] = best
+            choices.classes[slots] = best.classes
+            choices.scores[slots] = best.scores
         return choices

@@ -1,6 +1,7 @@
 """Terms that the translation must have (Susanto, Chollampatt and Tan 2020)."""
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,25 +10,30 @@ from ...batches import log_softmax
 from ...symbols import EOS
 from ...text.tokenizer import Range
 from ..base import TOKENS_PER_PASS, Request, known
-from ..boundaries import word_starts
-from .drafts import DRAFT_GAP, ENDS_WORD, LOCKED, SEALED, STARTS_WORD, Drafts
+from ..boundaries import WordBoundaries, word_starts
+from ..levenshtein import Heads
+from .drafts import DRAFT_GAP, ENDS_WORD, LOCKED, SEALED, STARTS_WORD
 
 # Tokens that are read to place one term, which keeps a long draft's cost linear.
 _TOKENS_PER_TERM = 3000
 
 
-class Terms(Drafts):
-    def marked_tokens(
-        self, request: Request, row: int, encoding: Encoding
-    ) -> tuple[list[int], list[int]]:
+@dataclass
+class Terms:
+    heads: Heads
+    boundaries: WordBoundaries
+    are_soft: bool
+
+    def add(
+        self, request: Request, tokens: list[int], marks: list[int], row: int, encoding: Encoding
+    ) -> None:
         """Terms that the draft holds stay where they are. The others go between words, in order.
 
         A model's own draft has some other word for each, so there they take a word's place.
         """
-        tokens, marks = super().marked_tokens(request, row, encoding)
         terms = [list(term) for term in request.terms if term]
         if not terms or EOS in request.prefix:
-            return tokens, marks
+            return
         cursor, shift = 1 + len(request.prefix), 0
         is_start = word_starts([request.boundary(token, self.boundaries) for token in tokens])
         found = _locate(terms, tokens, cursor, is_start)
@@ -45,11 +51,10 @@ class Terms(Drafts):
                 marks[start : stop + 1] = [0] * len(term) + [marks[stop] & ~DRAFT_GAP]
                 shift += len(term) - (stop - start)
             cursor = start + len(term)
-            if not self.options.soft_terms:
+            if not self.are_soft:
                 marks[start] |= LOCKED | STARTS_WORD
                 marks[start + 1 : cursor] = [LOCKED | SEALED] * (len(term) - 1)
                 marks[cursor - 1] |= ENDS_WORD
-        return tokens, marks
 
     def _best_range(
         self, ranges: list[Range], row: int, encoding: Encoding, tokens: list[int], term: list[int]
@@ -59,7 +64,7 @@ class Terms(Drafts):
             return ranges[0]
         affordable = max(2, _TOKENS_PER_TERM // len(tokens))
         if len(ranges) > affordable:
-            (heads,) = self.read(encoding, [row], [tokens], "placeholder")
+            (heads,) = self.heads.read(encoding, [row], [tokens], "placeholder")
             is_kept, is_complete = (log_softmax(logits)[:, 0] for logits in heads)
             trust = [is_kept[a] if a < b else is_complete[a - 1] for a, b in ranges]
             ranges = [ranges[index] for index in np.argsort(trust, kind="stable")[:affordable]]
@@ -68,7 +73,7 @@ class Terms(Drafts):
         size = max(1, TOKENS_PER_PASS // len(sequences[0]))
         for start in range(0, len(sequences), size):
             part = sequences[start : start + size]
-            read = self.read(encoding, [row] * len(part), part, "deletion")
+            read = self.heads.read(encoding, [row] * len(part), part, "deletion")
             scores += [float(log_softmax(logits)[1:-1, 0].sum()) for logits, _ in read]
         return ranges[scores.index(max(scores))]
 

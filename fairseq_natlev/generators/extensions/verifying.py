@@ -14,35 +14,38 @@ from ...backends.base import States, Teacher
 from ...batches import Floats, by_length
 from ...loops import ends_in_a_repeat, looping_tokens
 from ...symbols import EOS, UNK
-from ..base import Hypothesis, Request, steps_between
-from .doubt import Doubting
+from ..base import Generator, Hypothesis, Request, Wrapper, steps_between
+from .doubt import Doubt
 
 # A teacher's pass reads one token of each line, so it pools the doubtful lines of several batches.
 _POOLED_BATCHES, TEACHERS_BATCHES = 8, 3
 
 
-class Verifying(Doubting):
-    @property
-    def verifier(self) -> Teacher | None:
-        """A teacher that ranks candidates has had its say already."""
-        is_off = self.options.verify == "never" or self.options.ranks_candidates
-        return self.carried if self.carried and self.carried.can_verify and not is_off else None
+class Verifying(Wrapper):
+    """Any generator's doubtful lines, or all its lines, become the teacher's."""
+
+    verifier: Teacher
+
+    def __init__(self, student: Generator, teacher: Teacher) -> None:
+        super().__init__(student)
+        self.verifier = teacher
+        self._doubt = Doubt(student)
 
     @property
     def tokens_at_once(self) -> int:
-        return super().tokens_at_once * (_POOLED_BATCHES if self.verifier else 1)
+        return _POOLED_BATCHES * self.inner.tokens_at_once
 
     def attention(self, request: Request, found: Hypothesis) -> Floats:
-        if not (found.verified and self.carried):
-            return super().attention(request, found)
-        weights = self.carried.attention(request.source, found.tokens)
+        if not found.verified:
+            return self.inner.attention(request, found)
+        weights = self.verifier.attention(request.source, found.tokens)
         return weights[:, -1 - len(request.source) : -1]
 
     def encode_and_decode(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
-        teacher, options, backend = self.verifier, self.options, self.backend
-        if teacher is None:
-            return super().encode_and_decode(requests, trace)
-        is_new = list(map(self.is_unfamiliar, requests))
+        teacher = self.verifier
+        options = self.options
+        backend = self.backend
+        is_new = list(map(self._doubt.before_decoding, requests))
         allowed = [row for row, request in enumerate(requests) if _can_verify(teacher, request)]
         certain = {row for row in allowed if is_new[row] or options.verify == "always"}
         # A draft is of no use where the teacher writes its own text, one token in each pass.
@@ -51,11 +54,11 @@ class Verifying(Doubting):
         ranked, states = [[Hypothesis([], [0.0], 0)] for _ in requests], dict[int, States]()
         for rows in _batches(requests, drafted, backend.tokens_at_once):
             encoding = backend.encode([requests[row].source for row in rows])
-            drafts = self.decode([requests[row] for row in rows], encoding, trace)
+            drafts = self.inner.decode([requests[row] for row in rows], encoding, trace)
             for number, row in enumerate(rows):
                 ranked[row], states[row] = drafts[number], backend.encoder_states(encoding, number)
                 best = ranked[row][0]
-                best.is_doubtful = is_new[row] or self.has_a_low_score(requests[row], best)
+                best.is_doubtful = is_new[row] or self._doubt.after_decoding(requests[row], best)
 
         doubted = [row for row in allowed if row in certain or ranked[row][0].is_doubtful]
         for rows in _batches(requests, doubted, TEACHERS_BATCHES * backend.tokens_at_once):
