@@ -80,7 +80,8 @@ def train(rival: Any, teacher: ScoringNetwork, pairs: Pairs, args: argparse.Name
             break
         optimizer.set_lr(args.lr * min(done / _WARMUP_SHARE, 1 - done))
         with torch.autocast("cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported()):
-            error, encoded = imitation.compare(rival, rival.encode(sources))
+            error, encoded = imitation(rival, rival.encode(sources))
+            error = error / len(sources)
             logits = linear(rival.read_targets(targets, encoded.source_cache), table)
         labels = seen.searchsorted(flatten([[*target, EOS] for target in targets]))
         loss = smoothed_cross_entropy(logits, torch.from_numpy(labels), 0)[0] / len(labels)

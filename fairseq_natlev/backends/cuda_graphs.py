@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..batches import Sentences, locate_copies
-from ..models.fertility import Slots
+from ..models.fertility import Slots, fertility_pass_of
 from ..modules import Layout, SourceCache
 from ..modules.network import Encoded, Network
 from .replays import Bucket, Replays, bucket_width, bucketed_source
@@ -104,16 +104,19 @@ class GraphedBackend(TorchBackend):
     def _encode(self, numbers: Tensor) -> tuple[Tensor, ...]:
         tokens, layout = _sequence(numbers)
         states = self.model.encoder(tokens, layout)
-        copyable = self.model.copyable(tokens, states) if self.info.has_fertility_pass else states
+        copyable = states
+        if self.info.has_fertility_pass:
+            copyable = fertility_pass_of(self.model).copyable(tokens, states)
         return tokens, states, copyable, self.model.decoder.source_input(states)
 
     def _copy(
         self, numbers: Tensor, located: Tensor, projected: Tensor, copyable: Tensor
     ) -> tuple[Tensor]:
         anchors, tokens, ranks = located
-        inputs = self.model.slot_inputs(copyable, tokens, ranks)
+        one_pass = fertility_pass_of(self.model)
+        inputs = one_pass.slot_inputs(copyable, tokens, ranks)
         slots = Slots(inputs, _sequence(numbers)[1], anchors)
-        return (self.model.decode(slots, bucketed_source(self.model, projected, numbers[0])),)
+        return (one_pass.decode(slots, bucketed_source(self.model, projected, numbers[0])),)
 
     def _read_tokens(self, layers: range, numbers: Tensor, projected: Tensor) -> tuple[Tensor]:
         source_cache = bucketed_source(self.model, projected, numbers[0])

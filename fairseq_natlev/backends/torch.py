@@ -12,6 +12,8 @@ from torch import Tensor
 
 from ..batches import Floats, Sentences
 from ..messages import NatlevError
+from ..models.extensions.one_pass import Reader
+from ..models.fertility import fertility_pass_of
 from ..modules import to_device
 from ..modules.network import Encoded, pack
 from ..modules.scoring import mixture, rows_at_once
@@ -46,12 +48,13 @@ class TorchBackend(Backend):
 
     @torch.inference_mode()
     def plan_logits(self, encoding: Encoded) -> Floats:
-        return _on_host(self.model.plan_logits(encoding))
+        return _on_host(fertility_pass_of(self.model).plan_logits(encoding))
 
     @torch.inference_mode()
     def copy_pass(self, encoding: Encoded, rows: Sequence[int], copies: Sentences) -> Tensor:
-        slots = self.model.slots(encoding, rows, copies)
-        return self.model.decode(slots, encoding.source_cache.select(rows))
+        one_pass = fertility_pass_of(self.model)
+        slots = one_pass.slots(encoding, rows, copies)
+        return one_pass.decode(slots, encoding.source_cache.select(rows))
 
     def _read(
         self,
@@ -86,24 +89,25 @@ class TorchBackend(Backend):
 
     @torch.inference_mode()
     def reader_states(self, encoding: Encoded, rows: Sequence[int], sequences: Sentences) -> Tensor:
-        return self.model.reader_states(encoding, rows, sequences)
+        return Reader(self.model).states(encoding, rows, sequences)
 
     @torch.inference_mode()
     def reader_logits(self, states: Tensor) -> Tensor:
-        return self.model.reader_logits(states)
+        return Reader(self.model).logits(states)
 
     @torch.inference_mode()
     def edit_logits(self, states: Tensor, evidence: Floats, windows: NDArray[np.int64]) -> Floats:
-        return _on_host(self.model.edit_logits(states, evidence, windows))
+        return _on_host(Reader(self.model).edit_logits(states, evidence, windows))
 
     @torch.inference_mode()
     def attention(self, encoding: Encoded, sequence: Sequence[int], are_copies: bool) -> Floats:
         layers: list[Tensor] = []
         if are_copies:
-            slots = self.model.slots(encoding, [0], [sequence])
-            self.model.decode(slots, encoding.source_cache.select([0]), layers)
+            one_pass = fertility_pass_of(self.model)
+            slots = one_pass.slots(encoding, [0], [sequence])
+            one_pass.decode(slots, encoding.source_cache.select([0]), layers)
         elif self.info.edits_in_one_pass:
-            self.model.reader_states(encoding, [0], [sequence], layers)
+            Reader(self.model).states(encoding, [0], [sequence], layers)
         else:
             self._read(encoding, [0], [sequence], "token", None, layers)
         return _on_host(torch.cat(layers))

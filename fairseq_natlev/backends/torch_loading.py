@@ -14,7 +14,7 @@ from ..formats.folder import Folder
 from ..formats.manifests import Graphs, check_dictionaries, checkpoint_stamp, is_our_checkpoint
 from ..formats.model_folder import MODEL_FILE, TEACHER, ModelFolder
 from ..messages import NatlevError
-from ..models.extensions import NETWORKS
+from ..models.extensions.assembly import NETWORKS
 from ..modules.network import Network, Vocabularies
 from .cuda_graphs import GraphedBackend, can_capture
 from .replays import has_graphs

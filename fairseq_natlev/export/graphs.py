@@ -83,7 +83,7 @@ def write_graphs(
             build(graph)
             graph.save(graph_file(name, precision))
 
-    copies_states = not info.has_fertility_pass or network.copies_encoder_states
+    copies_states = not info.has_fertility_pass or network.cfg.copies_encoder_states
     facts = Graphs(info, network.decoder.mask_kind, copies_states, {})
     for name, table in tables_of(network).items():
         in_8_bits = table is network.output_table and not fine_tables
@@ -139,7 +139,7 @@ class _Graph(GraphBuilder):
         if network.info.has_fertility_pass:
             if network.cfg.positions_alone:
                 self.output("copyable", self.op("Sub", states, states))
-            elif network.adapter is not None:
+            elif network.cfg.adapt_copies:
                 normed = self.rms_norm(states, torch.ones(network.encoder.shape.width))
                 self.output("copyable", self.linear(normed, network.adapter.projection))
             logits = self._padded(self.linear(states, network.plan_head))

@@ -29,7 +29,7 @@ from ..generators import generator_class_of, names_read_by
 from ..localization.translator import Translator
 from ..messages import NatlevError, note
 from ..models import NatlevModel
-from ..models.extensions import NETWORKS
+from ..models.extensions.assembly import NETWORKS
 from ..modules.network import Network, Vocabularies
 from ..options import OPTIONS, Use, overriding
 from ..tasks.checkpoints import load_model, load_state

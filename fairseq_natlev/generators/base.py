@@ -1,6 +1,5 @@
 """What a generator takes and gives, and what both generators do."""
 
-import functools
 import itertools
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -289,7 +288,6 @@ class Wrapper(Generator):
         return self.inner.attention(request, found)
 
 
-@functools.cache
 def names_read_by(kind: type[Generator]) -> frozenset[str]:
     """The attributes that its code names. Any other option, or `teacher`, is refused."""
     names = set[str]()

@@ -186,7 +186,7 @@ class LikeliestFills:
 
 class Parts(NamedTuple):
     start: Start
-    count: Counter
+    count_placeholders: Counter
     fill: Filler
 
 
@@ -245,7 +245,7 @@ class LevenshteinGenerator(Generator):
 
     def choose_counts(self, canvas: Canvas, scores: Floats) -> list[int]:
         """Hook: the placeholders for each gap, from scores [gaps, K_max + 1]."""
-        return self.parts.count(canvas, scores)
+        return self.parts.count_placeholders(canvas, scores)
 
     def choose_tokens(self, states: States, canvases: Sequence[Canvas]) -> list[Fill]:
         """Hook: the token for each placeholder."""

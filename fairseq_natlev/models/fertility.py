@@ -6,6 +6,7 @@ Sections and equations are the paper's. A subclass may override what is marked a
 """
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -67,60 +68,140 @@ class FertilityOutput(NamedTuple):
     """Ours, for a pruned encoder."""
 
 
-class FertilityPass(Network):
-    """A network whose decoder can start from copies of the source."""
+class Copying:
+    """Section 3.2: a slot starts from the embedding of the source token that it copies."""
 
-    cfg: CopyingSettings
+    def add_modules(self, network: Network) -> None:
+        """The paper needs none."""
+
+    def copyable(self, network: Network, tokens: Tensor, states: Tensor) -> Tensor:
+        """[S, D]: what a slot takes from each source token."""
+        return network.encoder.embed.look_up(tokens)
+
+    def slot_inputs(
+        self, network: Network, copyable: Tensor, tokens: Tensor, ranks: Tensor
+    ) -> Tensor:
+        """[T, D]. `ranks` counts the earlier copies of each slot's token."""
+        return copyable.index_select(0, tokens)
+
+
+class NoCopying(Copying):
+    """Table 2: a slot has only its position."""
+
+    def copyable(self, network: Network, tokens: Tensor, states: Tensor) -> Tensor:
+        return torch.zeros_like(states)
+
+
+class Placing:
+    """Section 4: each slot learns one target token, and the aligner says which."""
+
+    def labels(
+        self,
+        network: Network,
+        encoded: Encoded,
+        targets: Sentences,
+        fertilities: Sentences | None,
+        logits: Tensor,
+    ) -> Labels:
+        if fertilities is None or network.info.uniform_copy:
+            return _uniform_labels(encoded.sources, targets)
+        return _aligned_labels(fertilities, targets, network.info.max_fertility or 0)
+
+    def predict(
+        self,
+        one_pass: "FertilityPass",
+        encoded: Encoded,
+        slots: Slots,
+        targets: Sentences,
+        random: SentenceRandom,
+        places: Tensor | None = None,
+    ) -> Prediction | SoftPrediction:
+        states = one_pass.decode(slots, encoded.source_cache)
+        labels = pack(targets, states.device)[0] - FIRST_WORD
+        if places is not None:
+            states = states.index_select(0, places)
+            labels = labels.index_select(0, places)
+        return Prediction(one_pass.network.word_logits(states), labels)
+
+    def tokens_of(self, network: Network, classes: Tensor) -> Tensor:
+        """The tokens that the classes of a prediction stand for."""
+        return classes + FIRST_WORD
+
+    def aligned_logits(
+        self, one_pass: "FertilityPass", encoded: Encoded, output: FertilityOutput
+    ) -> Tensor:
+        """The token logits that fine-tuning rewards at the aligner's fertilities."""
+        return output.token.logits
+
+
+class Parts(NamedTuple):
+    """By default the paper's. `extensions.assembly` has ours."""
+
+    copying: Copying = Copying()
+    placing: Placing = Placing()
+
+
+def decoder_options(cfg: CopyingSettings) -> dict[str, Any]:
+    """Section 3.2: self-attention that hides a position from itself, and positional attention."""
+    return {
+        "mask_kind": "all" if cfg.no_diagonal_mask else "others",
+        "positional_attention": not cfg.no_positional_attention,
+        "alignment_prior": cfg.adapt_copies,
+    }
+
+
+class FertilityPass(ABC):
+    """The one pass through a network's layers. They are the NAT's own, or a LevT's."""
+
+    parts: Parts
+
+    @property
+    @abstractmethod
+    def network(self) -> Any: ...
 
     # Sections 3.2 and 3.3: the network
 
-    def decoder_options(self) -> dict[str, Any]:
-        """Self-attention that hides a position from itself, and positional attention."""
-        return {
-            "mask_kind": "all" if self.cfg.no_diagonal_mask else "others",
-            "positional_attention": not self.cfg.no_positional_attention,
-        }
-
-    def add_fertility_head(self, classes: int) -> None:
-        self.plan_head = nn.Linear(self.cfg.encoder_embed_dim, classes)
+    def add_modules(self, fertility_classes: int) -> None:
+        self.network.plan_head = nn.Linear(self.network.cfg.encoder_embed_dim, fertility_classes)
+        self.parts.copying.add_modules(self.network)
 
     def plan_logits(self, encoded: Encoded) -> Tensor:
         """[B, S, classes]: each source token's fertility. With uniform copy, S is 1: the length."""
         states = encoded.layout.pad(encoded.states, -1)
-        if self.info.uniform_copy:
-            lengths = to_device(encoded.layout.lengths, self.device)
-            return self.plan_head(states.sum(1, keepdim=True) / lengths[:, None, None])
-        return self.plan_head(states[:, self.info.source_start : -1])
+        if self.network.info.uniform_copy:
+            lengths = to_device(encoded.layout.lengths, self.network.device)
+            return self.network.plan_head(states.sum(1, keepdim=True) / lengths[:, None, None])
+        return self.network.plan_head(states[:, self.network.info.source_start : -1])
 
     def copyable(self, tokens: Tensor, states: Tensor) -> Tensor:
-        """Hook: [S, D], what a slot takes from each source token."""
-        if self.cfg.positions_alone:  # table 2
-            return torch.zeros_like(states)
-        return self.encoder.embed.look_up(tokens)
+        return self.parts.copying.copyable(self.network, tokens, states)
 
     def slot_inputs(self, copyable: Tensor, tokens: Tensor, ranks: Tensor) -> Tensor:
-        """Hook: [T, D]. `ranks` counts the earlier copies of each slot's token."""
-        return copyable.index_select(0, tokens)
+        return self.parts.copying.slot_inputs(self.network, copyable, tokens, ranks)
 
     def slots(self, encoded: Encoded, rows: Sequence[int], copies: Sentences) -> Slots:
         """The decoder's inputs. `rows` says which source each entry of `copies` copies from."""
         starts = list(itertools.accumulate(encoded.layout.lengths, initial=0))
-        located = locate_copies(copies, [starts[row] for row in rows], self.info.source_start)
-        anchors, tokens, ranks = to_device(located, self.device)
+        located = locate_copies(
+            copies, [starts[row] for row in rows], self.network.info.source_start
+        )
+        anchors, tokens, ranks = to_device(located, self.network.device)
         inputs = self.slot_inputs(self.copyable(encoded.tokens, encoded.states), tokens, ranks)
-        return Slots(inputs, Layout(list(map(len, copies)), self.device), anchors)
+        return Slots(inputs, Layout(list(map(len, copies)), self.network.device), anchors)
 
     def decode(
         self, slots: Slots, source_cache: SourceCache, attention: list[Tensor] | None = None
     ) -> Tensor:
         """The one pass: its output states, [T, D]."""
-        states = self.decoder.embed.add_positions(slots.inputs, slots.layout)
-        layout, layers = slots.layout, range(self.cfg.decoder_layers)
-        return self.decoder(states, layout, source_cache, layers, None, attention, slots.anchors)
+        states = self.network.decoder.embed.add_positions(slots.inputs, slots.layout)
+        layout, layers = slots.layout, range(self.network.cfg.decoder_layers)
+        return self.network.decoder(
+            states, layout, source_cache, layers, None, attention, slots.anchors
+        )
 
     def pass_logits(self, encoded: Encoded, copies: Sentences) -> Tensor:
         slots = self.slots(encoded, range(len(copies)), copies)
-        return self.word_logits(self.decode(slots, encoded.source_cache))
+        return self.network.word_logits(self.decode(slots, encoded.source_cache))
 
     # Section 4: training
 
@@ -137,8 +218,8 @@ class FertilityPass(Network):
         slots = self.slots(encoded, range(len(targets)), labels.copies)
         token = self.predict_tokens(encoded, slots, labels.targets, random)
         has_label = np.arange(logits.shape[1]) < np.array(list(map(len, labels.classes)))[:, None]
-        rows = to_device(np.flatnonzero(has_label), self.device)
-        classes = pack(labels.classes, self.device)[0]
+        rows = to_device(np.flatnonzero(has_label), self.network.device)
+        classes = pack(labels.classes, self.network.device)[0]
         fertility = Prediction(logits.flatten(0, 1).index_select(0, rows), classes)
         return FertilityOutput(fertility, token, labels, logits)
 
@@ -146,9 +227,7 @@ class FertilityPass(Network):
         self, encoded: Encoded, targets: Sentences, fertilities: Sentences | None, logits: Tensor
     ) -> Labels:
         """Hook: what to train on. `logits` are the model's own prediction of the fertilities."""
-        if fertilities is None or self.info.uniform_copy:
-            return _uniform_labels(encoded.sources, targets)
-        return _aligned_labels(fertilities, targets, self.info.max_fertility or 0)
+        return self.parts.placing.labels(self.network, encoded, targets, fertilities, logits)
 
     def predict_tokens(
         self,
@@ -159,29 +238,34 @@ class FertilityPass(Network):
         places: Tensor | None = None,
     ) -> Prediction | SoftPrediction:
         """Hook: the logits and labels of the token loss, for all slots or for those at `places`."""
-        states = self.decode(slots, encoded.source_cache)
-        labels = pack(targets, self.device)[0] - FIRST_WORD
-        if places is not None:
-            states, labels = states.index_select(0, places), labels.index_select(0, places)
-        return Prediction(self.word_logits(states), labels)
-
-    def aligned_logits(self, encoded: Encoded, output: FertilityOutput) -> Tensor:
-        """Hook: the token logits that fine-tuning rewards at the aligner's fertilities."""
-        return output.token.logits
+        return self.parts.placing.predict(self, encoded, slots, targets, random, places)
 
 
-class FertilityNAT(FertilityPass):
+class FertilityNAT(Network, FertilityPass):
     kind = "fertility"
     cfg: FertilitySettings
+    plan_head: nn.Linear
+    imitation: Callable[[Network, Encoded], tuple[Tensor, Encoded]] | None = None
+    """Not in the paper: a loss for the encoder, which then learns nothing else."""
 
-    def __init__(self, cfg: FertilitySettings, vocabularies: Vocabularies) -> None:
+    def __init__(
+        self, cfg: FertilitySettings, vocabularies: Vocabularies, parts: Parts | None = None
+    ) -> None:
         # The decoder reads no target tokens, so it needs no table beside the output layer's.
-        super().__init__(cfg, vocabularies, always_tied=True)
-        self.add_fertility_head(2 * LENGTH_OFFSET if cfg.uniform_copy else cfg.max_fertility + 1)
+        super().__init__(cfg, vocabularies, always_tied=True, **decoder_options(cfg))
+        self.parts = parts or Parts()
+        self.add_modules(2 * LENGTH_OFFSET if cfg.uniform_copy else cfg.max_fertility + 1)
+
+    @property
+    def network(self) -> "FertilityNAT":
+        return self
 
     def abilities(self) -> dict[str, Any]:
-        most = self.plan_head.out_features - 1
-        return {"uniform_copy": self.cfg.uniform_copy, "max_fertility": most}
+        return {
+            "uniform_copy": self.cfg.uniform_copy,
+            "max_fertility": self.plan_head.out_features - 1,
+            "spare_slots": self.cfg.spare_slots,
+        }
 
     def forward(
         self,
@@ -193,7 +277,11 @@ class FertilityNAT(FertilityPass):
     ) -> FertilityOutput:
         """One training step. With a `teacher` it also gives the rewards for fine-tuning."""
         encoded = self.encode(unpad(src_tokens))
+        error = None
+        if self.imitation is not None:
+            error, encoded = self.imitation(self, encoded)
         output = self.train_pass(encoded, unpad(target), fertilities, random)
+        output = output._replace(encoder_error=error)
         if teacher is None:
             return output
         return output._replace(rewards=self.rewards(encoded, output, random, teacher))
@@ -209,7 +297,8 @@ class FertilityNAT(FertilityPass):
     ) -> Rewards:
         """What equation 11 needs: the reward at three choices of fertilities."""
         logits, labels = output.fertility_logits, output.labels
-        aligned = self._reward(self.aligned_logits(encoded, output), labels.copies, teacher)
+        token_logits = self.parts.placing.aligned_logits(self, encoded, output)
+        aligned = self._reward(token_logits, labels.copies, teacher)
 
         uniforms = send(random.uniform("plan", logits.shape[1]), self.device)
         drawn = sample_classes(logits.detach(), uniforms[..., None])
@@ -246,6 +335,11 @@ class FertilityNAT(FertilityPass):
         scores = teacher(range(len(copies)), outputs)
         per_token = (logits.softmax(-1, dtype=torch.float32) * scores).sum(1)
         return Layout(lengths, self.device).pad(per_token).sum(1)
+
+
+def fertility_pass_of(network: Any) -> FertilityPass:
+    """For a NAT, or a LevT that has one."""
+    return network if isinstance(network, FertilityPass) else network.first_pass
 
 
 def _uniform_labels(sources: Sentences, targets: Sentences) -> Labels:

@@ -7,14 +7,15 @@ Sections and equations are the paper's. A subclass may override what is marked a
 Sequences are padded batches of `<s> ... </s>` on the host, so that editing never waits for a GPU.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..batches import Sentences
 from ..edits.operations import delete_tokens, empty_sequences, gaps, rank_within_run, select, words
 from ..edits.oracle import Actions, oracle_actions
 from ..edits.randomness import SentenceRandom, sample_classes
@@ -47,29 +48,102 @@ class InsertionLabels(NamedTuple):
     capped_gaps: Tensor
 
 
+class Batch(NamedTuple):
+    """What a training step learns from. The rows of `target` and `draft` end with </s>."""
+
+    target: Tensor
+    random: SentenceRandom
+    draft: Tensor | None
+    sides: Mapping[str, Any]
+
+
+class Step:
+    """Section 3.2: a training step."""
+
+    def encode(self, model: "LevenshteinTransformer", sources: Sentences) -> Encoded:
+        return model.encode(sources)
+
+    def imitate(
+        self, model: "LevenshteinTransformer", encoded: Encoded, batch: Batch
+    ) -> LevenshteinOutput:
+        target = F.pad(batch.target.cpu(), (1, 0), value=BOS)
+        draft = None if batch.draft is None else F.pad(batch.draft.cpu(), (1, 0), value=BOS)
+        random = batch.random
+        initial = model.initial_sequences(encoded, target, draft, random)
+        deletes_from_initial = random.chance("alpha", model.cfg.rollin_alpha)
+        return model.roll_in(encoded.source_cache, initial, target, random, deletes_from_initial)
+
+
+class Expert:
+    """Equation 8: it knows the fewest deletions and insertions of tokens that lead to a target."""
+
+    def actions(
+        self, model: "LevenshteinTransformer", sequences: Tensor, target: Tensor
+    ) -> Actions:
+        return oracle_actions(sequences, target)
+
+    def random_deletions(
+        self, model: "LevenshteinTransformer", target: Tensor, random: SentenceRandom
+    ) -> Tensor:
+        return model.random_share(target, random)
+
+
+Start = Callable[["LevenshteinTransformer", Encoded, Tensor, Tensor, SentenceRandom], Tensor]
+"""From the initial sequences and their targets to other initial sequences."""
+RollIn = Callable[
+    ["LevenshteinTransformer", SourceCache, Tensor, Tensor, SentenceRandom, Tensor],
+    LevenshteinOutput,
+]
+"""See `LevenshteinTransformer.dual_policy`."""
+Noise = Callable[["LevenshteinTransformer", Tensor, SentenceRandom], Tensor]
+"""From targets to sequences with errors."""
+
+
+@dataclass
+class Parts:
+    """By default the paper's. `extensions.assembly` has ours."""
+
+    step: Step = field(default_factory=Step)
+    expert: Expert = field(default_factory=Expert)
+    starts: list[Start] = field(default_factory=list)
+    roll_in: RollIn | None = None
+    """In place of the dual policy."""
+    deletion_noise: Noise | None = None
+    """What deletion trains on in place of the model's own fills."""
+    decoder_options: dict[str, Any] = field(default_factory=dict)
+    add_modules: list[Callable[["LevenshteinTransformer"], None]] = field(default_factory=list)
+    abilities: dict[str, Any] = field(default_factory=dict)
+
+
 class LevenshteinTransformer(Network):
     kind = "levenshtein"
     cfg: LevenshteinSettings
 
     # Section 3.1: the model
 
-    def __init__(self, cfg: LevenshteinSettings, vocabularies: Vocabularies) -> None:
+    def __init__(
+        self, cfg: LevenshteinSettings, vocabularies: Vocabularies, parts: Parts | None = None
+    ) -> None:
+        parts = parts or Parts()
         # Early exit and weight sharing decide which decoder layers each head reads.
         deletion_layers, placeholder_layers = cfg.head_layers()
         layers = max(cfg.decoder_layers, deletion_layers.stop, placeholder_layers.stop)
         shape = replace(cfg.shape("decoder"), layers=layers)
-        super().__init__(cfg, vocabularies, shape, input_only_rows=1)
+        super().__init__(cfg, vocabularies, shape, input_only_rows=1, **parts.decoder_options)
+        self.parts = parts
         self.placeholder = vocabularies.target_size
         self.deletion_layers, self.placeholder_layers = deletion_layers, placeholder_layers
         self.token_layers = range(cfg.decoder_layers)
         self.deletion_head = Projection(shape.width, 2, bias=False)
         self.placeholder_head = Projection(2 * shape.width, cfg.max_insertions + 1, bias=False)
+        for add_modules in parts.add_modules:
+            add_modules(self)
 
     def abilities(self) -> dict[str, Any]:
         heads = ("token", "deletion", "placeholder")
         ranges = (self.token_layers, self.deletion_layers, self.placeholder_layers)
         layers = {head: (used.start, used.stop) for head, used in zip(heads, ranges, strict=True)}
-        return {"layers": layers, "max_insertions": self.cfg.max_insertions}
+        return {"layers": layers, "max_insertions": self.cfg.max_insertions} | self.parts.abilities
 
     def read(
         self,
@@ -97,7 +171,7 @@ class LevenshteinTransformer(Network):
     ) -> Tensor:
         """`filled` [T] takes the place of the batch's tokens."""
         tokens, layout = Layout.pack_tokens(batch, self.device)
-        places = self._places(words(batch[batch != PAD]))
+        places = self.places_of(words(batch[batch != PAD]))
         tokens = tokens if filled is None else filled
         states = self.read(tokens, layout, source_cache, self.deletion_layers, places)
         return self.deletion_logits(states)
@@ -105,12 +179,12 @@ class LevenshteinTransformer(Network):
     def counts_at_gaps(self, batch: Tensor, source_cache: SourceCache) -> Tensor:
         tokens, layout = Layout.pack_tokens(batch, self.device)
         states = self.read(tokens, layout, source_cache, self.placeholder_layers)
-        return self.gap_logits(states).index_select(0, self._places(batch[batch != PAD] != EOS))
+        return self.gap_logits(states).index_select(0, self.places_of(batch[batch != PAD] != EOS))
 
     def words_at_placeholders(self, batch: Tensor, source_cache: SourceCache) -> Tensor:
         """Equation 5. It runs with no placeholder too, since every worker needs every gradient."""
         tokens, layout = Layout.pack_tokens(batch, self.device)
-        places = self._places(batch[batch != PAD] == self.placeholder)
+        places = self.places_of(batch[batch != PAD] == self.placeholder)
         return self.word_logits(self.read(tokens, layout, source_cache, self.token_layers, places))
 
     def insertion_logits(
@@ -132,7 +206,7 @@ class LevenshteinTransformer(Network):
             send(tokens, self.device), layout, source_cache, self.token_layers, wanted
         )
         of_state, of_placeholders = states.split([len(part) for part in places])
-        counts = self.gap_logits(of_state).index_select(0, self._places(tokens[in_state] != EOS))
+        counts = self.gap_logits(of_state).index_select(0, self.places_of(tokens[in_state] != EOS))
         return counts, self.word_logits(of_placeholders)
 
     # Section 3.2: dual-policy learning
@@ -147,7 +221,8 @@ class LevenshteinTransformer(Network):
     ) -> LevenshteinOutput:
         """One training step. `target` and `draft` are [B, M], and their rows end with </s>."""
         random = SentenceRandom(random.keys.cpu())
-        return self.imitate(self.encode(unpad(src_tokens)), target, random, draft, **sides)
+        encoded = self.parts.step.encode(self, unpad(src_tokens))
+        return self.imitate(encoded, target, random, draft, **sides)
 
     def imitate(
         self,
@@ -158,21 +233,20 @@ class LevenshteinTransformer(Network):
         **sides: Any,
     ) -> LevenshteinOutput:
         """Hook: the step after the encoder. `sides` is whatever else the batch has."""
-        target = F.pad(target.cpu(), (1, 0), value=BOS)
-        draft = None if draft is None else F.pad(draft.cpu(), (1, 0), value=BOS)
-        initial = self.initial_sequences(encoded, target, draft, random)
-        deletes_from_initial = random.chance("alpha", self.cfg.rollin_alpha)
-        return self.roll_in(encoded.source_cache, initial, target, random, deletes_from_initial)
+        return self.parts.step.imitate(self, encoded, Batch(target, random, draft, sides))
 
     def initial_sequences(
         self, encoded: Encoded, target: Tensor, draft: Tensor | None, random: SentenceRandom
     ) -> Tensor:
         """Hook: y^0, where decoding would start. That is the draft, or else the empty sequence."""
-        return empty_sequences(target) if draft is None else draft
+        initial = empty_sequences(target) if draft is None else draft
+        for start in self.parts.starts:
+            initial = start(self, encoded, initial, target, random)
+        return initial
 
     def corrupted_targets(self, target: Tensor, random: SentenceRandom) -> Tensor:
         """Hook: the target after random deletions, for insertion to train on."""
-        return delete_tokens(target, self.random_share(target, random))
+        return delete_tokens(target, self.parts.expert.random_deletions(self, target, random))
 
     def random_share(self, target: Tensor, random: SentenceRandom) -> Tensor:
         """bool [B, M]: from none to all of each target's tokens, every number equally often."""
@@ -183,8 +257,8 @@ class LevenshteinTransformer(Network):
         return random.choose("drop", droppable, counts)
 
     def expert(self, sequences: Tensor, target: Tensor) -> Actions:
-        """Hook: equation 8, the fewest deletions and insertions that lead to the target."""
-        return oracle_actions(sequences, target)
+        """Hook: the deletions and insertions that lead to the target."""
+        return self.parts.expert.actions(self, sequences, target)
 
     def roll_in(
         self,
@@ -195,6 +269,18 @@ class LevenshteinTransformer(Network):
         deletes_from_initial: Tensor,
     ) -> LevenshteinOutput:
         """Hook: chooses the sequences that each head trains on, and has the expert label them."""
+        roll_in = self.parts.roll_in or type(self).dual_policy
+        return roll_in(self, source_cache, initial, target, random, deletes_from_initial)
+
+    def dual_policy(
+        self,
+        source_cache: SourceCache,
+        initial: Tensor,
+        target: Tensor,
+        random: SentenceRandom,
+        deletes_from_initial: Tensor,
+    ) -> LevenshteinOutput:
+        """The paper's roll-in: each of the two policies learns from the other's output."""
         # Equation 7. Insertion gets the initial sequence, or else the corrupted target.
         inserts_into_initial = random.chance("beta", self.cfg.rollin_beta)
         start = select(inserts_into_initial, initial, self.corrupted_targets(target, random))
@@ -213,8 +299,9 @@ class LevenshteinTransformer(Network):
             uniforms = random.uniform("fill", unfilled.shape[1])[labels.inserted, None]
             fills = sample_classes(token.logits.detach(), send(uniforms, self.device))[:, 0]
         initial, from_initial = self.deletion_roll_in(initial, target, random, deletes_from_initial)
-        used = self._places(~from_initial[labels.inserted.nonzero()[:, 0]])
-        fills = fills.index_select(0, used) + FIRST_WORD
+        row_of_each_fill = labels.inserted.nonzero()[:, 0]
+        is_used = ~from_initial[row_of_each_fill]
+        fills = fills.index_select(0, self.places_of(is_used)) + FIRST_WORD
         noisy = select(from_initial, initial, unfilled)
         deletion = self.predict_deletions(noisy, target, source_cache, fills)
         return LevenshteinOutput(deletion, placeholder, token, labels.capped_gaps)
@@ -223,6 +310,8 @@ class LevenshteinTransformer(Network):
         self, initial: Tensor, target: Tensor, random: SentenceRandom, from_initial: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Hook: what deletion trains on in place of the model's fills, and in which rows."""
+        if self.parts.deletion_noise is not None:
+            return self.parts.deletion_noise(self, target, random), torch.ones_like(from_initial)
         # An empty initial sequence has nothing to teach about deletion.
         return initial, from_initial & words(initial).any(1)
 
@@ -245,12 +334,12 @@ class LevenshteinTransformer(Network):
         """The placeholders take the `fills`. Those stay on the device, where the expert runs."""
         filled = send(batch, self.device).flatten()
         if fills is not None:
-            filled = filled.index_copy(0, self._places(batch == self.placeholder), fills)
+            filled = filled.index_copy(0, self.places_of(batch == self.placeholder), fills)
         actions = self.expert(filled.view(batch.shape), send(target, self.device))
-        labels = actions.delete.flatten().index_select(0, self._places(words(batch))).long()
-        tokens = filled.index_select(0, self._places(batch != PAD))
+        labels = actions.delete.flatten().index_select(0, self.places_of(words(batch))).long()
+        tokens = filled.index_select(0, self.places_of(batch != PAD))
         return Prediction(self.deletions_at_words(batch, source_cache, tokens), labels)
 
-    def _places(self, wanted: Tensor) -> Tensor:
+    def places_of(self, wanted: Tensor) -> Tensor:
         """The flat indexes of a mask on the host, on the model's device."""
         return send(wanted.flatten().nonzero()[:, 0], self.device)

@@ -1,4 +1,4 @@
-"""The two models as fairseq knows them: with all extensions, their flags and their named sizes."""
+"""The two models as fairseq knows them: with their flags and their named sizes."""
 
 import functools
 from argparse import Namespace
@@ -21,10 +21,12 @@ from ..formats.manifests import kind_of
 from ..formats.model_folder import MODEL_FILE
 from ..messages import NatlevError
 from ..modules.config import SIZES, FertilitySettings, LevenshteinSettings, NetworkSettings
-from ..modules.network import Network
+from ..modules.network import Network, Vocabularies
 from ..modules.presets import preset_values
 from ..registration import LOADERS
-from .extensions import FertilityNetwork, LevenshteinNetwork
+from .extensions.assembly import fertility_parts, levenshtein_parts
+from .fertility import FertilityNAT
+from .levenshtein import LevenshteinTransformer
 
 
 @dataclass
@@ -65,6 +67,7 @@ class NatlevModel(Network, BaseFairseqModel):
         if getattr(task, "kind", None) != cls.kind:
             raise NatlevError(f"this is a {cls.kind} model: pass --task natlev_{cls.kind}")
         model = cls(cls.config_class.rebuild(cfg), task.vocabularies)
+        model.training_text = task.training_text
         if model.cfg.apply_bert_init:
             model.draw_weights_as_bert()
         return model
@@ -134,12 +137,18 @@ def _fill_in(
 
 
 @register_with_sizes
-class FertilityModel(NatlevModel, FertilityNetwork):
+class FertilityModel(NatlevModel, FertilityNAT):
     config_class = FertilityConfig
     cfg: FertilityConfig
 
+    def __init__(self, cfg: FertilityConfig, vocabularies: Vocabularies) -> None:
+        super().__init__(cfg, vocabularies, fertility_parts(cfg))
+
 
 @register_with_sizes
-class LevenshteinModel(NatlevModel, LevenshteinNetwork):
+class LevenshteinModel(NatlevModel, LevenshteinTransformer):
     config_class = LevenshteinConfig
     cfg: LevenshteinConfig
+
+    def __init__(self, cfg: LevenshteinConfig, vocabularies: Vocabularies) -> None:
+        super().__init__(cfg, vocabularies, levenshtein_parts(cfg))

@@ -156,6 +156,11 @@ class CopyingSettings(NetworkSettings):
         if self.train_on_seen_words and not self.spare_slots:
             raise NatlevError("--train-on-seen-words needs --spare-slots")
 
+    @property
+    def copies_encoder_states(self) -> bool:
+        """LevT has no flag for it, since its first pass always does."""
+        return getattr(self, "copy_encoder_states", True)
+
     def glancing_ratio_at(self, update: int) -> float:
         if self.glancing_final_ratio is None:
             return self.glancing_ratio

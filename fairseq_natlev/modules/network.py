@@ -18,6 +18,7 @@ from .config import NetworkSettings
 from .layout import Layout, SourceCache, to_device
 from .projection import TableProjection
 from .stacks import Decoder, Embedder, Encoder, make_table
+from .training_text import TrainingText
 
 BERT_DEVIATION = 0.02
 
@@ -62,6 +63,8 @@ class Network(nn.Module):
     generator_class: ClassVar[Any] = None
     """Hook: a subclass of `generators.Generator` that decodes in place of ours."""
     num_updates = 0
+    training_text: TrainingText
+    """Only a model that a task has built knows it."""
 
     def __init__(
         self,
@@ -70,6 +73,7 @@ class Network(nn.Module):
         decoder_shape: StackShape | None = None,
         input_only_rows: int = 0,
         always_tied: bool = False,
+        **decoder_options: Any,
     ) -> None:
         super().__init__()
         self.cfg = cfg
@@ -92,7 +96,7 @@ class Network(nn.Module):
         target = embedder(target_table, cfg.max_target_positions, cfg.decoder_learned_pos)
         self.encoder = Encoder(cfg.shape("encoder"), source)
         shape = decoder_shape or cfg.shape("decoder")
-        self.decoder = Decoder(shape, target, cfg.encoder_embed_dim, **self.decoder_options())
+        self.decoder = Decoder(shape, target, cfg.encoder_embed_dim, **decoder_options)
         self.word_output = TableProjection(slice(FIRST_WORD, self.target_size), cfg.output_bias)
         self.encoder.requires_grad_(not cfg.freeze_encoder)
         for table in (source_table, target_table, self.output_table):
@@ -107,10 +111,6 @@ class Network(nn.Module):
         for module in self.modules():
             if isinstance(module, nn.Linear) and module.bias is not None:
                 module.bias.zero_()
-
-    def decoder_options(self) -> dict[str, Any]:
-        """Hook: keywords for `Decoder`."""
-        return {}
 
     @cached_property
     def info(self) -> ModelInfo:
@@ -175,11 +175,8 @@ class ScoringNetwork(Network):
     kind = "teacher"
 
     def __init__(self, cfg: NetworkSettings, vocabularies: Vocabularies) -> None:
-        super().__init__(cfg, vocabularies)
+        super().__init__(cfg, vocabularies, mask_kind="earlier")
         self.word_output.rows = slice(0, self.target_size)
-
-    def decoder_options(self) -> dict[str, Any]:
-        return {"mask_kind": "earlier"}
 
     def read_targets(self, targets: Sentences, source_cache: SourceCache) -> Tensor:
         """[T, D]: the states after the start token, and after each token of the targets."""

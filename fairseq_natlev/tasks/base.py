@@ -9,7 +9,6 @@ from dataclasses import fields
 from functools import cached_property
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from fairseq import utils
 from fairseq.data import Dictionary
@@ -27,14 +26,13 @@ from ..formats.folder import Folder
 from ..formats.manifests import check_dictionaries, check_direction, checkpoint_stamp
 from ..formats.model_folder import export_of, open_folder
 from ..messages import NatlevError, flag
-from ..models.extensions.ctc import SpareSlots
 from ..models.extensions.imitation import Imitation
 from ..models.extensions.starting import initialise
 from ..models.registered import NatlevModel
 from ..modules.config import NetworkSettings
 from ..modules.network import Vocabularies
 from ..modules.presets import changes_to_the_paper, preset_values
-from ..symbols import BLANK, EOS, UNK
+from ..symbols import EOS, UNK
 from . import bleu, flags
 from .checkpoints import load_model
 from .dataset import PairDataset, TextDictionary, usable_rows
@@ -42,6 +40,7 @@ from .decoding import FairseqGenerator, build_generator
 from .flags import TASK_OPTIONS, TaskConfig
 from .scorer import TransformerScorer, is_teacher
 from .spelling import Spelling
+from .training_targets import TrainingTargets
 
 logger = logging.getLogger(__name__)
 
@@ -202,8 +201,6 @@ class NatlevTask(TranslationTask):
         self.model_in_training = self.model_with_a_loss = model
         keep_freed_memory()
         self._start(model)
-        if isinstance(model, SpareSlots) and model.cfg.train_on_seen_words:
-            model.seen_words = self._seen_words()
         self._begin_validating(model)
         return model
 
@@ -243,15 +240,9 @@ class NatlevTask(TranslationTask):
         known = data.vocabularies[0].ids
         return " ".join(map(str, [known[prompt]] if prompt in known else data.as_ids(prompt, 0)))
 
-    def _seen_words(self) -> np.ndarray:
-        seen = np.zeros(self.vocabularies.target_size, bool)
-        for epoch in range(1, 1 + len(utils.split_paths(self.cfg.data))):
-            data = self.data(epoch)
-            for split in {self.cfg.train_subset, *data.training_splits()} & {*data.splits()}:
-                for block in data.read(split)[1].blocks(10_000):
-                    seen[block.tokens] = True
-        seen[BLANK] = True
-        return seen
+    @cached_property
+    def training_text(self) -> TrainingTargets:
+        return TrainingTargets(self)
 
     def _start(self, model: Any) -> None:
         part, name = str(self.cfg.teacher_init), self.cfg.start_from or str(self.cfg.teacher)

@@ -1,28 +1,18 @@
 """The two tasks that fairseq knows by name, and the loaders that the lower layers get."""
 
-from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from fairseq.data import data_utils
 from fairseq.tasks import register_task
 
-from ..backends.torch import TorchBackend
 from ..backends.torch_loading import load_network
-from ..batches import Sentences
-from ..corpus.tables import cached_tables
-from ..evidence import Evidence, gather_evidence
-from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG, REFERENCES, DataFolder
+from ..formats.data_folder import MEMORY_LANG, REFERENCES, DataFolder
 from ..formats.model_folder import MODEL_FILE, TEACHER, export_of
-from ..formats.tables import Tables
-from ..generators import WordBoundaries
-from ..generators.assembly import Assembly
-from ..generators.base import Request
 from ..localization.translator import Translator
 from ..messages import NatlevError
+from ..models.extensions.one_pass import Reader
 from ..models.registered import LevenshteinModel
-from ..modules.network import Encoded, Network
-from ..options import GeneratorOptions
+from ..modules.network import Network
 from ..registration import LOADERS
 from .base import NatlevTask
 from .checkpoints import import_user_dir, load_model
@@ -34,64 +24,6 @@ from .scorer import TransformerScorer
 class FertilityTask(NatlevTask):
     kind = "fertility"
     unsupported = (*NatlevTask.unsupported, "draft_lang", "truncate_source")
-
-
-_SAMPLED_SENTENCES = 5000
-# Autocast rounds the output layer again for each block of rows.
-_ROWS_IN_TRAINING = 1024
-
-
-class TrainingTargets:
-    """Each part is read only if roll-in asks for it."""
-
-    def __init__(self, task: NatlevTask) -> None:
-        self._task = task
-
-    @cached_property
-    def boundaries(self) -> WordBoundaries:
-        folder = self._task.folder()
-        return WordBoundaries.of(folder.joiners[1], folder.symbols[1])
-
-    @cached_property
-    def words(self) -> Sentences:
-        targets = self._task.data().read(self._task.cfg.train_subset or "train")[1]
-        sentences = targets.block(0, _SAMPLED_SENTENCES).sentences()
-        return [word for sentence in sentences for word in self.boundaries.words(sentence)]
-
-    @cached_property
-    def tables(self) -> Tables:
-        return cached_tables(self._task.data())
-
-    def first_pass(self, model: LevenshteinModel, sources: Sentences) -> Sentences:
-        # An untrained head asks for dozens of copies of each token, so the length has a limit.
-        options = GeneratorOptions(max_len_a=5, max_len_b=5, first_pass_penalty=1)
-        boundaries, tables = WordBoundaries(model.target_size, lambda token: 0), Tables()
-        if model.cfg.rollin_search:
-            options = replace(options, search=True, length_bonus=1)
-            boundaries, tables = self.boundaries, self.tables
-        generator = Assembly(TorchBackend(model), options, boundaries, None, tables).first_pass()
-        return [ranked[0].tokens for ranked in generator.generate(list(map(Request, sources)))]
-
-    @property
-    def drafts_are_first_passes(self) -> bool:
-        return self._task.cfg.draft_lang == FIRST_PASS_LANG
-
-    def read(
-        self,
-        model: LevenshteinModel,
-        encoded: Encoded,
-        rows: list[int],
-        sequences: Sentences,
-        are_own: list[bool],
-    ) -> Evidence:
-        """A one-pass editor's reader, as in decoding."""
-        backend = TorchBackend(model)
-        backend.rows_at_once = max(backend.rows_at_once, _ROWS_IN_TRAINING)
-        reading = backend.reader_pass(encoded, rows, sequences)
-        return gather_evidence(reading, sequences, are_own, self.boundaries.flags)
-
-    def __deepcopy__(self, memo: Any) -> "TrainingTargets":
-        return self
 
 
 @register_task("natlev_levenshtein", dataclass=TaskConfig)
@@ -108,10 +40,8 @@ class LevenshteinTask(NatlevTask):
             cfg.reader_layers = teacher.cfg.decoder_layers
             cfg.reader_ffn_embed_dim = teacher.cfg.decoder_ffn_embed_dim
         model = super().build_model(cfg, from_checkpoint)
-        if isinstance(model, LevenshteinModel):
-            model.target_text = TrainingTargets(self)
-            if teacher is not None:
-                model.copy_reader(teacher, str(self.cfg.start_from))
+        if teacher is not None:
+            Reader(model).copy_from(teacher, str(self.cfg.start_from))
         return model
 
     def _teacher_of_the_start(self) -> Network:

@@ -11,7 +11,7 @@ from fairseq_natlev.backends.torch import TorchBackend
 from fairseq_natlev.backends.torch_loading import torch_backend
 from fairseq_natlev.backends.torch_steps import GraphedCache
 from fairseq_natlev.backends.torch_teacher import TorchTeacher
-from fairseq_natlev.models.extensions import NETWORKS
+from fairseq_natlev.models.extensions.assembly import NETWORKS
 from fairseq_natlev.modules.network import Vocabularies
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -65,15 +65,20 @@ def test_glancing_reveals_its_share_of_the_errors_in_training_only():
 
 
 def test_unseen_words_take_turns_in_the_softmax_and_weigh_as_much_as_in_the_whole():
-    model = make_model(spare_slots=1.0, output_bias=True)
+    model = make_model(spare_slots=1.0, output_bias=True, train_on_seen_words=True)
+    model.training_text = SimpleNamespace(seen_tokens=np.isin(np.arange(WORDS), [3, 6, 9]))
     batch = torch.tensor([[4, 5, 2]]), torch.tensor([[9, 6, 2]]), random_for(1), [[1, 1]]
-    whole = model(*batch).token
-    model.seen_words, sums = np.isin(np.arange(WORDS), [3, 6, 9]), []
+    whole = model.eval()(*batch).token
+    model.train()
+    sums = []
     for update in range(8):
         model.set_num_updates(update)
         part = model(*batch).token
         assert part.logits.shape[1] <= 4
-        assert model.tokens_of(part.labels).tolist() == (whole.labels + 3).tolist()
+        assert (
+            model.parts.placing.tokens_of(model, part.labels).tolist()
+            == (whole.labels + 3).tolist()
+        )
         sums.append(part.logits.exp().sum(1))
     assert torch.allclose(torch.stack(sums).mean(0), whole.logits.exp().sum(1), rtol=1e-4)
 

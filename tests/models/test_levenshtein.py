@@ -118,7 +118,7 @@ def test_deletion_trains_twice_and_change_marks_get_no_label():
 
 def test_denoising_trains_deletion_on_planted_errors_and_leaves_insertion_as_it_is(monkeypatch):
     text = SimpleNamespace(boundaries=WordBoundaries(99, lambda token: 0), words=[[20]])
-    monkeypatch.setattr(LevenshteinModel, "target_text", text, raising=False)
+    monkeypatch.setattr(LevenshteinModel, "training_text", text, raising=False)
     dual, denoising = (step(rollin_denoising=flag)[1] for flag in (False, True))
     assert torch.equal(dual.token.logits, denoising.token.logits)
     assert torch.equal(dual.placeholder.labels, denoising.placeholder.labels)

@@ -26,6 +26,7 @@ from fairseq_natlev.formats.manifests import ModelInfo
 from fairseq_natlev.formats.model_folder import ModelFolder
 from fairseq_natlev.generators import Request, WordBoundaries, make_generator
 from fairseq_natlev.generators.extensions.one_pass import OnePassHeads, Proposal
+from fairseq_natlev.models.extensions.one_pass import Reader
 from fairseq_natlev.options import GeneratorOptions
 from fairseq_natlev.symbols import ATTACHES, BOS, EOS, JOINS_LEFT, JOINS_RIGHT, PAD
 
@@ -142,10 +143,10 @@ def test_only_the_heads_train_and_the_reader_is_the_teachers_decoder(work, sourc
     source, target = [5, 9, 20], [BOS, 7, 30]
     teacher.start_token = BOS
     with torch.no_grad():
-        states = network.reader_states(network.encode([source]), [0], [target])
+        states = Reader(network).states(network.encode([source]), [0], [target])
         theirs = teacher.read_targets([target[1:]], teacher.encode([source]).source_cache)
         expected = teacher.word_logits(theirs)[:, [EOS, *range(4, network.target_size)]]
-        assert torch.allclose(network.reader_logits(states), expected, atol=1e-4)
+        assert torch.allclose(Reader(network).logits(states), expected, atol=1e-4)
 
 
 def test_the_report_sets_the_editor_beside_its_student(work):

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from fairseq_natlev.models.extensions import FertilityNetwork
 from fairseq_natlev.models.extensions.starting import initialise
+from fairseq_natlev.models.fertility import FertilityNAT
 from fairseq_natlev.modules.config import SIZES, FertilitySettings
 from fairseq_natlev.modules.network import Vocabularies
 
@@ -15,7 +15,7 @@ def test_the_kept_units_stand_in_for_their_twins_and_idle_units_go(activation):
     def network(width):
         sizes = {"encoder_layers": 1, "decoder_layers": 1, "decoder_ffn_embed_dim": width}
         settings = FertilitySettings(**SIZES["tiny"] | sizes, activation_fn=activation)
-        return FertilityNetwork(settings, Vocabularies(40, 40, True)).eval()
+        return FertilityNAT(settings, Vocabularies(40, 40, True)).eval()
 
     torch.manual_seed(0)
     origin, student = network(24), network(8)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from commands import assert_fairseq_refused, run, train, training_flags
 
-from fairseq_natlev.models.extensions import NETWORKS
+from fairseq_natlev.models.extensions.assembly import NETWORKS
 from fairseq_natlev.modules.network import Vocabularies
 from fairseq_natlev.optimizers import muon, timed
 from fairseq_natlev.optimizers.trainer import TRAINER

@@ -25,7 +25,7 @@ from fairseq_natlev.export.graphs import write_graphs
 from fairseq_natlev.export.tuning import objective
 from fairseq_natlev.formats.model_files import ModelFiles, file_checksum
 from fairseq_natlev.formats.tables import Tables
-from fairseq_natlev.models.extensions import NETWORKS
+from fairseq_natlev.models.extensions.assembly import NETWORKS
 from fairseq_natlev.modules import Layout
 from fairseq_natlev.modules.config import SIZES
 from fairseq_natlev.modules.network import Vocabularies

@@ -18,70 +18,75 @@ from ...copies import copy_indices, mean_fertilities, round_fertilities
 from ...edits.randomness import SentenceRandom
 from ...messages import NatlevError
 from ...modules import Layout, to_device
+from ...modules.config import CopyingSettings
 from ...modules.cpu import linear
-from ...modules.network import Encoded
-from ...modules.scoring import Prediction, SoftPrediction
+from ...modules.network import Encoded, Network
+from ...modules.scoring import SoftPrediction
 from ...symbols import BLANK, FIRST_WORD
-from ..fertility import FertilityOutput, FertilityPass, Labels, Slots
+from ..fertility import FertilityOutput, FertilityPass, Labels, Placing, Slots
 
 _BLANK_COLUMN = 0
 _TURNS = 8
 """With `--train-on-seen-words`, each unseen word is in the softmax of one update in this many."""
 
 
-class SpareSlots(FertilityPass):
-    seen_words: np.ndarray | None = None
-    """For `--train-on-seen-words`: whether each token is the blank or in a training target."""
-
-    def abilities(self) -> dict[str, Any]:
-        return super().abilities() | {"spare_slots": self.cfg.spare_slots}
+class CtcPlacing(Placing):
+    def __init__(self, cfg: CopyingSettings) -> None:
+        self._spare = cfg.spare_slots
+        self._unseen_words_take_turns = cfg.train_on_seen_words
 
     def labels(
-        self, encoded: Encoded, targets: Sentences, fertilities: Sentences | None, logits: Tensor
+        self,
+        network: Network,
+        encoded: Encoded,
+        targets: Sentences,
+        fertilities: Sentences | None,
+        logits: Tensor,
     ) -> Labels:
-        labels, spare = super().labels(encoded, targets, fertilities, logits), self.cfg.spare_slots
-        if not spare:
-            return labels
-        copies = spare_copies(logits, encoded.sources, targets, spare, self.info.target_limit)
+        labels = super().labels(network, encoded, targets, fertilities, logits)
+        limit = network.info.target_limit
+        copies = spare_copies(logits, encoded.sources, targets, self._spare, limit)
         return labels._replace(copies=copies, targets=targets)
 
-    def predict_tokens(
+    def predict(
         self,
+        one_pass: FertilityPass,
         encoded: Encoded,
         slots: Slots,
         targets: Sentences,
         random: SentenceRandom,
         places: Tensor | None = None,
-    ) -> Prediction | SoftPrediction:
-        if not self.cfg.spare_slots:
-            return super().predict_tokens(encoded, slots, targets, random, places)
-        states = self.decode(slots, encoded.source_cache)
-        if self.seen_words is None or not self.training:
-            return Alignments(targets, slots.layout).prediction(self.word_logits(states))
-        words = self._trained_words(self.seen_words)
-        weight, bias = self.word_output.weights(self.output_table, to_device(words, self.device))
+    ) -> SoftPrediction:
+        network = one_pass.network
+        states = one_pass.decode(slots, encoded.source_cache)
+        if not (self._unseen_words_take_turns and network.training):
+            return Alignments(targets, slots.layout).prediction(network.word_logits(states))
+        words = _trained_words(network)
+        rows = to_device(words, network.device)
+        weight, bias = network.word_output.weights(network.output_table, rows)
         # An unseen word stands for those that wait their turn (sampled softmax, Jean et al. 2015).
-        offsets = to_device(~self.seen_words[words], self.device) * math.log(_TURNS)
+        is_unseen = ~network.training_text.seen_tokens[words]
+        offsets = to_device(is_unseen, network.device) * math.log(_TURNS)
         logits = linear(states, weight, (offsets if bias is None else offsets + bias).to(weight))
         return Alignments(targets, slots.layout, words).prediction(logits)
 
-    def _trained_words(self, seen: np.ndarray) -> np.ndarray:
-        """The tokens of this update's softmax. A word that was never in it would drift upwards."""
-        unseen = FIRST_WORD + np.flatnonzero(~seen[FIRST_WORD:])
-        is_trained = seen.copy()
-        is_trained[unseen[self.num_updates % _TURNS :: _TURNS]] = True
-        return np.flatnonzero(is_trained)
+    def tokens_of(self, network: Network, classes: Tensor) -> Tensor:
+        if not self._unseen_words_take_turns:
+            return super().tokens_of(network, classes)
+        return to_device(_trained_words(network), network.device)[classes]
 
-    def tokens_of(self, classes: Tensor) -> Tensor:
-        """The tokens that the classes of a training step stand for."""
-        if self.seen_words is None:
-            return classes + FIRST_WORD
-        return to_device(self._trained_words(self.seen_words), self.device)[classes]
+    def aligned_logits(
+        self, one_pass: FertilityPass, encoded: Encoded, output: FertilityOutput
+    ) -> Tensor:
+        raise NatlevError("the paper's fine-tuning does not apply to --spare-slots")
 
-    def aligned_logits(self, encoded: Encoded, output: FertilityOutput) -> Tensor:
-        if self.cfg.spare_slots:
-            raise NatlevError("the paper's fine-tuning does not apply to --spare-slots")
-        return super().aligned_logits(encoded, output)
+
+def _trained_words(network: Network) -> np.ndarray:
+    """The tokens of this update's softmax. A word that was never in it would drift upwards."""
+    is_trained = network.training_text.seen_tokens.copy()
+    unseen = FIRST_WORD + np.flatnonzero(~is_trained[FIRST_WORD:])
+    is_trained[unseen[network.num_updates % _TURNS :: _TURNS]] = True
+    return np.flatnonzero(is_trained)
 
 
 def _writable(targets: Sentences) -> list[list[int]]:

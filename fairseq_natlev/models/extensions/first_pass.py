@@ -4,6 +4,7 @@ The empty sequence gives the decoder no hint of the source. A first pass does, a
 those that LevT will be asked to mend.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,57 +12,72 @@ from torch import Tensor
 
 from ...edits.operations import as_batch, with_rows, words
 from ...edits.randomness import SentenceRandom
-from ...modules.config import MAX_FERTILITY, LevenshteinSettings
-from ...modules.network import Encoded, Vocabularies, unpad
+from ...messages import NatlevError
+from ...modules.config import MAX_FERTILITY
+from ...modules.network import Encoded, unpad
 from ...modules.projection import with_scale
 from ...modules.scoring import ExtraHead
-from ..fertility import FertilityPass
-from ..levenshtein import LevenshteinOutput
-from .rollins import EditingRollIns
+from ..fertility import FertilityPass, Parts, fertility_pass_of
+from ..levenshtein import Batch, LevenshteinOutput, LevenshteinTransformer, Step
+from .rollins import has_planted_errors
+
+_HOOKS_OF_THE_NAT = ("plan_logits", "slots", "labels", "predict_tokens")
 
 
-class FirstPass(FertilityPass, EditingRollIns):
-    cfg: LevenshteinSettings
+@dataclass
+class FirstPass(FertilityPass):
+    """A fertility pass through a LevT's layers."""
 
-    def __init__(self, cfg: LevenshteinSettings, vocabularies: Vocabularies) -> None:
-        super().__init__(cfg, vocabularies)
-        if cfg.adapt_copies:
-            # Beside pretrained layers, steps in proportion to random first weights are too small.
-            for head in (self.deletion_head, self.placeholder_head):
-                head.weight = with_scale(torch.zeros_like(head.weight), 0.5)
-        if cfg.fertility_start:
-            self.add_fertility_head(MAX_FERTILITY + 1)
+    model: LevenshteinTransformer
+    parts: Parts
 
-    def decoder_options(self) -> dict[str, Any]:
-        return super().decoder_options() if self.cfg.fertility_start else {}
+    @property
+    def network(self) -> LevenshteinTransformer:
+        return self.model
 
-    def abilities(self) -> dict[str, Any]:
-        most = MAX_FERTILITY if self.cfg.fertility_start else None
-        return super().abilities() | {"max_fertility": most}
+
+def add_first_pass(parts: Parts, model: Any) -> None:
+    for name in _HOOKS_OF_THE_NAT:
+        if hasattr(model, name):
+            raise NatlevError(f"{name} is a hook of the fertility model; LevT would never call it")
+    if model.cfg.adapt_copies:
+        # Beside pretrained layers, steps in proportion to random first weights are too small.
+        for head in (model.deletion_head, model.placeholder_head):
+            head.weight = with_scale(torch.zeros_like(head.weight), 0.5)
+    model.first_pass = FirstPass(model, parts)
+    model.first_pass.add_modules(MAX_FERTILITY + 1)
+
+
+@dataclass
+class TrainingTheFirstPass(Step):
+    step: Step
 
     def imitate(
-        self,
-        encoded: Encoded,
-        target: Tensor,
-        random: SentenceRandom,
-        draft: Tensor | None,
-        **sides: Any,
+        self, model: LevenshteinTransformer, encoded: Encoded, batch: Batch
     ) -> LevenshteinOutput:
-        heads = []
-        if self.cfg.fertility_start:
-            first = self.train_pass(encoded, unpad(target), sides.get("fertilities"), random)
-            heads.append(ExtraHead("fertility", first.fertility, is_smoothed=False))
-            heads.append(ExtraHead("copy", first.token, is_smoothed=True))
-        return super().imitate(encoded, target, random, draft, **sides)._replace(extra_heads=heads)
+        targets = unpad(batch.target)
+        fertilities = batch.sides.get("fertilities")
+        first = fertility_pass_of(model).train_pass(encoded, targets, fertilities, batch.random)
+        heads = [
+            ExtraHead("fertility", first.fertility, is_smoothed=False),
+            ExtraHead("copy", first.token, is_smoothed=True),
+        ]
+        return self.step.imitate(model, encoded, batch)._replace(extra_heads=heads)
 
-    def initial_sequences(
-        self, encoded: Encoded, target: Tensor, draft: Tensor | None, random: SentenceRandom
-    ) -> Tensor:
-        initial = super().initial_sequences(encoded, target, draft, random)
-        rows = (~words(initial).any(1) & ~self.has_planted_errors(random)).nonzero()[:, 0]
-        if not (self.cfg.fertility_start and len(rows)):
-            return initial
-        # The model knows its training sentences too well. Dropout makes it err as on new ones.
-        with self.as_in_decoding(with_dropout=True):
-            drafts = self.target_text.first_pass(self, [encoded.sources[n] for n in rows.tolist()])
-        return with_rows(initial, rows, as_batch(drafts))
+
+def drafting_the_empty(
+    model: LevenshteinTransformer,
+    encoded: Encoded,
+    initial: Tensor,
+    target: Tensor,
+    random: SentenceRandom,
+) -> Tensor:
+    """A `Start` in which the first pass writes the sequences that are still empty."""
+    rows = (~words(initial).any(1) & ~has_planted_errors(model, random)).nonzero()[:, 0]
+    if len(rows) == 0:
+        return initial
+    sources = [encoded.sources[row] for row in rows.tolist()]
+    # The model knows its training sentences too well. Dropout makes it err as on new ones.
+    with model.as_in_decoding(with_dropout=True):
+        drafts = model.training_text.first_pass(model, sources)
+    return with_rows(initial, rows, as_batch(drafts))

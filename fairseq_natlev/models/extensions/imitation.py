@@ -9,11 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...batches import Sentences
-from ...edits.randomness import SentenceRandom
 from ...modules.layout import Layout, to_device
 from ...modules.network import Encoded, Network, pack
-from ..fertility import FertilityOutput, FertilityPass
 
 
 class Imitation:
@@ -25,8 +22,8 @@ class Imitation:
             if name != "embed.table":  # that one follows --freeze-embeddings
                 weight.requires_grad_()
 
-    def compare(self, network: Network, encoded: Encoded) -> tuple[Tensor, Encoded]:
-        """The relative squared error, and the states cut off from any other loss."""
+    def __call__(self, network: Network, encoded: Encoded) -> tuple[Tensor, Encoded]:
+        """The relative squared error as a loss, and the states cut off from any other loss."""
         with torch.no_grad():
             tokens, layout = pack(self._info.framed(encoded.sources), network.device)
             theirs = self._encoder.to(network.device)(tokens, layout)
@@ -35,27 +32,12 @@ class Imitation:
         error = (ours - theirs).square().sum() / theirs.square().sum()
         states = encoded.states.detach()
         source_cache = network.decoder.project_source(states, encoded.layout)
-        return error, replace(encoded, states=states, source_cache=source_cache)
+        return error * len(encoded.sources), replace(
+            encoded, states=states, source_cache=source_cache
+        )
 
 
 def _after_the_prompt(states: Tensor, layout: Layout, start: int) -> Tensor:
     positions = np.concatenate([np.arange(length) for length in layout.lengths])
     places = to_device(np.flatnonzero(positions >= start), states.device)
     return states.index_select(0, places).float()
-
-
-class ImitatingEncoder(FertilityPass):
-    imitation: Imitation | None = None
-
-    def train_pass(
-        self,
-        encoded: Encoded,
-        targets: Sentences,
-        fertilities: Sentences | None,
-        random: SentenceRandom,
-    ) -> FertilityOutput:
-        if self.imitation is None:
-            return super().train_pass(encoded, targets, fertilities, random)
-        error, encoded = self.imitation.compare(self, encoded)
-        output = super().train_pass(encoded, targets, fertilities, random)
-        return output._replace(encoder_error=error * len(targets))

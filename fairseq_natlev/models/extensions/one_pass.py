@@ -5,7 +5,8 @@ heads learn from that which tokens to delete, and in which gaps to put the reade
 run cannot teach a decoder what is wrong with a text, but the teacher's knows already.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -14,17 +15,15 @@ from torch import Tensor, nn
 
 from ...batches import Sentences
 from ...edits.operations import as_batch, delete_tokens, gaps, rank_within_run, select, words
-from ...edits.randomness import SentenceRandom
 from ...evidence import EVIDENCE, WINDOW
 from ...messages import NatlevError
 from ...modules import Decoder, Embedder, Projection, TableProjection, send, to_device
-from ...modules.config import LevenshteinSettings
-from ...modules.network import Encoded, Network, Vocabularies, pack, unpad
+from ...modules.network import Encoded, Network, pack, unpad
 from ...modules.projection import with_scale
 from ...modules.scoring import Prediction, best_classes
 from ...symbols import BLANK, BOS, EOS, FIRST_WORD, PAD
-from ..levenshtein import LevenshteinOutput
-from .first_pass import FirstPass
+from ..levenshtein import Batch, LevenshteinOutput, LevenshteinTransformer, Step
+from .rollins import has_planted_errors
 
 _WIDTH, _LAYERS, _STATE_DROPOUT = 64, 3, 0.2
 _ITERATIONS = 3
@@ -53,43 +52,43 @@ class Judge(nn.Module):
         return F.gelu(hidden)
 
 
-class _Step(NamedTuple):
+class _Pass(NamedTuple):
     deletion: Prediction
     placeholder: Prediction
     edited: Tensor
     """The batch after the expert's edits, or in some rows after the model's own."""
 
 
-class OnePassEdits(FirstPass):
-    cfg: LevenshteinSettings
+def add_reader(model: Any) -> None:
+    """It also freezes all that the model had, and gives it small heads."""
+    cfg = model.cfg
+    shape = cfg.shape("decoder")
+    shape = replace(shape, layers=cfg.reader_layers, ffn_width=cfg.reader_ffn_embed_dim)
+    embed = model.decoder.embed
+    if cfg.decoder_learned_pos:  # the student has trained its own
+        embed = Embedder(embed.table, cfg.max_target_positions + 1, True, cfg.dropout)
+    model.reader = Decoder(shape, embed, cfg.encoder_embed_dim, "earlier")
+    model.reader_output = TableProjection(model.word_output.rows, bias=True)
+    model.requires_grad_(False)
+    model.judge = Judge(shape.width)
+    model.deletion_head = Projection(_WIDTH, 2)
+    model.placeholder_head = Projection(_WIDTH, 2)
 
-    def __init__(self, cfg: LevenshteinSettings, vocabularies: Vocabularies) -> None:
-        super().__init__(cfg, vocabularies)
-        if not cfg.one_pass_edits:
-            return
-        shape = cfg.shape("decoder")
-        shape = replace(shape, layers=cfg.reader_layers, ffn_width=cfg.reader_ffn_embed_dim)
-        embed = self.decoder.embed
-        if cfg.decoder_learned_pos:  # the student has trained its own
-            embed = Embedder(embed.table, cfg.max_target_positions + 1, True, cfg.dropout)
-        self.reader = Decoder(shape, embed, cfg.encoder_embed_dim, "earlier")
-        self.reader_output = TableProjection(self.word_output.rows, bias=True)
-        self.requires_grad_(False)
-        self.judge = Judge(shape.width)
-        self.deletion_head, self.placeholder_head = Projection(_WIDTH, 2), Projection(_WIDTH, 2)
 
-    def abilities(self) -> dict[str, Any]:
-        changes = {"edits_in_one_pass": True, "max_insertions": 1}
-        return super().abilities() | (changes if self.cfg.one_pass_edits else {})
+@dataclass
+class Reader:
+    """The passes through the modules that `add_reader` gave to a model."""
+
+    model: Any
 
     @torch.no_grad()
-    def copy_reader(self, teacher: Network, name: str) -> None:
+    def copy_from(self, teacher: Network, name: str) -> None:
         """Raises NatlevError unless the student, `name`, has kept the teacher's encoder."""
-        ours, theirs = self.encoder.state_dict(), teacher.encoder.state_dict()
-        ours["embed.table"] = self.output_table[FIRST_WORD : self.target_size]
+        ours, theirs = self.model.encoder.state_dict(), teacher.encoder.state_dict()
+        ours["embed.table"] = self.model.output_table[FIRST_WORD : self.model.target_size]
         # The blank started as </s>, so the reader writes it for the end of a line.
         theirs["embed.table"] = teacher.output_table[
-            [EOS, *range(FIRST_WORD + 1, self.target_size)]
+            [EOS, *range(FIRST_WORD + 1, self.model.target_size)]
         ]
         is_kept = ours.keys() == theirs.keys() and all(
             torch.equal(ours[k], theirs[k]) for k in ours
@@ -101,96 +100,93 @@ class OnePassEdits(FirstPass):
             )
         weights = teacher.decoder.state_dict()
         weights = {key: weights[key] for key in weights if key != "embed.table"}
-        self.reader.load_state_dict(weights, strict=False)
-        bias, their_bias = self.reader_output.bias, teacher.word_output.bias
+        self.model.reader.load_state_dict(weights, strict=False)
+        bias, their_bias = self.model.reader_output.bias, teacher.word_output.bias
         assert bias is not None and their_bias is not None
         bias.copy_(their_bias)
         bias[BLANK] = their_bias[EOS]
 
-    def reader_states(
+    def states(
         self,
         encoded: Encoded,
-        rows: list[int],
+        rows: Sequence[int],
         sequences: Sentences,
         attention: list[Tensor] | None = None,
     ) -> Tensor:
         """[T, D]. Each has read its own token and those before it."""
-        source_cache = self.reader.project_source(encoded.states, encoded.layout).select(rows)
-        tokens, layout = pack(sequences, self.device)
-        states = self.reader.embed(tokens, layout)
-        return self.reader(states, layout, source_cache, attention=attention)
+        source_cache = self.model.reader.project_source(encoded.states, encoded.layout).select(rows)
+        tokens, layout = pack(sequences, self.model.device)
+        states = self.model.reader.embed(tokens, layout)
+        return self.model.reader(states, layout, source_cache, attention=attention)
 
-    def reader_logits(self, states: Tensor) -> Tensor:
-        return self.reader_output(states, self.output_table)
+    def logits(self, states: Tensor) -> Tensor:
+        return self.model.reader_output(states, self.model.output_table)
 
     def edit_logits(self, states: Tensor, evidence: Any, windows: Any) -> Tensor:
         """[T, 4]: keep or delete each token, and then insert nothing after it or one token."""
-        evidence = send(torch.from_numpy(evidence), self.device)
-        hidden = self.judge(states, evidence, to_device(windows, self.device))
-        return torch.cat([self.deletion_head(hidden), self.placeholder_head(hidden)], 1)
+        evidence = send(torch.from_numpy(evidence), self.model.device)
+        hidden = self.model.judge(states, evidence, to_device(windows, self.model.device))
+        return torch.cat([self.model.deletion_head(hidden), self.model.placeholder_head(hidden)], 1)
 
-    def encode(self, sources: Sentences) -> Encoded:
-        if not self.cfg.one_pass_edits:
-            return super().encode(sources)
-        with self.as_in_decoding():
-            return super().encode(sources)
+
+class OnePassStep(Step):
+    def encode(self, model: LevenshteinTransformer, sources: Sentences) -> Encoded:
+        with model.as_in_decoding():
+            return model.encode(sources)
 
     def imitate(
-        self,
-        encoded: Encoded,
-        target: Tensor,
-        random: SentenceRandom,
-        draft: Tensor | None,
-        **sides: Any,
+        self, model: LevenshteinTransformer, encoded: Encoded, batch: Batch
     ) -> LevenshteinOutput:
-        if not self.cfg.one_pass_edits:
-            return super().imitate(encoded, target, random, draft, **sides)
+        random = batch.random
         # A user's draft is mostly right in its own way, so it is learned from people's references.
-        is_planted = self.has_planted_errors(random)
-        target = select(is_planted, sides.get("reference", target).cpu(), target.cpu())
-        target = as_batch(unpad(target))
-        is_own = ~is_planted & (draft is None or self.target_text.drafts_are_first_passes)
-        draft = None if draft is None else as_batch(unpad(draft))
-        batch = self.initial_sequences(encoded, target, draft, random)
-        follows_itself = random.chance("own", self.cfg.rollin_own)
-        steps, rows = list[_Step](), torch.arange(len(batch))
-        while len(rows) and len(steps) < _ITERATIONS:
-            step = self._step(
-                encoded, rows, batch, target[rows], is_own[rows], follows_itself[rows]
-            )
-            steps.append(step)
-            has_changed = torch.tensor([*map(list.__ne__, unpad(batch), unpad(step.edited))])
-            batch, rows = step.edited[has_changed], rows[has_changed]
-        deletion, placeholder = (
-            Prediction(*map(torch.cat, zip(*head, strict=True)))
-            for head in ([step.deletion for step in steps], [step.placeholder for step in steps])
-        )
+        is_planted = has_planted_errors(model, random)
+        references = batch.sides.get("reference", batch.target)
+        target = as_batch(unpad(select(is_planted, references.cpu(), batch.target.cpu())))
+        is_own = ~is_planted & (batch.draft is None or model.training_text.drafts_are_first_passes)
+        draft = None if batch.draft is None else as_batch(unpad(batch.draft))
+        sequences = model.initial_sequences(encoded, target, draft, random)
+        follows_itself = random.chance("own", model.cfg.rollin_own)
+        passes: list[_Pass] = []
+        rows = torch.arange(len(sequences))
+        while len(rows) and len(passes) < _ITERATIONS:
+            of_the_rows = target[rows], is_own[rows], follows_itself[rows]
+            passes.append(self._pass(model, encoded, rows, sequences, *of_the_rows))
+            edited = passes[-1].edited
+            pairs = zip(unpad(sequences), unpad(edited), strict=True)
+            has_changed = torch.tensor([before != after for before, after in pairs])
+            sequences = edited[has_changed]
+            rows = rows[has_changed]
+        deletion = _joined([own.deletion for own in passes])
+        placeholder = _joined([own.placeholder for own in passes])
         nothing = Prediction(deletion.logits[:0], deletion.labels[:0])  # the reader fills
         return LevenshteinOutput(deletion, placeholder, nothing, torch.zeros(()))
 
-    def _step(
+    def _pass(
         self,
+        model: LevenshteinTransformer,
         encoded: Encoded,
         rows: Tensor,
         batch: Tensor,
         target: Tensor,
         is_own: Tensor,
         follows_itself: Tensor,
-    ) -> _Step:
+    ) -> _Pass:
         sequences = [[BOS, *tokens, EOS] for tokens in unpad(batch)]
-        with self.as_in_decoding():
-            read = self.target_text.read(self, encoded, rows.tolist(), sequences, is_own.tolist())
-        logits = self.edit_logits(read.states.clone(), read.evidence, read.windows)
+        with model.as_in_decoding():
+            read = model.training_text.read(
+                model, encoded, rows.tolist(), sequences, is_own.tolist()
+            )
+        logits = Reader(model).edit_logits(read.states.clone(), read.evidence, read.windows)
 
         # The expert counts the gaps after its deletions. Here a kept token stands for its gap.
-        actions, is_token = self.expert(batch, target), batch != PAD
+        actions, is_token = model.expert(batch, target), batch != PAD
         has_a_gap = F.pad(gaps(batch), (0, 1)) & ~actions.delete
         gap_numbers = (has_a_gap.cumsum(1) - 1).clamp(max=batch.shape[1] - 2)
         inserts = has_a_gap & (actions.placeholders.gather(1, gap_numbers) > 0)
         deletion, placeholder = (
             Prediction(
-                logits[:, columns].index_select(0, self._places(where[is_token])),
-                send(labels[where].long(), self.device),
+                logits[:, columns].index_select(0, model.places_of(where[is_token])),
+                send(labels[where].long(), model.device),
             )
             for columns, where, labels in (
                 (slice(0, 2), words(batch), actions.delete),
@@ -205,6 +201,11 @@ class OnePassEdits(FirstPass):
         added = added.masked_fill(~fills | (stays == PAD) | (stays == EOS), PAD)
         own = as_batch(unpad(torch.stack([stays, added], 2).flatten(1)))
         experts = delete_tokens(target, rank_within_run(actions.inserted) > 1)
-        limit = self.info.target_limit
+        limit = model.info.target_limit
         edited = as_batch([row[:limit] for row in unpad(select(follows_itself, own, experts))])
-        return _Step(deletion, placeholder, edited)
+        return _Pass(deletion, placeholder, edited)
+
+
+def _joined(predictions: list[Prediction]) -> Prediction:
+    logits = torch.cat([own.logits for own in predictions])
+    return Prediction(logits, torch.cat([own.labels for own in predictions]))

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...modules.network import Network
 from ...modules.projection import Projection, with_scale
 from ...symbols import COPY_RANKS
-from ..fertility import FertilityPass
+from ..fertility import Copying
 
 
 class CopyAdapter(nn.Module):
@@ -29,31 +30,24 @@ class CopyAdapter(nn.Module):
         return self.projection(F.rms_norm(states, states.shape[-1:], eps=1e-6)).to(states.dtype)
 
 
-class PretrainedDecoder(FertilityPass):
-    @property
-    def copies_encoder_states(self) -> bool:
-        """LevT has no flag for it, since its first pass always does."""
-        return getattr(self.cfg, "copy_encoder_states", True)
+class StateCopying(Copying):
+    def copyable(self, network: Network, tokens: Tensor, states: Tensor) -> Tensor:
+        return states
 
-    def decoder_options(self) -> dict[str, Any]:
-        return super().decoder_options() | {"alignment_prior": self.cfg.adapt_copies}
 
-    def add_fertility_head(self, classes: int) -> None:
-        super().add_fertility_head(classes)
-        width = self.cfg.encoder_embed_dim
-        self.adapter = CopyAdapter(width) if self.cfg.adapt_copies else None
-        if self.cfg.adapt_copies:
-            # It starts near one copy of each token, since dozens would make the first steps slow.
-            self.plan_head.weight = with_scale(torch.zeros(classes, width), 2)
-            self.plan_head.bias = with_scale(-(torch.arange(classes) - 1.0).abs(), 3)
+class AdaptedCopying(Copying):
+    """`--adapt-copies`."""
 
-    def copyable(self, tokens: Tensor, states: Tensor) -> Tensor:
-        copies_states = self.copies_encoder_states and not self.cfg.positions_alone
-        vectors = states if copies_states else super().copyable(tokens, states)
-        return vectors if self.adapter is None else self.adapter(vectors)
+    def add_modules(self, network: Any) -> None:
+        classes, width = network.plan_head.weight.shape
+        network.adapter = CopyAdapter(width)
+        # It starts near one copy of each token, since dozens would make the first steps slow.
+        network.plan_head.weight = with_scale(torch.zeros(classes, width), 2)
+        network.plan_head.bias = with_scale(-(torch.arange(classes) - 1.0).abs(), 3)
 
-    def slot_inputs(self, copyable: Tensor, tokens: Tensor, ranks: Tensor) -> Tensor:
-        inputs = super().slot_inputs(copyable, tokens, ranks)
-        if self.adapter is None:
-            return inputs
-        return inputs + F.embedding(ranks.clamp(max=COPY_RANKS - 1), self.adapter.ranks)
+    def copyable(self, network: Any, tokens: Tensor, states: Tensor) -> Tensor:
+        return network.adapter(states)
+
+    def slot_inputs(self, network: Any, copyable: Tensor, tokens: Tensor, ranks: Tensor) -> Tensor:
+        inputs = super().slot_inputs(network, copyable, tokens, ranks)
+        return inputs + F.embedding(ranks.clamp(max=COPY_RANKS - 1), network.adapter.ranks)

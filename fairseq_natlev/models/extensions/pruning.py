@@ -10,7 +10,7 @@ from ...batches import Sentences
 from ...copies import uniform_copy_indices
 from ...modules.blocks import FeedForward
 from ...modules.network import Network, pack
-from ..fertility import FertilityPass
+from ..fertility import fertility_pass_of
 
 _PAIRS_AT_ONCE = 32
 # Without this share of the mean energy, a rarely active unit could get a huge weight.
@@ -73,12 +73,13 @@ def _moments(
 def _read(network: Network, sources: Sentences, targets: Sentences) -> None:
     """Runs the network on inputs like those that its decoder usually gets."""
     encoded, info = network.encode(sources), network.info
-    if isinstance(network, FertilityPass) and info.has_fertility_pass:
+    if info.has_fertility_pass:
         copies = [
             uniform_copy_indices(len(source), len(target) + round(info.spare_slots * len(source)))
             for source, target in zip(sources, targets, strict=True)
         ]
-        network.decode(network.slots(encoded, range(len(copies)), copies), encoded.source_cache)
+        one_pass = fertility_pass_of(network)
+        one_pass.decode(one_pass.slots(encoded, range(len(copies)), copies), encoded.source_cache)
     else:
         tokens, layout = pack([[info.start_token, *target] for target in targets], network.device)
         network.decoder(network.decoder.embed(tokens, layout), layout, encoded.source_cache)

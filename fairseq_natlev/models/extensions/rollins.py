@@ -1,7 +1,7 @@
 """Further sequences for LevT to train on, which are nearer to those that it meets in decoding."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -23,8 +23,9 @@ from ...modules.layout import SourceCache
 from ...modules.network import Encoded, unpad
 from ...modules.scoring import Prediction, best_classes
 from ...symbols import CHANGE_MARK, FIRST_WORD
-from ..levenshtein import LevenshteinOutput
-from .word_edits import WordEdits
+from ..levenshtein import Batch, LevenshteinOutput, RollIn, Step
+from ..levenshtein import LevenshteinTransformer as Model
+from .word_edits import words_of
 
 # A draft gets one of these numbers of planted errors. Many drafts need no edit.
 _ERROR_COUNTS = (0, 0, 0, 1, 1, 1, 1, 2, 3, 5)
@@ -33,103 +34,121 @@ PLANTING_DRAWS = 1 + 3 * max(_ERROR_COUNTS)
 _REFERENCE_SHARE = 0.7
 
 
-class EditingRollIns(WordEdits):
-    def abilities(self) -> dict[str, Any]:
-        own = {"reads_change_marks": self.cfg.change_marks, "needs_drafts": self.cfg.needs_drafts}
-        return super().abilities() | own
+def has_planted_errors(model: Model, random: SentenceRandom) -> Tensor:
+    return random.chance("planted", model.cfg.rollin_planted)
 
-    def has_planted_errors(self, random: SentenceRandom) -> Tensor:
-        return random.chance("planted", self.cfg.rollin_planted)
 
-    def imitate(
+class PlantingInReferences(Step):
+    """Where the targets are a teacher's, most of those that get errors are a person's instead."""
+
+    def imitate(self, model: Model, encoded: Encoded, batch: Batch) -> LevenshteinOutput:
+        if "reference" in batch.sides:
+            random = batch.random
+            is_real = has_planted_errors(model, random) & random.chance(
+                "reference", _REFERENCE_SHARE
+            )
+            batch = batch._replace(target=select(is_real, batch.sides["reference"], batch.target))
+        return super().imitate(model, encoded, batch)
+
+
+def dropping_drafts(
+    model: Model, encoded: Encoded, initial: Tensor, target: Tensor, random: SentenceRandom
+) -> Tensor:
+    """The `Start` of `--draft-dropout`. A draft with only change marks is dropped too."""
+    is_dropped = random.chance("draft", model.cfg.draft_dropout) | ~words(initial).any(1)
+    return select(is_dropped, empty_sequences(target), initial)
+
+
+def planting_errors(
+    model: Model, encoded: Encoded, initial: Tensor, target: Tensor, random: SentenceRandom
+) -> Tensor:
+    """The `Start` of `--rollin-planted`."""
+    rows = has_planted_errors(model, random).nonzero()[:, 0]
+    if len(rows) == 0:
+        return initial
+    draws = random.uniform("errors", PLANTING_DRAWS)
+    return with_rows(initial, rows, _spoiled(model, target[rows], draws[rows]))
+
+
+def planted_noise(model: Model, target: Tensor, random: SentenceRandom) -> Tensor:
+    """The `Noise` of `--rollin-denoising`."""
+    return _spoiled(model, target, random.uniform("errors", PLANTING_DRAWS))
+
+
+def _spoiled(model: Model, target: Tensor, all_draws: Tensor) -> Tensor:
+    text = model.training_text
+    pairs = zip(map(text.boundaries.words, unpad(target)), all_draws.tolist(), strict=True)
+    drafts = (with_errors(sentence, text.words, draws) for sentence, draws in pairs)
+    return as_batch([draft[: model.info.target_limit] for draft in drafts])
+
+
+@dataclass
+class OwnOutputs:
+    """The `RollIn` of `--rollin-own`: the model first refines some initial sequences once."""
+
+    roll_in: RollIn
+
+    def __call__(
         self,
-        encoded: Encoded,
-        target: Tensor,
-        random: SentenceRandom,
-        draft: Tensor | None,
-        **sides: Any,
-    ) -> LevenshteinOutput:
-        if "reference" in sides:
-            is_real = self.has_planted_errors(random) & random.chance("reference", _REFERENCE_SHARE)
-            target = select(is_real, sides["reference"], target)
-        return super().imitate(encoded, target, random, draft, **sides)
-
-    def initial_sequences(
-        self, encoded: Encoded, target: Tensor, draft: Tensor | None, random: SentenceRandom
-    ) -> Tensor:
-        """`--draft-dropout` empties some drafts, and `--rollin-planted` spoils some targets."""
-        initial = super().initial_sequences(encoded, target, draft, random)
-        is_dropped = random.chance("draft", self.cfg.draft_dropout) | ~words(initial).any(1)
-        initial = select(is_dropped, empty_sequences(target), initial)
-        rows = self.has_planted_errors(random).nonzero()[:, 0]
-        if len(rows) == 0:
-            return initial
-        draws = random.uniform("errors", PLANTING_DRAWS)
-        return with_rows(initial, rows, self._with_errors(target[rows], draws[rows]))
-
-    def _with_errors(self, target: Tensor, all_draws: Tensor) -> Tensor:
-        text = self.target_text
-        pairs = zip(map(text.boundaries.words, unpad(target)), all_draws.tolist(), strict=True)
-        drafts = (with_errors(sentence, text.words, draws) for sentence, draws in pairs)
-        return as_batch([draft[: self.info.target_limit] for draft in drafts])
-
-    def roll_in(
-        self,
+        model: Model,
         source_cache: SourceCache,
         initial: Tensor,
         target: Tensor,
         random: SentenceRandom,
         deletes_from_initial: Tensor,
     ) -> LevenshteinOutput:
-        """`--rollin-own` lets the model refine some initial sequences once before they are used.
-
-        With `--rollin-twice`, deletion trains on all of those and again after the fills, and
-        insertion trains on what the model's own deletions leave.
-        """
-        is_used = deletes_from_initial | random.chance("beta", self.cfg.rollin_beta)
-        rows = (random.chance("own", self.cfg.rollin_own) & is_used).nonzero()[:, 0]
+        is_used = deletes_from_initial | random.chance("beta", model.cfg.rollin_beta)
+        rows = (random.chance("own", model.cfg.rollin_own) & is_used).nonzero()[:, 0]
         if len(rows):
-            with self.as_in_decoding():
-                refined = self._refine(initial[rows], source_cache.select(rows.tolist()))
+            with model.as_in_decoding():
+                refined = _refined(model, initial[rows], source_cache.select(rows.tolist()))
             initial = with_rows(initial, rows, refined)
-        if not self.cfg.rollin_twice:
-            return super().roll_in(source_cache, initial, target, random, deletes_from_initial)
-        first = self.predict_deletions(initial, target, source_cache)
-        initial = self._after_deleting(initial, first.logits.detach())
-        no_row = torch.zeros_like(deletes_from_initial)
-        output = super().roll_in(source_cache, initial, target, random, no_row)
-        both = map(torch.cat, zip(first, output.deletion, strict=True))
-        return output._replace(deletion=Prediction(*both))
+        return self.roll_in(model, source_cache, initial, target, random, deletes_from_initial)
 
-    def deletion_roll_in(
-        self, initial: Tensor, target: Tensor, random: SentenceRandom, from_initial: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """With `--rollin-denoising`, deletion never meets the model's own fills."""
-        if not self.cfg.rollin_denoising:
-            return super().deletion_roll_in(initial, target, random, from_initial)
-        noisy = self._with_errors(target, random.uniform("errors", PLANTING_DRAWS))
-        return noisy, torch.ones_like(from_initial)
 
-    def _after_deleting(self, batch: Tensor, logits: Tensor) -> Tensor:
-        delete = words(batch).masked_scatter(words(batch), best_classes(logits).cpu().bool())
-        if self.cfg.word_edits:
-            delete = self.words_of(batch).whole(delete)
-        delete[:, 1:] |= batch[:, 1:] == CHANGE_MARK
-        return delete_tokens(batch, delete)
+def deleting_twice(
+    model: Model,
+    source_cache: SourceCache,
+    initial: Tensor,
+    target: Tensor,
+    random: SentenceRandom,
+    deletes_from_initial: Tensor,
+) -> LevenshteinOutput:
+    """The `RollIn` of `--rollin-twice`.
 
-    def _refine(self, batch: Tensor, source_cache: SourceCache) -> Tensor:
-        """One iteration of greedy decoding."""
-        if batch.shape[1] > 2:
-            batch = self._after_deleting(batch, self.deletions_at_words(batch, source_cache))
-        wanted = best_classes(self.counts_at_gaps(batch, source_cache)).cpu()
-        counts = gaps(batch).long().masked_scatter(gaps(batch), wanted)
-        # An untrained head asks for hundreds of tokens, and a step's memory must stay predictable.
-        limit = (2 * torch.tensor(source_cache.lengths) + 10).clamp(max=self.info.target_limit)
-        room = (limit - words(batch).sum(1)).clamp(min=0)
-        counts = F.pad(counts.cumsum(1).minimum(room[:, None]), (1, 0)).diff(dim=1)
-        batch = insert_placeholders(batch, counts, self.placeholder)
-        fills = best_classes(self.words_at_placeholders(batch, source_cache)).cpu() + FIRST_WORD
-        return batch.masked_scatter(batch == self.placeholder, fills)
+    Deletion trains on all the initial sequences and again after the fills, and insertion trains on
+    what the model's own deletions leave.
+    """
+    first = model.predict_deletions(initial, target, source_cache)
+    initial = _after_deleting(model, initial, first.logits.detach())
+    no_row = torch.zeros_like(deletes_from_initial)
+    output = model.dual_policy(source_cache, initial, target, random, no_row)
+    logits = torch.cat([first.logits, output.deletion.logits])
+    labels = torch.cat([first.labels, output.deletion.labels])
+    return output._replace(deletion=Prediction(logits, labels))
+
+
+def _after_deleting(model: Model, batch: Tensor, logits: Tensor) -> Tensor:
+    delete = words(batch).masked_scatter(words(batch), best_classes(logits).cpu().bool())
+    if model.cfg.word_edits:
+        delete = words_of(model, batch).whole(delete)
+    delete[:, 1:] |= batch[:, 1:] == CHANGE_MARK
+    return delete_tokens(batch, delete)
+
+
+def _refined(model: Model, batch: Tensor, source_cache: SourceCache) -> Tensor:
+    """One iteration of greedy decoding."""
+    if batch.shape[1] > 2:
+        batch = _after_deleting(model, batch, model.deletions_at_words(batch, source_cache))
+    wanted = best_classes(model.counts_at_gaps(batch, source_cache)).cpu()
+    counts = gaps(batch).long().masked_scatter(gaps(batch), wanted)
+    # An untrained head asks for hundreds of tokens, and a step's memory must stay predictable.
+    limit = (2 * torch.tensor(source_cache.lengths) + 10).clamp(max=model.info.target_limit)
+    room = (limit - words(batch).sum(1)).clamp(min=0)
+    counts = F.pad(counts.cumsum(1).minimum(room[:, None]), (1, 0)).diff(dim=1)
+    batch = insert_placeholders(batch, counts, model.placeholder)
+    fills = best_classes(model.words_at_placeholders(batch, source_cache)).cpu() + FIRST_WORD
+    return batch.masked_scatter(batch == model.placeholder, fills)
 
 
 def with_errors(sentence: Sentences, others: Sentences, draws: Sequence[float]) -> list[int]:

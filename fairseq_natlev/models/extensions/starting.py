@@ -1,6 +1,8 @@
 """A student's first weights, from a teacher in our layers or from another of our models."""
 
+import itertools
 import re
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,6 @@ from ...modules.config import NetworkSettings
 from ...modules.network import Network, ScoringNetwork
 from ...symbols import BLANK, EOS
 from ..levenshtein import LevenshteinTransformer
-from .pretrained import PretrainedDecoder
 from .pruning import pruned_weights
 
 _LAYER = re.compile(r"^(encoder|decoder)\.layers\.(\d+)")
@@ -20,7 +21,7 @@ _LAYER = re.compile(r"^(encoder|decoder)\.layers\.(\d+)")
 
 @torch.no_grad()
 def initialise(
-    student: PretrainedDecoder,
+    student: Any,
     origin: Network,
     with_decoder: bool,
     name: str,
@@ -55,10 +56,9 @@ def initialise(
         table[student.target_size] = table.mean(0)
 
 
-def _adapt(student: PretrainedDecoder, teacher: ScoringNetwork) -> None:
+def _adapt(student: Any, teacher: ScoringNetwork) -> None:
     """Fits the parts that only a student has to a pretrained decoder."""
     table = teacher.decoder.embed.table
-    assert student.adapter is not None
     student.adapter.start_at(float(table.square().mean().sqrt()) * teacher.decoder.embed.scale)
     if student.cfg.spare_slots:
         # The decoder already knows one way to say "nothing more", so the blank starts as that.
@@ -95,7 +95,7 @@ def _spread(ours: int, theirs: int) -> list[int]:
 def _decoder_layers(student: Network, origin: NetworkSettings) -> list[int]:
     """For each of the student's decoder layers, the one that it starts as."""
     spread = _spread(student.cfg.decoder_layers, origin.decoder_layers)
-    order = (spread * 3)[: student.decoder.shape.layers]
+    order = list(itertools.islice(itertools.cycle(spread), student.decoder.shape.layers))
     if isinstance(student, LevenshteinTransformer):
         # Separate layers start from the layers of the same depth.
         for layers in (student.deletion_layers, student.placeholder_layers):

@@ -4,18 +4,17 @@ Between subwords, a longest common subsequence also keeps stray letters of diffe
 labels are noise, since decoding keeps or deletes a draft's word whole.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...edits.operations import delete_tokens
 from ...edits.oracle import Actions, oracle_actions
 from ...edits.randomness import SentenceRandom, mix
 from ...modules.layout import send
 from ...symbols import ATTACHES, EOS, JOINS_LEFT, JOINS_RIGHT, PAD
-from ..levenshtein import LevenshteinTransformer
+from ..levenshtein import Expert, LevenshteinTransformer
 
 
 class Words(NamedTuple):
@@ -70,24 +69,17 @@ def word_actions(ours: Words, theirs: Words) -> Actions:
     return Actions(ours.spread(actions.delete), counts, inserted)
 
 
-class WordEdits(LevenshteinTransformer):
-    target_text: Any = None
-    """What roll-in knows of the training targets: the task's `TrainingTargets`."""
+def words_of(model: LevenshteinTransformer, batch: Tensor) -> Words:
+    flags = torch.from_numpy(model.training_text.boundaries.flags)
+    return Words.of(batch, send(flags, batch.device))
 
-    def abilities(self) -> dict[str, Any]:
-        return super().abilities() | {"edits_words": self.cfg.word_edits}
 
-    def words_of(self, batch: Tensor) -> Words:
-        flags = torch.from_numpy(self.target_text.boundaries.flags)
-        return Words.of(batch, send(flags, batch.device))
+class WordExpert(Expert):
+    def actions(self, model: LevenshteinTransformer, sequences: Tensor, target: Tensor) -> Actions:
+        return word_actions(words_of(model, sequences), words_of(model, target))
 
-    def expert(self, sequences: Tensor, target: Tensor) -> Actions:
-        if not self.cfg.word_edits:
-            return super().expert(sequences, target)
-        return word_actions(self.words_of(sequences), self.words_of(target))
-
-    def corrupted_targets(self, target: Tensor, random: SentenceRandom) -> Tensor:
-        if not self.cfg.word_edits:
-            return super().corrupted_targets(target, random)
-        whole = self.words_of(target)
-        return delete_tokens(target, whole.spread(self.random_share(whole.ids, random)))
+    def random_deletions(
+        self, model: LevenshteinTransformer, target: Tensor, random: SentenceRandom
+    ) -> Tensor:
+        whole = words_of(model, target)
+        return whole.spread(model.random_share(whole.ids, random))
