@@ -86,12 +86,13 @@ def post_editing(run: Run, drafter: Translator) -> None:
 
     drafts, translator = texts["test"][2], run.load("levenshtein")
     editor = Translator.load(work / "models/editor", verify="never")
+    afresh = editor.with_options(from_nothing=True)
     outputs = {
         "The drafts": drafts,
         "LevT, translating afresh": translator.translate(run.sources),
         "LevT as it is, editing": translator.translate(run.sources, drafts),
         "LevT fine-tuned, editing": editor.translate(run.sources, drafts),
-        "LevT fine-tuned, translating afresh": editor.translate(run.sources),
+        "LevT fine-tuned, translating afresh": afresh.translate(run.sources),
     }
     rows = []
     for name, lines in outputs.items():

@@ -26,12 +26,14 @@ def add_run(parser: Parser) -> None:
         dest="changes",
         help="such as fertility.updates=500",
     )
+    add("--dry-run", action="store_true", help="print each stage's commands, and run nothing")
 
 
 def _run(args: Arguments) -> None:
-    from ..recipes.running import run_recipe
+    from ..recipes.running import print_stages, run_recipe
 
-    run_recipe(args.recipe, args.corpus, args.workdir, args.changes)
+    run = print_stages if args.dry_run else run_recipe
+    run(args.recipe, args.corpus, args.workdir, args.changes)
 
 
 def add_prepare(parser: Parser) -> None:

@@ -3,6 +3,7 @@
 Their checksums find damage, not forgery, so whatever reads one still checks its content.
 """
 
+import fnmatch
 import mmap
 import os
 from collections.abc import Mapping
@@ -60,13 +61,12 @@ class ModelFiles:
         for name in self._checksums:
             # A use needs few of the large files, and its back end names those.
             if not (folder / name).is_file() or (folder / name).stat().st_size <= _LARGE:
-                self.hold(name)
-
-    def hold(self, *names: str) -> None:
-        """Reads the files that are there among these, for a use that may come later."""
-        for name in filter(self.__contains__, names):
-            if name not in self._held:
                 self._held[name] = self._read(name)
+
+    def hold(self, pattern: str) -> None:
+        """Reads the files whose names match, for a use that may come later."""
+        for name in fnmatch.filter(self._checksums.keys() - self._held.keys(), pattern):
+            self._held[name] = self._read(name)
 
     def take(self, name: str) -> Buffer:
         """For a file that is read once."""

@@ -1,5 +1,7 @@
 """`natlev run`."""
 
+import shlex
+import tempfile
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +15,7 @@ from ..messages import NatlevError
 from .idle import refuse_idle_settings
 from .migration import find_old_trainings, key_old_inputs, migrate
 from .pipeline import Pipeline
-from .reading import read_layers, recipe_of
+from .reading import Layer, read_layers, recipe_of
 from .report import write_report
 from .settings import Corpus, Recipe
 from .stages import Stage, Stages
@@ -40,10 +42,7 @@ def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[
         _fetch_corpus(text, folder)
     pipeline = Pipeline(recipe, _find_files(folder, recipe), work)
     stages = Stages(work, pipeline.stages())
-    for stage in stages.planned:
-        if stage.job is not None:  # this finds a misspelt flag before any stage has run
-            stage.job.parsed(start_from=None, finetune_from_model=None)
-    refuse_idle_settings(layers, lambda other: plan(other, folder, work))
+    _check(stages.planned, layers, folder, work)
     is_version_1 = kind_of(workdir) == "work" and not (workdir / MANIFEST).exists()
     if not is_version_1:
         work.claim()
@@ -60,13 +59,55 @@ def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[
             write_report(pipeline, stages)
 
 
+def print_stages(name: str, corpus: Path | None, workdir: Path, changes: Sequence[str]) -> None:
+    """`--dry-run`: a shell script that does what `run_recipe` would. It writes nothing."""
+    layers = read_layers(name, changes)
+    recipe = recipe_of(layers)
+    work = Work(workdir)
+    with tempfile.TemporaryDirectory() as empty:
+        folder = corpus or _stand_in_corpus(recipe.corpus, Path(empty))
+        stages = plan(recipe, folder, work)
+        _check(stages, layers, folder, work)
+    run = ["natlev", "run", name, *(["--corpus", str(corpus)] if corpus else [])]
+    run += ["--workdir", str(workdir), "--set", *changes]
+    for stage in stages:
+        if recipe.run.stages and stage.name not in recipe.run.stages:
+            continue
+        earlier = [other.name for other in stages if other.name in stage.after]
+        print(f"# {stage.name}", *(["after", ", ".join(earlier)] if earlier else []))
+        if stage.job is not None and stage.job.has_a_command:
+            print(shlex.join(["fairseq-train", *stage.job.arguments()]))
+        print(shlex.join([*run, f"run.stages={stage.name}"]), end="\n\n")
+
+
+def _check(stages: Sequence[Stage], layers: Sequence[Layer], corpus: Path, work: Work) -> None:
+    """Finds a misspelt flag or an idle setting before any stage has run."""
+    for stage in stages:
+        if stage.job is not None:
+            stage.job.parsed(start_from=None, finetune_from_model=None)
+    refuse_idle_settings(layers, lambda other: plan(other, corpus, work))
+
+
+def _stand_in_corpus(corpus: Corpus, folder: Path) -> Path:
+    """Empty files in place of those that a run would fetch."""
+    _check_can_fetch(corpus)
+    for split in _SPLITS:
+        for language in (corpus.source, corpus.target):
+            (folder / f"{split}.{language}").touch()
+    return folder
+
+
+def _check_can_fetch(corpus: Corpus) -> None:
+    if not (corpus.toy or corpus.url):
+        raise NatlevError("pass --corpus, a folder with the train, valid and test files")
+
+
 def plan(recipe: Recipe, corpus: Path, work: Work) -> list[Stage]:
     return Pipeline(recipe, _find_files(corpus, recipe), work).stages()
 
 
 def _fetch_corpus(corpus: Corpus, folder: Path) -> None:
-    if not (corpus.toy or corpus.url):
-        raise NatlevError("pass --corpus, a folder with the train, valid and test files")
+    _check_can_fetch(corpus)
     if folder.exists():
         return
     if corpus.toy:

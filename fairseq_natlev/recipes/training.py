@@ -79,6 +79,14 @@ class Job:
     def log(self) -> Path:
         return self.work.log(self.name)
 
+    @property
+    def has_a_command(self) -> bool:
+        """Whether `arguments` is final. Epochs need the data, and a start needs its model."""
+        if not (self.updates or self.minutes or self.data.is_dir()):
+            return False
+        starts = [self.work.newest(path) for name, path in self.files.items() if name != "teacher"]
+        return all(path.exists() for path in starts)
+
     def total_updates(self) -> int:
         """0 for no limit."""
         if self.minutes:

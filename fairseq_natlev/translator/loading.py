@@ -129,7 +129,7 @@ def carried_teacher(folder: ModelFolder, student: Any) -> CarriedTeacher | None:
         return torch_side("a teacher").load_teacher(folder, graphs, student)
 
     if isinstance(student, Backend):
-        folder.files.hold(f"{TEACHER}/{GRAPHS}/{vars(student)['precision']}.weights")
+        folder.files.hold(f"{TEACHER}/{GRAPHS}/*{vars(student)['precision']}*")
         return CarriedTeacher(graphs, on_onnx, on_gpu=False)
     folder.files.hold(f"{TEACHER}/{MODEL_FILE}")
     return CarriedTeacher(graphs, on_torch, on_gpu=student.device.type != "cpu")

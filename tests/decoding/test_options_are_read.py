@@ -30,7 +30,7 @@ SEARCH = {"search": True}
 CHANGES = {
     "max_iter": (1, {"force_max_iter": True}),
     "force_max_iter": (True, {}),
-    "eos_penalty": (9.0, {"verify": "never"}),
+    "eos_penalty": (-9.0, {"verify": "never"}),
     "candidates": (5, {}),
     "nbest": (3, {"candidates": 5}),
     "max_len_a": (0.5, {"max_len_b": 1}),

@@ -36,13 +36,15 @@ def last_validation(result):
     return json.loads(re.findall(r'\{.*"valid_loss".*\}', result.log)[-1])
 
 
-def test_validate_gives_trainings_figures_from_a_checkpoint_and_an_export(data, kind, tmp_path):
-    flags = ("--eval-bleu", "--start-from", FROZEN / f"v3/{kind}.pt", "--label-smoothing", 0.3)
-    trained = last_validation(train(DATA, kind, tmp_path, 1, *flags))
+def test_validate_gives_trainings_figures_from_a_checkpoint_and_an_export(
+    data, checkpoint, kind, tmp_path
+):
+    flags = ("--eval-bleu", "--start-from", checkpoint(kind), "--label-smoothing", 0.3)
+    trained = last_validation(train(data, kind, tmp_path, 1, *flags))
     last = tmp_path / "checkpoint_last.pt"
-    natlev("export", DATA, "--path", last, "--no-tune", "--destdir", tmp_path / "m")
+    natlev("export", data, "--path", last, "--no-tune", "--destdir", tmp_path / "m")
     for path in (last, tmp_path / "m/model.pt"):
-        found = validated(DATA, kind, path, "--eval-bleu")
+        found = validated(data, kind, path, "--eval-bleu")
         assert float(found["valid_loss"]) == pytest.approx(float(trained["valid_loss"]), abs=2e-3)
         assert found["valid_bleu"] == trained["valid_bleu"]
 
@@ -68,7 +70,9 @@ dataset: {max_tokens: 200}
 distributed_training: {distributed_world_size: 1}"""
     write(tmp_path / "own.yaml", [settings])
     command = ("fairseq-hydra-train", "--config-dir", tmp_path, "--config-name", "own")
-    assert_fairseq_refused(spawn(*command, cwd=tmp_path, check=False), "nowhere")
+    result = spawn(*command, cwd=tmp_path, check=False)
+    assert "natlev: error: nowhere: no such folder\n" in result.err
+    assert (result.code, "Traceback" in result.err) == (1, False)
 
 
 @pytest.mark.parametrize("key", ["iter_decode_max_iter", "no_such_key"])
@@ -78,10 +82,10 @@ def test_a_model_override_that_decoding_would_not_read_is_refused(key):
     assert_fairseq_refused(result, "--model-overrides", key)
 
 
-@pytest.mark.parametrize("path", ["v3/levenshtein.pt", "v3/levenshtein-model/model.pt"])
-def test_the_other_direction_is_refused(path):
-    result = generate(DATA, "levenshtein", FROZEN / path, "-s", "de", "-t", "en", check=False)
-    assert_fairseq_refused(result, "en-de", "de-en")
+def test_the_other_direction_is_refused(data, checkpoint, exported):
+    for path in (checkpoint("levenshtein"), exported("levenshtein") / "model.pt"):
+        result = generate(data, "levenshtein", path, "-s", "de", "-t", "en", check=False)
+        assert_fairseq_refused(result, "en-de", "de-en")
 
 
 def test_all_of_stocks_flags_are_named_at_once(tmp_path):

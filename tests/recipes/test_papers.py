@@ -103,7 +103,9 @@ def test_the_corpus_and_the_direction_bring_their_figures():
 
     assert [published("wmt14", "en", "de"), published("wmt14", "de", "en")] == [17.69, 21.47]
     assert published("wmt14", "en", "fr") is published("multi30k", "en", "de") is None
-    with pytest.raises(NatlevError, match=r"corpus\.name to one of wmt14, wmt16, iwslt16"):
+    with pytest.raises(
+        NatlevError, match=r"corpus\.name to one of iwslt16, multi30k, wmt14, wmt16"
+    ):
         read_recipe("nat2018", ["corpus.name=wmt"])
     with pytest.raises(NatlevError, match=r"corpus\.name to one of"):
         read_recipe("nat2018", ["corpus.name=iwslt16-en-de"])

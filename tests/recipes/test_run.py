@@ -2,9 +2,10 @@
 
 import json
 import re
+import shlex
 
 import pytest
-from commands import ROOT, SMALL, assert_refused, lines_of, natlev, write
+from commands import ROOT, SMALL, assert_refused, lines_of, natlev, run, write
 
 from fairseq_natlev import NatlevError
 from fairseq_natlev.cli import build_parser
@@ -92,3 +93,18 @@ def test_the_command_that_distils_on_gpus_is_accepted(tmp_path, options):
     command = shard_command(tmp_path, DistillSettings(tmp_path / "a", tmp_path / "b", options), 2)
     parsed = build_parser().parse_args([*command, "--shard-id", "1"])
     assert (parsed.num_shards, parsed.precision or "auto") == (2, options.precision)
+
+
+def test_a_dry_run_writes_nothing_and_its_commands_make_the_model(text, tmp_path):
+    settings = ["teacher.distill=false", "fertility.updates=0", "levenshtein.start=scratch"]
+    settings += ["levenshtein.updates=2", "run.stages=prepare levenshtein"]
+    command = ("run", "toy", "--corpus", text, "--workdir", "work", "--dry-run", "--set", *settings)
+    script = natlev(*command, cwd=tmp_path).lines
+    assert not (tmp_path / "work").exists()
+    commands = [words for line in script if (words := shlex.split(line, comments=True))]
+    assert [words[0] for words in commands] == ["natlev", "fairseq-train", "natlev"]
+    for words in commands:
+        run(*words, cwd=tmp_path)
+    assert (tmp_path / "work/untuned/levenshtein/model.pt").exists()
+    assert not (tmp_path / "work/logs/levenshtein.log").exists()  # it did not train again
+    assert "# test-levenshtein" in natlev("run", "toy", "--workdir", "other", "--dry-run").out
