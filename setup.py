@@ -54,7 +54,8 @@ class BuildWithCuda(build_ext):
             raise CompileError(f"the CUDA oracle was not built: {error}") from error
 
     def add_kernel(self, ext: Extension) -> None:
-        nvcc, source = find_nvcc(), CSRC / "oracle_cuda.cu"
+        nvcc = find_nvcc()
+        source = CSRC / "oracle_cuda.cu"
         if nvcc is None:
             raise CompileError("nvcc is neither on PATH nor in CUDA_HOME")
         kernel = Path(self.build_temp, "oracle_cuda.o")

@@ -25,7 +25,8 @@ def _emptied(catalogue: Path, scratch: Path) -> tuple[Path, Path]:
     text = _gettext("msgconv", "-t", "UTF-8", "--no-wrap", given=_gettext("msgunfmt", catalogue))
     header, *messages = text.decode().split("\n\n")
     flagged = [f"#, c-format\n{m}" if "%" in m and not m.startswith("#") else m for m in messages]
-    full, empty = scratch / "full.po", scratch / "empty.po"
+    full = scratch / "full.po"
+    empty = scratch / "empty.po"
     full.write_text("\n\n".join([header, *flagged]), "utf-8")
     lines = full.read_text("utf-8").split("\n")
     for number in _error_lines(full):
@@ -47,10 +48,12 @@ def _error_lines(path: Path) -> list[int]:
 
 
 def measure(translator: Translator, folder: Path, most_messages: int) -> dict[str, int]:
-    totals, languages = Counter[str](), translator.folder.languages
+    totals = Counter[str]()
+    languages = translator.folder.languages
     for catalogue in sorted(folder.rglob("*.mo")):
         with tempfile.TemporaryDirectory() as scratch:
-            (full, empty), done = _emptied(catalogue, Path(scratch)), Path(scratch, "done.po")
+            (full, empty) = _emptied(catalogue, Path(scratch))
+            done = Path(scratch, "done.po")
             expected = list(read_entries(Reading(full, languages)))
             with_resources(translator, memory=Memory(expected)).translate_file(empty, done)
             is_same = _gettext("msgfmt", "-o", "-", full) == _gettext("msgfmt", "-o", "-", done)

@@ -91,7 +91,8 @@ def _baseline(corpus: Corpus, path: Path, shortlist: Tables | None) -> dict[str,
         settings = precision, beam, CPU, shortlist
         return systems.in_ctranslate2(model, corpus.folder, *settings, length_penalty=penalty)
 
-    found, penalty = {}, best_length_penalty(functools.partial(load, "float32", 4), corpus.valid)
+    found = {}
+    penalty = best_length_penalty(functools.partial(load, "float32", 4), corpus.valid)
     for precision in ("int8", "float32"):
         found[f"{precision}, greedy"] = load(precision, 1)
         found[f"{precision}, beam 4"] = load(precision, 4)

@@ -12,7 +12,8 @@ from .decoding import CPU, Corpus, Rows
 
 def measure(corpus: Corpus, repeats: int, sentences: int = 200) -> Rows:
     """At beam 4."""
-    data, jobs = DataFolder(corpus.work / "data"), dict[str, Job]()
+    data = DataFolder(corpus.work / "data")
+    jobs = dict[str, Job]()
     sources = [Source(0, line, data.as_ids(line, 0)) for line in corpus.sources[:sentences]]
     for name in ("fairseq float32", "ctranslate2 float32", "ctranslate2 int8"):
         engine, precision = name.split()

@@ -106,7 +106,8 @@ def iterations(data: Path, model: Translator) -> dict[str, Any]:
 
 def drafts(data: Path, editor: Translator, name: str) -> dict[str, float]:
     """BLEU on Europarl before and after editing another system's text."""
-    (sources, references), (given,) = _europarl(data, "test"), read_texts([data / _DRAFTS[name]])
+    (sources, references) = _europarl(data, "test")
+    (given,) = read_texts([data / _DRAFTS[name]])
     edited = editor.translate(sources, given)
     return {"before": bleu(given, references), "after": bleu(edited, references)}
 
@@ -121,7 +122,9 @@ def with_an_error(line: str, kind: str, words: Sequence[str], rng: random.Random
 
 def restored(editor: Translator, sources: list[str], references: list[str]) -> dict[str, float]:
     """The per cent of references that come out exactly, with no error and with each kind."""
-    rng, words, row = random.Random(1), " ".join(references).split(), {}
+    rng = random.Random(1)
+    words = " ".join(references).split()
+    row = {}
     for kind in ("untouched", *ERRORS):
         given = [
             r if kind not in ERRORS else with_an_error(r, kind, words, rng) for r in references
@@ -168,7 +171,8 @@ def rare_terms(
         for word, position in zip(theirs, linked, strict=True):
             if position >= 0 and len(word) > 3:
                 links[ours[position]][word] += 1
-    counts, terms = Counter(itertools.chain(*sides[0])), {}
+    counts = Counter(itertools.chain(*sides[0]))
+    terms = {}
     for word, linked_to in links.items():
         best, count = linked_to.most_common(1)[0]
         if 5 <= counts[word] <= 50 and count >= 0.6 * counts[word]:
@@ -182,7 +186,8 @@ def glossary(data: Path, models: Sequence[Path]) -> dict[str, Any]:
         read_texts([data / f"europarl/{s}.{side}.gz" for side in ("en", "fr")])
         for s in ("train", "test")
     )
-    (terms, linked), (sources, references) = rare_terms(*train), test
+    (terms, linked) = rare_terms(*train)
+    (sources, references) = test
     hits = [[word for word in words_of(line, raw=True) if word in terms] for line in sources]
     spellings = Counter(re.findall(r"\w+", " ".join(train[1]))).most_common()
     usual = {word.lower(): word for word, _ in spellings[::-1]}  # a name keeps its capital
@@ -210,7 +215,8 @@ def glossary(data: Path, models: Sequence[Path]) -> dict[str, Any]:
 
 def lookup(data: Path, pairs: int, queries: int = 50) -> dict[str, Any]:
     """In Europarl's sources and copies of them with a third of their words changed."""
-    (lines,), rng = read_texts([data / "europarl/train.en.gz"]), random.Random(1)
+    (lines,) = read_texts([data / "europarl/train.en.gz"])
+    rng = random.Random(1)
     words = " ".join(lines[:20_000]).split()
 
     def changed(line: str) -> str:
@@ -221,13 +227,15 @@ def lookup(data: Path, pairs: int, queries: int = 50) -> dict[str, Any]:
     sources = [changed(line) for line in itertools.islice(itertools.cycle(lines), pairs)]
     asked = [changed(line) for line in rng.sample(sources, queries // 2)]
     asked += read_texts([data / "europarl/test.en.gz"])[0][: queries // 2]
-    index, codes = Memory((source, "x") for source in sources), dict[str, str]()
+    index = Memory((source, "x") for source in sources)
+    codes = dict[str, str]()
 
     def spelled(line: str) -> str:
         """A character for each word, which is the form that rapidfuzz scans fastest."""
         return "".join(codes.setdefault(word, chr(0x10000 + len(codes))) for word in line.split())
 
-    choices, scorer = list(map(spelled, sources)), Levenshtein.normalized_similarity
+    choices = list(map(spelled, sources))
+    scorer = Levenshtein.normalized_similarity
     started = time.process_time()
     ours = [index.nearest(line, 0.5) for line in asked]
     middle = time.process_time()
@@ -249,7 +257,8 @@ def lookup(data: Path, pairs: int, queries: int = 50) -> dict[str, Any]:
 def terms(data: Path, model: Path) -> dict[str, float]:
     """BLEU on Europarl when each reference's longest words are its terms."""
     sources, references = read_texts([data / f"europarl/test.{side}.gz" for side in ("en", "fr")])
-    translator, rows = Translator.load(model), {}
+    translator = Translator.load(model)
+    rows = {}
     lines = [[word.strip(".,;:?!") for word in line.split()] for line in references]
     for count in range(3):
         longest = [

@@ -64,12 +64,16 @@ class Checks:
     """Each returns what it found, or raises. On a CPU they test only their own logic."""
 
     def __init__(self, work: Path, device: torch.device, updates: int = 300, t5: str = _T5) -> None:
-        self.work, self.device, self.updates, self.t5 = work, device, updates, t5
+        self.work = work
+        self.device = device
+        self.updates = updates
+        self.t5 = t5
         self.on_gpu = device.type == "cuda"
         write_toy_corpus(work / "text", 3000)
         splits = (f"{work}/text/{split}" for split in ("train", "valid"))
         prepare(PrepareSettings("en", "de", work / "data", *splits, bpe_merges=300))  # type: ignore[arg-type, misc]
-        self.data, self.sources = DataFolder(work / "data"), read_texts([work / "text/test.en"])[0]
+        self.data = DataFolder(work / "data")
+        self.sources = read_texts([work / "text/test.en"])[0]
         align(self.data, threads=1)
 
     def all(self) -> dict[str, Callable[[], str]]:
@@ -241,16 +245,21 @@ class Checks:
 
 def run_checks(checks: Mapping[str, Callable[[], str]]) -> tuple[str, bool]:
     """The report, and whether nothing failed. One failure does not stop the rest."""
-    sections, passed = [], True
+    sections = []
+    passed = True
     for name, check in checks.items():
         print(f"checking {name}", file=sys.stderr)
         started = time.monotonic()
         try:
-            verdict, details = "ok", check()
+            verdict = "ok"
+            details = check()
         except Skipped as reason:
-            verdict, details = "skipped", str(reason)
+            verdict = "skipped"
+            details = str(reason)
         except Exception:
-            verdict, details, passed = "FAILED", f"```\n{traceback.format_exc(limit=-4)}```", False
+            verdict = "FAILED"
+            details = f"```\n{traceback.format_exc(limit=-4)}```"
+            passed = False
         sections.append(
             f"### {name}: {verdict} ({time.monotonic() - started:.0f} s)\n\n{details}\n"
         )

@@ -19,7 +19,8 @@ def _pair(rows: int, length: int) -> torch.Tensor:
     """[2, rows, length]: references with 30% of their tokens replaced, and the references."""
     pair = torch.randint(4, VOCABULARY, (2, rows, length))
     pair[0] = torch.where(torch.rand(rows, length) < 0.3, pair[0], pair[1])
-    pair[..., 0], pair[..., -1] = 0, 2
+    pair[..., 0] = 0
+    pair[..., -1] = 2
     return pair
 
 

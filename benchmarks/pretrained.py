@@ -72,7 +72,8 @@ def teacher(name: str, real_text: Sequence[str], vmap: str, threads: int) -> sys
 def with_the_rival(work: Path, student: Path, rival: Path, destination: Path) -> Path:
     """Our runtime runs an autoregressive model only as a student's teacher."""
     network = Pretrained.network
-    data, settings = DataFolder(work / "distilled"), ExportSettings(teacher=rival)
+    data = DataFolder(work / "distilled")
+    settings = ExportSettings(teacher=rival)
     with mock.patch.object(Pretrained, "network", lambda self, data, _: network(self, data)):
         export(data, [student / MODEL_FILE], destination, settings)
     return destination
@@ -89,7 +90,8 @@ class Contest:
     """The last of the students is the fastest, and is the one that the rival is pruned like."""
 
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
-        self.args, fastest = args, args.work / "models" / args.students[-1]
+        self.args = args
+        fastest = args.work / "models" / args.students[-1]
         self.models = {name: args.work / "models" / name for name in args.students}
         self.models |= {"editor": args.editor} if args.editor else {}
         self.ours: dict[str, Translator] = {}
@@ -97,7 +99,8 @@ class Contest:
             loaded = Translator.load(model, threads=1)
             for mode in ("never", "doubtful", "always"):
                 self.ours[f"{name}, {mode}"] = loaded.with_options(verify=mode)
-        alone, folder = scratch / "alone", ModelFolder(fastest)
+        alone = scratch / "alone"
+        folder = ModelFolder(fastest)
         export(folder, [fastest / MODEL_FILE], alone, ExportSettings(teacher=False))
         self.models["no teacher"] = alone
         self.ours["no teacher"] = Translator.load(alone, threads=1)
@@ -140,7 +143,8 @@ class Contest:
         return timed_rows(self.systems, self.texts(test)[0], self.args.repeats, counts)
 
     def scores(self, test: str, label: str) -> dict[str, float]:
-        (sources, references), row = self.texts(test), {}
+        (sources, references) = self.texts(test)
+        row = {}
         if translator := self.ours.get(label):
             results = translator.translate_detailed(sources, batch_size=128, steps=False)
             lines = [result.text for result in results]

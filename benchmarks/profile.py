@@ -65,7 +65,8 @@ def int8_rate(nodes: list[Any]) -> int:
 
 
 def shares(model: Path, lines: Sequence[str], batch_size: int) -> dict[str, int]:
-    translator, library = _load(model), native.library()
+    translator = _load(model)
+    library = native.library()
     spent = dict.fromkeys(["graphs", "shortlist", "search", "all"], 0.0)
 
     def timed(name: str, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,7 +88,8 @@ def shares(model: Path, lines: Sequence[str], batch_size: int) -> dict[str, int]
         ),
     ):
         timed("all", _run)(translator, [*lines] * 5, batch_size)
-    whole, graphs = spent.pop("all"), spent.pop("graphs")
+    whole = spent.pop("all")
+    graphs = spent.pop("graphs")
     products = graphs * _share_of_products(_nodes(model, lines, batch_size))
     parts = {"products in the graphs": products, "their other nodes": graphs - products, **spent}
     parts["Python and the tokeniser"] = whole - sum(parts.values())

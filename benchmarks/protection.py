@@ -76,11 +76,14 @@ def added_time(model: Path, sources: list[str]) -> float:
 def measure(
     translator: Translator, sources: list[str], references: list[str], count: int
 ) -> dict[str, Any]:
-    rng, intact = random.Random(1), {}
+    rng = random.Random(1)
+    intact = {}
     for kind, choices in (SPANS | _PAIRS | {"two arguments": [("%s", "%d"), ("%d", "%s")]}).items():
-        lines, planted = [], []
+        lines = []
+        planted = []
         for words in map(str.split, rng.sample(sources, count)):
-            place, choice = rng.randrange(len(words)), rng.choice(choices)
+            place = rng.randrange(len(words))
+            choice = rng.choice(choices)
             planted.append([choice] if isinstance(choice, str) else list(choice))
             if kind in _PAIRS:
                 words[place] = words[place].join(planted[-1])

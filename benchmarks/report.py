@@ -26,7 +26,8 @@ def plot(rows: Rows, corpus: str, path: Path) -> None:
     figure = Figure(figsize=(10, 5.2), layout="constrained")
     axes = figure.subplots()
     for number, row in enumerate(rows, 1):
-        name, point = row["system"], (row["ms_at_1"], row["bleu"])
+        name = row["system"]
+        point = (row["ms_at_1"], row["bleu"])
         colour = "#bc4c00" if "CTranslate2" in name else "#0969da"
         axes.scatter(*point, s=190, color=colour, label=f"{number}  {name}")
         axes.annotate(str(number), point, color="white", ha="center", va="center", fontsize=8)

@@ -19,7 +19,9 @@ def _cost(*arguments: str | Path) -> dict[str, float]:
 
 
 def measure(data: Path, model: Path, copies: int, scratch: Path) -> dict[str, dict[str, float]]:
-    text, stock, folder = data / "multi30k/tok", data / "stock", scratch / "data"
+    text = data / "multi30k/tok"
+    stock = data / "stock"
+    folder = scratch / "data"
     for language in ("en", "de"):
         name = f"train.{language}"
         (scratch / name).write_bytes((text / name).read_bytes() * copies)

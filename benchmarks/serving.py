@@ -64,7 +64,8 @@ def _command(model: Path, text: Path, *flags: str) -> tuple[float, float]:
 
 
 def commands(corpus: Corpus, scratch: Path, copies: int = 8) -> Rows:
-    one, many = scratch / "one", scratch / "many"
+    one = scratch / "one"
+    many = scratch / "many"
     one.write_text(corpus.sources[0] + "\n", "utf-8")
     many.write_text("".join(f"{line}\n" for line in corpus.sources) * copies, "utf-8")
     model = corpus.work / MODELS["One pass"]

@@ -52,7 +52,8 @@ def _through_tokens(folder: Folder, decode: Callable[[list[list[str]]], list[lis
     """The same tokeniser and the same sorting by length as ours have."""
 
     def translate(lines: Sequence[str], batch_size: int) -> list[str]:
-        sources, outputs = list(map(folder.pipelines[0].encode, lines)), [""] * len(lines)
+        sources = list(map(folder.pipelines[0].encode, lines))
+        outputs = [""] * len(lines)
         for rows in by_length([len(source) + 1 for source in sources], 1 << 30, batch_size):
             for row, tokens in zip(rows, decode([sources[row] for row in rows]), strict=True):
                 outputs[row] = folder.pipelines[1].join(tokens)
@@ -107,7 +108,8 @@ def in_ctranslate2(
 
 
 def vocabulary_map(tables: Tables, folder: Folder) -> str:
-    sources, words = folder.vocabularies[0].symbols, folder.vocabularies[1].symbols[FIRST_WORD:]
+    sources = folder.vocabularies[0].symbols
+    words = folder.vocabularies[1].symbols[FIRST_WORD:]
     rows = [("", np.flatnonzero(tables["frequent"]))]
     rows += zip(sources[FIRST_WORD:], tables["shortlist"][FIRST_WORD:], strict=True)
     return "".join(f"{key}\t{' '.join({words[c] for c in classes})}\n" for key, classes in rows)

@@ -73,7 +73,8 @@ def train(rival: Any, teacher: ScoringNetwork, pairs: Pairs, args: argparse.Name
     optimizer = RelativeAdam(RelativeAdamConfig(adam_betas="(0.9,0.98)", lr=[0]), weights)
     seen = np.union1d(flatten(pairs[1]), [EOS])
     table = rival.output_table[seen]
-    started, updates = time.process_time(), 0
+    started = time.process_time()
+    updates = 0
     for sources, targets in batches(pairs, args.tokens_per_update):
         done = (time.process_time() - started) / (60 * args.minutes)
         if done >= 1:
@@ -100,7 +101,8 @@ def as_t5(rival: ScoringNetwork, name: str) -> Any:
     config = copy.deepcopy(teacher.config)
     config.d_ff = rival.cfg.encoder_ffn_embed_dim
     config.num_decoder_layers = rival.cfg.decoder_layers
-    model, weights = transformers.T5ForConditionalGeneration(config), teacher.state_dict()
+    model = transformers.T5ForConditionalGeneration(config)
+    weights = teacher.state_dict()
     keys_and_values = iter(rival.decoder.source_input.weight.chunk(2 * config.num_decoder_layers))
     for side, stack in (("encoder", rival.encoder), ("decoder", rival.decoder)):
         weights[f"{side}.final_layer_norm.weight"] = stack.norm.weight
@@ -115,14 +117,18 @@ def as_t5(rival: ScoringNetwork, name: str) -> Any:
 
 
 def _matrices(block: Any, keys_and_values: Iterator[Tensor], head_width: int) -> dict[str, Tensor]:
-    incoming, outgoing = block.input.weight, block.output.weight
+    incoming = block.input.weight
+    outgoing = block.output.weight
     if isinstance(block, FeedForward):
         return {"DenseReluDense.wi": incoming, "DenseReluDense.wo": outgoing}
     if isinstance(block, SelfAttention):
-        name, (queries, keys, values) = "SelfAttention", incoming.chunk(3)
+        name = "SelfAttention"
+        (queries, keys, values) = incoming.chunk(3)
     else:
-        name, queries = "EncDecAttention", incoming
-        keys, values = next(keys_and_values), next(keys_and_values)
+        name = "EncDecAttention"
+        queries = incoming
+        keys = next(keys_and_values)
+        values = next(keys_and_values)
     parts = {"q": queries / head_width**0.5, "k": keys, "v": values, "o": outgoing}
     return {f"{name}.{key}": weight for key, weight in parts.items()}
 

@@ -13,7 +13,8 @@ MARK = "this worker: "
 
 
 def main() -> None:
-    trainers, begin_epoch = [], Trainer.begin_epoch
+    trainers = []
+    begin_epoch = Trainer.begin_epoch
 
     def remember(trainer: Any, epoch: int) -> None:
         trainers.append(trainer)
@@ -21,7 +22,8 @@ def main() -> None:
 
     Trainer.begin_epoch = remember
     cli_main()
-    model, digest = trainers[0].get_model(), hashlib.sha256()
+    model = trainers[0].get_model()
+    digest = hashlib.sha256()
     for weight in model.parameters():
         digest.update(weight.float().numpy(force=True).tobytes())
     was_asked = cuda_fault.cache_info().currsize > 0

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 from .batches import Floats, Packing, Sentences, flatten
 from .symbols import BLANK, EOS, FIRST_WORD, PAD
 
-AHEAD, WINDOW = 5, 5
+AHEAD = 5
+WINDOW = 5
 """The next tokens that the reader scores after each token, and the tokens in a convolution."""
 _BOUNDARY_BITS = np.array([1, 2, 4, 8], np.uint8)
 EVIDENCE = 2 * AHEAD + 2 * len(_BOUNDARY_BITS) + 8
 FAR_BEHIND = 5.0
 """The second best token need not be found if it is further behind."""
-_LONGEST_REPEAT, _TIE = 10, 1e-4
+_LONGEST_REPEAT = 10
+_TIE = 1e-4
 
 
 class Reading(NamedTuple):
@@ -57,7 +59,8 @@ def classes_ahead(sequences: Sentences) -> NDArray[np.int64]:
 
 def repeats(tokens: Sequence[int]) -> NDArray[np.bool_]:
     """[N, 2]: whether a token is in the first or the second of two equal stretches in a row."""
-    found, own = np.zeros((len(tokens), 2), bool), list(tokens)
+    found = np.zeros((len(tokens), 2), bool)
+    own = list(tokens)
     for start, token in enumerate(own):
         for second in range(start + 1, min(start + 1 + _LONGEST_REPEAT, len(own))):
             end = 2 * second - start
@@ -70,7 +73,8 @@ def gather_evidence(
     reading: Reading, sequences: Sentences, are_own: Sequence[bool], boundaries: NDArray[np.uint8]
 ) -> Evidence:
     """`are_own` says which sequences began as a first pass. `boundaries` are the tokens' flags."""
-    tokens, best = flatten(sequences), reading.classes[:, 0] + FIRST_WORD
+    tokens = flatten(sequences)
+    best = reading.classes[:, 0] + FIRST_WORD
     lead = (reading.scores[:, 0] - reading.scores[:, 1]).clip(max=FAR_BEHIND)
     margins = reading.margins.clip(min=0)
     columns = [

@@ -83,7 +83,8 @@ def _copy_settings_quickly():
         return copy.deepcopy(node, {id(parent): parent})
 
     def copy_value(node, memo):
-        own, metadata = object.__new__(type(node)), object.__new__(type(node._metadata))
+        own = object.__new__(type(node))
+        metadata = object.__new__(type(node._metadata))
         vars(metadata).update(vars(node._metadata), flags=dict(node._metadata.flags))
         parent = copy.deepcopy(node._get_parent(), memo)
         vars(own).update(vars(node), _metadata=metadata, _parent=parent)
@@ -124,7 +125,8 @@ def run(*arguments, stdin="", check=True, cwd=None):
     arguments = list(map(str, arguments))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in").write_bytes(stdin if isinstance(stdin, bytes) else stdin.encode())
-        (child, parent), cwd = _FORKS.Pipe(), cwd or folder
+        (child, parent) = _FORKS.Pipe()
+        cwd = cwd or folder
         process = _FORKS.Process(target=_child, args=(arguments, folder, cwd, parent))
         process.start()
         while child in wait([child, process.sentinel], 600):

@@ -28,7 +28,8 @@ def test_the_table_scores_the_systems_that_it_times(bench, exported, tmp_path):
     found = Translator.load(exported("levenshtein")).translate(bench.sources)
     expected = corpus_bleu(found, [bench.references], tokenize="none", force=True).score
     assert rows["LevT, float32"]["bleu"] == round(expected, 2)
-    greedy, beam = "Teacher, CTranslate2 int8, greedy", "Teacher, CTranslate2 int8, beam 4"
+    greedy = "Teacher, CTranslate2 int8, greedy"
+    beam = "Teacher, CTranslate2 int8, beam 4"
     assert {greedy, beam, "One pass, int8"} <= rows.keys()
     assert report.table([*rows.values()]).count("\n") == 2 + len(rows)
 

@@ -24,10 +24,12 @@ def test_from_text_to_a_falling_loss(kind, tmp_path):
     flags = list(map(str, training_flags(distilled, kind, tmp_path, 1)))
     args = options.parse_args_and_arch(options.get_training_parser(), flags)
     task = tasks.setup_task(args)
-    model, criterion = task.build_model(args), task.build_criterion(args)
+    model = task.build_model(args)
+    criterion = task.build_criterion(args)
     task.load_dataset("train")
     batch = task.dataset("train").collater([task.dataset("train")[n] for n in range(8)])
-    optimizer, losses = torch.optim.Adam(model.parameters(), 0.003), []
+    optimizer = torch.optim.Adam(model.parameters(), 0.003)
+    losses = []
     for _ in range(12):
         optimizer.zero_grad()
         losses.append(criterion(model, batch)[0])
@@ -37,7 +39,8 @@ def test_from_text_to_a_falling_loss(kind, tmp_path):
 
 
 def test_from_a_checkpoint_to_text(kind, tmp_path):
-    sample, model = FROZEN / "v3", tmp_path / "model"
+    sample = FROZEN / "v3"
+    model = tmp_path / "model"
     checkpoint = ("--path", sample / f"{kind}.pt")
     in_process("export", sample / "data", *checkpoint, "--no-tune", "--destdir", model)
     in_process("translate", model, "--input", sample / "input.en", "--output", tmp_path / "out")

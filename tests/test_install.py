@@ -30,7 +30,8 @@ def environment(venv, with_nvcc):
 def test_training_and_decoding_work(tmp_path, source, with_nvcc):
     if with_nvcc and not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
-    venv, clone = tmp_path / "venv", tmp_path / "clone"
+    venv = tmp_path / "venv"
+    clone = tmp_path / "clone"
 
     def run(*command, **options):
         return spawn(*command, env=environment(venv, with_nvcc), **{"cwd": tmp_path} | options)

@@ -33,7 +33,8 @@ def test_the_python_api(raw_models, tmp_path):
 
 
 def test_the_oracle_gives_what_its_comments_say():
-    (example,), names = blocks("docs/architecture.md", "python"), {}
+    (example,) = blocks("docs/architecture.md", "python")
+    names = {}
     exec(example, names)
     shown = re.findall(r"^(actions\.\w+)  # (\[\[.*\]\])", example, re.MULTILINE)
     assert len(shown) == 3

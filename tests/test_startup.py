@@ -65,7 +65,8 @@ next(BufferedIterator(10, CountingIterator(batches(), total=99)))
     "case", ["elsewhere", "checkout", "imported before", "symlink", "namesake"]
 )
 def test_the_plugin_is_found(tmp_path, case):
-    name, before = "fairseq_natlev", ""
+    name = "fairseq_natlev"
+    before = ""
     if case in ("imported before", "symlink"):
         before = "import fairseq_natlev"
     if case == "symlink":

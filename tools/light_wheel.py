@@ -45,7 +45,8 @@ def _metadata(version: str) -> str:
 
 def build(destination: Path) -> Path:
     (number,) = re.findall(r'__version__ = "(.+)"', (PACKAGE / "__init__.py").read_text())
-    version, tag = f"{number}+light", f"py3-none-{sysconfig.get_platform().replace('-', '_')}"
+    version = f"{number}+light"
+    tag = f"py3-none-{sysconfig.get_platform().replace('-', '_')}"
     info = f"fairseq_natlev-{version}.dist-info"
     sources = [*sorted(PACKAGE.rglob("*.py")), PACKAGE / "py.typed"]
     files = {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in sources}

@@ -71,7 +71,8 @@ def speed(run: Run) -> None:
 
 def post_editing(run: Run, drafter: Translator) -> None:
     """The translation model edits drafts as it is, and after training on drafts and references."""
-    corpus, work = run.figures / "drafts", run.figures / "post-editing"
+    corpus = run.figures / "drafts"
+    work = run.figures / "post-editing"
     corpus.mkdir(exist_ok=True)
     languages = run.data.source_lang, run.data.target_lang
     texts = {split: run.texts(split) for split in ("train", "valid")}
@@ -84,7 +85,8 @@ def post_editing(run: Run, drafter: Translator) -> None:
     settings.append(f"corpus.vocabulary_from={run.work / 'models/levenshtein'}")
     run_recipe("levt2019_post_editing", corpus, work, settings)
 
-    drafts, translator = texts["test"][2], run.load("levenshtein")
+    drafts = texts["test"][2]
+    translator = run.load("levenshtein")
     editor = Translator.load(work / "models/editor", verify="never")
     afresh = editor.with_options(from_nothing=True)
     outputs = {

@@ -23,7 +23,9 @@ from fairseq_natlev.text.tables import as_markdown, table_of
 
 System = Callable[[list[str]], Any]
 Curve = Mapping[Any, float]
-_BAND_TOKENS, _FEWEST_LINES, _ROUNDS = 5, 5, 3
+_BAND_TOKENS = 5
+_FEWEST_LINES = 5
+_ROUNDS = 3
 
 
 class Run:
@@ -36,7 +38,8 @@ class Run:
         parser.add_argument("--drafter", type=Path, help="for post-editing: a model to edit")
         parser.add_argument("--set", nargs="+", default=[], help="for the post-editing recipe")
         self.args = args = parser.parse_args(arguments)
-        self.work, self.corpus = args.work, args.corpus or args.work / "corpus"
+        self.work = args.work
+        self.corpus = args.corpus or args.work / "corpus"
         if not (self.work / "results.json").is_file():
             parser.error(f"{self.work} holds no finished run")
         results = json.loads((self.work / "results.json").read_bytes())

@@ -31,7 +31,8 @@ class TrueLength(FertilityGenerator):
 
 def ablations(run: Run) -> None:
     """Table 2: BLEU against the references and the teacher's text, and with the true length."""
-    taught, rows = run.teacher(beam=1)(run.sources), []
+    taught = run.teacher(beam=1)(run.sources)
+    rows = []
     for model in (name.removesuffix("-alone") for name in run.rows if name.endswith("-alone")):
         translator = run.load(model)
         lines = translator.translate(run.sources)

@@ -60,7 +60,8 @@ class MaskPredict(Generator):
         """Section 3: each pass predicts anew the tokens that are least sure, ever fewer of them."""
         if any(request.draft or request.terms or request.prefix for request in requests):
             raise NatlevError("mask-predict takes no drafts, terms or prefixes")
-        candidates, passes = self.empty_candidates(requests, encoding), self.options.mask_iterations
+        candidates = self.empty_candidates(requests, encoding)
+        passes = self.options.mask_iterations
         for done in range(passes):
             counts = (len(c.tokens) * (passes - done) // passes for c in candidates)
             masks = [
@@ -76,7 +77,8 @@ class MaskPredict(Generator):
 
     def empty_candidates(self, requests: Sequence[Request], encoding: Encoding) -> list[Candidate]:
         """Section 3.3: one for each of a source's likeliest lengths."""
-        rows, empty = range(len(requests)), [[BOS, EOS]] * len(requests)
+        rows = range(len(requests))
+        empty = [[BOS, EOS]] * len(requests)
         _, gap_logits = self.backend.edit_pass(encoding, rows, empty, "placeholder")
         candidates = []
         # Every second gap lies between two sequences.
@@ -90,7 +92,9 @@ class MaskPredict(Generator):
         self, candidates: list[Candidate], masks: list[np.ndarray], encoding: Encoding
     ) -> None:
         """One pass. `masks` has each candidate's places to predict."""
-        sequences, places, start = [], [], 0
+        sequences = []
+        places = []
+        start = 0
         for candidate, mask in zip(candidates, masks, strict=True):
             candidate.tokens[mask] = self.backend.info.target_size
             sequences.append([BOS, *candidate.tokens.tolist(), EOS])

@@ -34,7 +34,8 @@ class Shortlist:
     """A sentence's classes are the frequent ones, and a row of translations for each token."""
 
     def __init__(self, frequent: NDArray[np.bool_], translations: NDArray[np.int32]) -> None:
-        self.frequent, self.translations = frequent, translations
+        self.frequent = frequent
+        self.translations = translations
         addresses = map(native.address, (frequent, translations))
         self.native = native.Shortlist(*addresses, len(frequent), translations.shape[1])
 
@@ -108,8 +109,10 @@ class Backend:
         raise NotImplementedError
 
     def reader_pass(self, encoding: Encoding, rows: Sequence[int], sequences: Sentences) -> Reading:
-        states, ahead = self.reader_states(encoding, rows, sequences), classes_ahead(sequences)
-        parts, margins = [], []
+        states = self.reader_states(encoding, rows, sequences)
+        ahead = classes_ahead(sequences)
+        parts = []
+        margins = []
         for start in range(0, len(ahead), self.rows_at_once):
             block = slice(start, start + self.rows_at_once)
             logits = self.reader_logits(states[block])
@@ -155,7 +158,8 @@ class Backend:
         restrictions: Restrictions,
     ) -> Choices:
         """Like `top_k`, where each sentence's positions score only its source's shortlist."""
-        parts, start = [], 0
+        parts = []
+        start = 0
         for length, source in zip(lengths, sources, strict=True):
             classes = shortlist.classes(source)
             logits = self.word_logits(states, slice(start, start + length), classes)
@@ -179,7 +183,8 @@ class ScoredSources:
 
     def token_scores(self, rows: Sequence[int], outputs: Sentences) -> list[list[float]]:
         """The log-probability of each output's tokens and of its </s>."""
-        states, size = self.states(rows, outputs), self.rows_at_once
+        states = self.states(rows, outputs)
+        size = self.rows_at_once
         labels = [token for output in outputs for token in (*output, EOS)]
         blocks = (slice(start, start + size) for start in range(0, len(labels), size))
         scores = (

@@ -29,8 +29,11 @@ class CachingBackend(Backend):
     """It keeps every encoding and every pass's states, so their identities can serve as keys."""
 
     def __init__(self, backend: Backend) -> None:
-        self.backend, self.info, self.models = backend, backend.info, backend.models
-        self.tokens_at_once, self.rows_at_once = backend.tokens_at_once, backend.rows_at_once
+        self.backend = backend
+        self.info = backend.info
+        self.models = backend.models
+        self.tokens_at_once = backend.tokens_at_once
+        self.rows_at_once = backend.rows_at_once
         self._answers: dict[Hashable, Any] = {}
 
     def _once(self, key: Hashable, compute: Callable[[], Any]) -> Any:

@@ -65,7 +65,8 @@ class GraphedBackend(TorchBackend):
             return super().encode(sources)
         tokens, states, copyable, projected = self._replay("encoder", self._encode, numbers)
         length = len(framed[0])
-        layout, shape = Layout([length], states.device), self.model.decoder.shape
+        layout = Layout([length], states.device)
+        shape = self.model.decoder.shape
         source_cache = SourceCache(projected[:length], layout, shape.layers, shape.heads)
         return _Padded(
             sources, tokens[:length], layout, states[:length], source_cache, copyable, projected

@@ -30,7 +30,8 @@ class Ensemble(Backend):
                 raise NatlevError(f"an ensemble's models must have the same {setting}")
         if len({info.source_start for info in infos}) > 1 and any(info.prompt for info in infos):
             raise NatlevError("an ensemble's models must have the same prompt")
-        self.members, self.rows_at_once = members, members[0].rows_at_once
+        self.members = members
+        self.rows_at_once = members[0].rows_at_once
         self.tokens_at_once = members[0].tokens_at_once
         self.models = [model for member in members for model in member.models]
         # If any member's two edit heads read different layers, the ensemble's do.

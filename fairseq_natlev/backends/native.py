@@ -14,7 +14,9 @@ from ..batches import Sentences
 from ..messages import REBUILD, NatlevError
 
 LIBRARY = "_natlev_search"
-_POINTER, _INT32, _FLOAT = ctypes.c_void_p, ctypes.c_int32, ctypes.c_float
+_POINTER = ctypes.c_void_p
+_INT32 = ctypes.c_int32
+_FLOAT = ctypes.c_float
 
 
 class SearchTables(ctypes.Structure):
@@ -64,7 +66,8 @@ def library() -> Any:
     except OSError as error:
         raise NatlevError(f"{LIBRARY} cannot be loaded ({error}); {REBUILD}") from None
     sizes = (ctypes.c_int64, _INT32, _INT32)
-    batch, limits = (_INT32, _POINTER, _POINTER, _POINTER), (_FLOAT, _FLOAT)
+    batch = (_INT32, _POINTER, _POINTER, _POINTER)
+    limits = (_FLOAT, _FLOAT)
     loaded.natlev_best.argtypes = (_POINTER, *sizes, *limits, *[_POINTER] * 4)
     lead = (_POINTER, _POINTER, *batch)
     loaded.natlev_best_listed.argtypes = (*lead, _POINTER, _INT32, *limits, _POINTER, _POINTER)

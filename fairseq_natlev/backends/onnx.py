@@ -95,8 +95,11 @@ class OnnxBackend(Backend):
         int8: bool,
         threads: int | None = None,
     ) -> None:
-        self.files, self.within, self.precision = files, within, "int8" if int8 else "float32"
-        self.info, self.mask_kind = graphs.info, graphs.mask_kind
+        self.files = files
+        self.within = within
+        self.precision = "int8" if int8 else "float32"
+        self.info = graphs.info
+        self.mask_kind = graphs.mask_kind
         self.copies_states = graphs.copies_encoder_states
         self.tables = self._read_tables(graphs, int8 and bool(graphs.rounded_tables))
         if not self._fits(*sizes):
@@ -119,7 +122,8 @@ class OnnxBackend(Backend):
         for name, (offset, shape) in graphs.tables.items():
             try:
                 offset, step = graphs.rounded_tables[name] if rounded else (offset, 1)
-                kind, row_steps = "int16" if rounded else "float32", None
+                kind = "int16" if rounded else "float32"
+                row_steps = None
                 if rounded and name in graphs.row_steps:
                     kind = "int8"
                     row_steps = np.ndarray(shape[0], np.float32, weights, graphs.row_steps[name])
@@ -175,7 +179,8 @@ class OnnxBackend(Backend):
         vectors = self.look_up("source", flatten(framed))
         inputs = self._with_positions("source", vectors, packing.positions)
         found = dict(zip(encoder.outputs, encoder({"inputs": inputs, **feeds}), strict=True))
-        states, fertilities = found.pop("states"), found.pop("plan_logits", None)
+        states = found.pop("states")
+        fertilities = found.pop("plan_logits", None)
         found["source_bias"] = feeds["key_bias"]
         copyable = found.pop("copyable", states if self.copies_states else vectors)
         return OnnxEncoding(packing.starts, states, copyable, fertilities, found)
@@ -200,7 +205,8 @@ class OnnxBackend(Backend):
     def decode(
         self, name: str, encoding: OnnxEncoding, rows: Sequence[int], feeds: Feeds
     ) -> list[Any]:
-        graph, source_cache = self.graph(name), encoding.source_cache
+        graph = self.graph(name)
+        source_cache = encoding.source_cache
         if list(rows) != list(range(len(encoding.starts))):
             source_cache = {
                 key: source_cache[key].take(rows, 0) for key in graph.inputs if key in source_cache
@@ -218,7 +224,8 @@ class OnnxBackend(Backend):
         return feeds | {"source_distances": _UNALIGNED}
 
     def _copy_feeds(self, encoding: OnnxEncoding, rows: Sequence[int], copies: Sentences) -> Feeds:
-        starts, skipped = encoding.starts.take(rows), self.info.source_start
+        starts = encoding.starts.take(rows)
+        skipped = self.info.source_start
         if "ranks" not in self.tables and not self._has_alignment_prior:
             tokens = flatten(copies) + (starts + skipped).repeat([*map(len, copies)])
             return self.positioned(encoding.copyable.take(tokens, 0), copies)
@@ -270,11 +277,14 @@ class OnnxBackend(Backend):
         self, encoding: OnnxEncoding, sequence: Sequence[int], are_copies: bool
     ) -> Floats:
         if are_copies:
-            name, feeds = "attention", self._copy_feeds(encoding, [0], [sequence])
+            name = "attention"
+            feeds = self._copy_feeds(encoding, [0], [sequence])
         elif self.info.edits_in_one_pass:
-            name, feeds = "reader_attention", self._reader_feeds([sequence])
+            name = "reader_attention"
+            feeds = self._reader_feeds([sequence])
         else:
-            name, feeds = "attention", self.token_feeds([sequence])
+            name = "attention"
+            feeds = self.token_feeds([sequence])
         return np.concatenate(self.decode(name, encoding, [0], feeds))
 
     def word_logits(
@@ -301,7 +311,8 @@ class OnnxBackend(Backend):
     ) -> Choices:
         if "output" not in self.tables:
             return super().best_listed(states, lengths, sources, shortlist, count, restrictions)
-        best, output = Choices.empty(len(states), count), self._output_layer[0]
+        best = Choices.empty(len(states), count)
+        output = self._output_layer[0]
         if states.shape != (sum(lengths), output.width) or states.dtype != np.float32:
             raise self._misfit()
         native.library().natlev_best_listed(
@@ -322,7 +333,8 @@ class OnnxBackend(Backend):
 
     def output_layer(self, first: int) -> tuple[native.Output, Floats | None]:
         """From the token `first` on. With its bias, which must outlive the address."""
-        (values, step, row_steps, _), bias = self.tables["output"], None
+        (values, step, row_steps, _) = self.tables["output"]
+        bias = None
         if "bias" in self.tables:
             bias = self.tables["bias"].rows(np.arange(first, self.info.target_size))
         addresses = native.address(values[first:]), native.address(bias)

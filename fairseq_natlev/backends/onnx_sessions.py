@@ -34,20 +34,25 @@ class Session:
     """Runs one of a model's graphs. It opens no file, so a graph cannot name one elsewhere."""
 
     def __init__(self, files: ModelFiles, name: str, precision: str, threads: int) -> None:
-        self._files, self._name, self._precision, self._threads = files, name, precision, threads
+        self._files = files
+        self._name = name
+        self._precision = precision
+        self._threads = threads
         self._start()
         self.inputs = [entry.name for entry in self._session.get_inputs()]
         self.outputs = [entry.name for entry in self._session.get_outputs()]
 
     def _start(self) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = self._threads, 4
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = 4
         options.enable_mem_pattern = False  # it plans for shapes that repeat, and ours do not
         # Waking a thread takes as long as a small product, so it waits for the next, but briefly:
         # on a busy machine it takes the core that the working one needs.
         options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        folder, file = self._name.rpartition("/")[0], weight_file(self._precision)
+        folder = self._name.rpartition("/")[0]
+        file = weight_file(self._precision)
         paths = {name: f"{folder}/{name}" for name in map(weight_file, PRECISIONS)}
         paths[STUDENTS + file] = f"{GRAPHS}/{file}"
         graph = bytes(self._files[self._name])

@@ -28,7 +28,8 @@ class OnnxTeacher(OnnxBackend):
     def __init__(
         self, student: OnnxBackend, within: str, graphs: Graphs, sizes: Sequence[int]
     ) -> None:
-        self._student, self._shares = student, graphs.shares
+        self._student = student
+        self._shares = graphs.shares
         int8 = student.precision == "int8"
         self._is_screened = int8 and graphs.has_screen
         super().__init__(student.files, within, graphs, sizes, int8, student.threads)
@@ -60,7 +61,8 @@ class OnnxTeacher(OnnxBackend):
             )
             known |= {rest[n]: self.encoder_states(encoding, row) for row, n in enumerate(batch)}
         packing, feeds = layout_of(self.info.framed(sources), "all")
-        packed, graph = np.concatenate([known[n] for n in sorted(known)]), self.graph("memory")
+        packed = np.concatenate([known[n] for n in sorted(known)])
+        graph = self.graph("memory")
         source_cache = dict(zip(graph.outputs, graph({"states": packed, **feeds}), strict=True))
         source_cache["source_bias"] = feeds["key_bias"]
         return OnnxEncoding(packing.starts, packed, packed, None, source_cache)
@@ -77,12 +79,16 @@ class OnnxTeacher(OnnxBackend):
     def verdicts(self, states: Floats, guesses: NDArray[Any]) -> list[NDArray[Any]]:
         """For each state its best token, that one's log-probability, and that of its guess."""
         if not self._is_screened:
-            logits, rows = self.word_logits(states, slice(None)), np.arange(len(states))
+            logits = self.word_logits(states, slice(None))
+            rows = np.arange(len(states))
             top = self.top_k(logits, 1, Restrictions(margin=0))
-            best, scores = top.classes[:, 0], top.scores[:, 0]
+            best = top.classes[:, 0]
+            scores = top.scores[:, 0]
             return [best, scores, scores + (logits[rows, guesses] - logits[rows, best])]
         rough, first = self.graph("screen")({"states": states})
-        output, size, ids = self._whole_output[0], self.info.target_size, guesses.astype(np.int32)
+        output = self._whole_output[0]
+        size = self.info.target_size
+        ids = guesses.astype(np.int32)
         shapes = [(len(guesses), width) for width in (output.width, size, FIRST_WORD + 1)]
         if [(a.shape, a.dtype) for a in (states, rough, first)] != [
             (s, np.float32) for s in shapes
@@ -103,7 +109,8 @@ class OnnxTeacher(OnnxBackend):
 
 class _Cache:
     def __init__(self, teacher: OnnxTeacher, source_cache: Feeds) -> None:
-        self._teacher, self._layers = teacher, range(len(source_cache) // 2)
+        self._teacher = teacher
+        self._layers = range(len(source_cache) // 2)
         self._source = {"source_bias": source_cache["source_bias"].copy()}
         for layer in self._layers:
             self._source[f"source_keys{layer}"] = (
@@ -115,7 +122,8 @@ class _Cache:
         self._values = np.zeros((len(self._layers), rows, heads, _GROWTH, size), np.float32)
 
     def step(self, inputs: NDArray[Any], starts: NDArray[Any], guesses: NDArray[Any]) -> Verdicts:
-        teacher, (rows, width) = self._teacher, inputs.shape
+        teacher = self._teacher
+        (rows, width) = inputs.shape
         positions = starts[:, None] + np.arange(width)
         if positions.max() >= self._values.shape[3]:
             self._keys = np.pad(self._keys, [*[(0, 0)] * 4, (0, _GROWTH)])
@@ -135,7 +143,8 @@ class _Cache:
             "parts": np.array([size, width]),
         }
         for layer in self._layers:
-            feeds[f"keys{layer}"], feeds[f"values{layer}"] = self._keys[layer], self._values[layer]
+            feeds[f"keys{layer}"] = self._keys[layer]
+            feeds[f"values{layer}"] = self._values[layer]
         states, keys, values = teacher.graph("step")(feeds | self._source)
         keys, values = (new.reshape(-1, rows, *new.shape[1:]) for new in (keys, values))
         owners = np.arange(rows)[:, None]
@@ -160,10 +169,12 @@ class _Cache:
 
 class _Scorer(ScoredSources):
     def __init__(self, teacher: OnnxTeacher, encoding: OnnxEncoding) -> None:
-        self.teacher, self.encoding = teacher, encoding
+        self.teacher = teacher
+        self.encoding = encoding
 
     def states(self, rows: Sequence[int], outputs: Sentences) -> Floats:
-        teacher, info = self.teacher, self.teacher.info
+        teacher = self.teacher
+        info = self.teacher.info
         feeds = teacher.token_feeds([[info.start_token, *output] for output in outputs])
         return teacher.decode(decoder_name(info.layers["token"]), self.encoding, rows, feeds)[0]
 

@@ -54,7 +54,8 @@ class Replays:
     """Captures a pass when it first meets its shapes. It returns copies, so threads can share."""
 
     def __init__(self, model: Network) -> None:
-        self._model, self._lock = model, threading.Lock()
+        self._model = model
+        self._lock = threading.Lock()
         self._captured: dict[Hashable, tuple[Any, list[Tensor], tuple[Tensor, ...]]] = {}
         self._weights = 0
 
@@ -66,7 +67,8 @@ class Replays:
         key = (name, *(given.shape for given in inputs))
         with self._lock, torch.cuda.device(device):
             if self._weights != self._model.output_table.data_ptr():  # as after `.half()`
-                self._weights, self._captured = self._model.output_table.data_ptr(), {}
+                self._weights = self._model.output_table.data_ptr()
+                self._captured = {}
             if key not in self._captured:
                 self._captured[key] = _capture(run, [t.to(device, copy=True) for t in inputs])
             graph, slots, outputs = self._captured[key]
@@ -86,7 +88,8 @@ _CAPTURING = threading.Lock()
 
 
 def _capture(run: Pass, slots: list[Tensor]) -> tuple[Any, list[Tensor], tuple[Tensor, ...]]:
-    graph, stream = torch.cuda.CUDAGraph(), _capturing_stream(slots[0].device)
+    graph = torch.cuda.CUDAGraph()
+    stream = _capturing_stream(slots[0].device)
     with _CAPTURING:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):

@@ -35,7 +35,8 @@ class TorchBackend(Backend):
             raise NatlevError("--int8 needs a CPU; on a GPU use --fp16")
         self.model = with_int8(model) if int8 else model
         self._word_output = model.word_output
-        self.models, self.info = [self.model], model.info
+        self.models = [self.model]
+        self.info = model.info
         self.rows_at_once = rows_at_once(model.target_size, model.device)
 
     @torch.inference_mode()
@@ -81,7 +82,8 @@ class TorchBackend(Backend):
         self, encoding: Encoded, rows: Sequence[int], sequences: Sentences, head: str
     ) -> tuple[Floats, Floats]:
         states = self._read(encoding, rows, sequences, head)
-        deletion, gaps = self.model.deletion_logits(states), self.model.gap_logits(states)
+        deletion = self.model.deletion_logits(states)
+        gaps = self.model.gap_logits(states)
         if states.is_cpu:
             return _on_host(deletion), _on_host(gaps)
         both = _on_host(torch.cat([deletion.flatten(), gaps.flatten()]))  # one trip to the host

@@ -80,7 +80,9 @@ def _save(state: Mapping[str, Any], path: Path) -> None:
 
 def load_network(folder: ModelFolder, name: str) -> Any:
     """`name` is the file's path within the model."""
-    symbols, path, content = folder.symbols, folder.path / name, io.BytesIO(folder.weights(name))
+    symbols = folder.symbols
+    path = folder.path / name
+    content = io.BytesIO(folder.weights(name))
     try:
         state = torch.load(content, map_location="cpu", weights_only=True)
         settings = SimpleNamespace(**state["cfg"]["model"])

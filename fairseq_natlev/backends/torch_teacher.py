@@ -21,7 +21,8 @@ Decode = Callable[[Sequence[int], Sentences], Tensor]
 
 class TorchScoredSources(ScoredSources):
     def __init__(self, decode: Decode, project: Callable[[Tensor], Tensor], table: Tensor) -> None:
-        self._decode, self._project = decode, project
+        self._decode = decode
+        self._project = project
         self.rows_at_once = rows_at_once(len(table), table.device)
 
     @torch.no_grad()
@@ -42,12 +43,14 @@ class TorchScoredSources(ScoredSources):
 
 class TorchTeacher:
     def __init__(self, network: ScoringNetwork, shares_encoder: bool = False) -> None:
-        self.network, self._shares_encoder = network, shares_encoder
+        self.network = network
+        self._shares_encoder = shares_encoder
         self._replay = Replays(network) if has_graphs(network.device) else None
 
     @torch.no_grad()
     def read(self, sources: Sentences) -> TorchScoredSources:
-        network, source_cache = self.network, self.network.encode(sources).source_cache
+        network = self.network
+        source_cache = self.network.encode(sources).source_cache
 
         def decode(rows: Sequence[int], outputs: Sentences) -> Tensor:
             return network.read_targets(outputs, source_cache.select(rows))
@@ -83,7 +86,8 @@ class TorchTeacher:
 
     @torch.inference_mode()
     def source_attention(self, source: Sequence[int], inputs: Sequence[int]) -> Floats:
-        decoder, layers = self.network.decoder, list[Tensor]()
+        decoder = self.network.decoder
+        layers = list[Tensor]()
         tokens, layout = pack([inputs], self.network.device)
         source_cache = self.network.encode([source]).source_cache
         decoder(decoder.embed(tokens, layout), layout, source_cache, attention=layers)

@@ -31,7 +31,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     for add in _COMMANDS:
-        name, summary = add.__name__.removeprefix("add_"), add.__doc__
+        name = add.__name__.removeprefix("add_")
+        summary = add.__doc__
         add(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return parser
 

@@ -75,7 +75,8 @@ def _cpu_fault() -> str | None:
     from ..edits import oracle_actions
 
     pair = torch.randint(4, 9, (2, 1, 150), generator=torch.Generator().manual_seed(0))
-    pair[..., 0], pair[..., -1] = 0, 2
+    pair[..., 0] = 0
+    pair[..., -1] = 2
     actions = oracle_actions(pair[0], pair[1])
     cost = int(actions.delete.sum() + actions.inserted.sum())
     return None if cost == Indel.distance(*pair[:, 0].tolist()) else "its edits are not the fewest"

@@ -104,7 +104,8 @@ def _score(args: Arguments) -> None:
 
 
 def _scores(rows: list[dict[str, Any]]) -> Table:
-    headings, cells = {"system": "System"}, [dict(row) for row in rows]
+    headings = {"system": "System"}
+    cells = [dict(row) for row in rows]
     for key in filter(rows[0].__contains__, _NAMES):
         headings |= {key: _NAMES[key], f"{key}_p": "p"}
         for row in cells:

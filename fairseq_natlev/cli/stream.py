@@ -24,7 +24,8 @@ from .feeding import Row, read_blocks
 # Lines that are sorted by length together, as a multiple of the batch size.
 _BATCHES_SORTED_TOGETHER = 16
 _GLOSSARY_ADVICE = "--terms takes each line's target terms; a list of pairs goes to --glossary"
-_LINES_FOR_A_BAR, _LINES_NAMED = 200, 10
+_LINES_FOR_A_BAR = 200
+_LINES_NAMED = 10
 _BREAKS = "[\t-\r\x1c-\x1e\x85\u2028\u2029]+"
 # Front matter, fenced code and indented code.
 _NOT_PROSE = re.compile(r"---\s*$|\s*(?:```|~~~)|(?: {4}|\t)\s*[^-*+\d\s]")
@@ -56,9 +57,12 @@ class Summary:
     """What the command says at its end."""
 
     def __init__(self, translator: Translator) -> None:
-        self._resources, self._started = translator.resources, time.perf_counter()
-        self._totals, self._reasons = Counter[str](), Counter[str]()
-        self._verifies, self.lines = translator.generator.verifier is not None, 0
+        self._resources = translator.resources
+        self._started = time.perf_counter()
+        self._totals = Counter[str]()
+        self._reasons = Counter[str]()
+        self._verifies = translator.generator.verifier is not None
+        self.lines = 0
         self.failed: list[int] = []
         """The input's lines that got no translation."""
         self.filled: Any = None
@@ -80,7 +84,9 @@ class Summary:
         self._reasons.update(result.review)
 
     def report(self) -> None:
-        totals, resources, filled = self._totals, self._resources, self.filled
+        totals = self._totals
+        resources = self._resources
+        filled = self.filled
         for reading in resources.readings:
             note(f"read {reading}")
         facts = [
@@ -123,10 +129,12 @@ def translate_stream(translator: Translator, settings: StreamSettings) -> None:
         raise NatlevError("--soft-terms needs --terms")
     if settings.drafts is None and translator.drafter is None:
         translator.generator.check_can_start_from_nothing("--drafts or --draft-model")
-    summary, colour = Summary(translator), sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    summary = Summary(translator)
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     is_in_place = _check_destinations(translator, settings)
     with ExitStack() as stack:
-        write, add_to_page = _writer(settings, stack), None
+        write = _writer(settings, stack)
+        add_to_page = None
         if settings.html is not None:
             stack.enter_context(writing(settings.html))
             stream = stack.enter_context(new_file(settings.html, settings.overwrite))
@@ -147,7 +155,8 @@ def translate_stream(translator: Translator, settings: StreamSettings) -> None:
 def _check_destinations(translator: Translator, settings: StreamSettings) -> bool:
     """Only --output may be the input. Returns whether it is."""
     files = {role: "/dev/stdin" if path == STDIN else path for role, path in settings.files.items()}
-    source, output = Path(files.pop("input")), settings.output
+    source = Path(files.pop("input"))
+    output = settings.output
     if settings.html is not None:
         check_apart(settings.html, [source, *files.values(), *translator.files])
         if output is not None and settings.html.resolve() == output.resolve():
@@ -158,7 +167,8 @@ def _check_destinations(translator: Translator, settings: StreamSettings) -> boo
 
 
 def _writer(settings: StreamSettings, stack: ExitStack) -> Write:
-    stream, name = sys.stdout.buffer, settings.output or "standard output"
+    stream = sys.stdout.buffer
+    name = settings.output or "standard output"
     if settings.output is not None:
         stack.enter_context(writing(name))
         stream = stack.enter_context(new_file(settings.output, settings.overwrite, "wb"))

@@ -39,7 +39,8 @@ def inherited(
     origin, settings = _origin(command)
     if not settings:
         return {}
-    arch, theirs = command("arch"), settings.get("arch") or settings.get("_name")
+    arch = command("arch")
+    theirs = settings.get("arch") or settings.get("_name")
     is_other = any(settings.get(name) != size[name] for name in size.keys() - given.keys())
     if is_other and arch not in (None, theirs) and origin == str(_resumed(command)):
         raise NatlevError(f"{origin}: holds a {theirs}, not a {arch}; pass another --save-dir")
@@ -70,7 +71,8 @@ def _origin(command: Callable[[str], Any]) -> tuple[str, dict[str, Any]]:
     for path in (_resumed(command), command("finetune_from_model"), command("start_from")):
         if path and Path(path).is_file():
             return str(path), _of_checkpoint(path)
-    teacher, part = command("teacher"), str(command("teacher_init") or "none")
+    teacher = command("teacher")
+    part = str(command("teacher_init") or "none")
     if teacher and part != "none" and is_hub_model(teacher):
         return teacher, Pretrained(teacher).settings() | (_FAST_START if part == "all" else {})
     return "", {}

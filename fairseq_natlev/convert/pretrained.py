@@ -68,7 +68,8 @@ class Pretrained:
     """Raises NatlevError if `name` is no model of those families."""
 
     def __init__(self, name: str | Path) -> None:
-        self.name, self.config = str(name), load_pretrained("AutoConfig", name)
+        self.name = str(name)
+        self.config = load_pretrained("AutoConfig", name)
         if self.config.model_type not in _FAMILIES:
             family = self.config.model_type
             raise NatlevError(f"{name}: is a {family}; a student can start only from T5 or Marian")
@@ -106,7 +107,8 @@ class Pretrained:
     @torch.no_grad()
     def network(self, folder: Folder, prompt_ids: str = "") -> ScoringNetwork:
         """The whole model, with a row for each symbol of the folder's dictionary."""
-        ids, symbols = self.ids(), folder.symbols[1]
+        ids = self.ids()
+        symbols = folder.symbols[1]
         is_added = lambda symbol: len(symbol) == 1 or symbol.startswith("madeupword")  # noqa: E731
         foreign = [s for s in symbols[len(CONTROL_SYMBOLS) :] if s not in ids and not is_added(s)]
         if foreign or folder.symbols[0] != symbols:

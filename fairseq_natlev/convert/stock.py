@@ -146,7 +146,8 @@ def levenshtein_settings(state: Mapping[str, Any], path: str | Path) -> SimpleNa
 
 
 def levenshtein_weights(state: Mapping[str, Any], settings: LevenshteinSettings) -> Weights:
-    stock, depths = _with_current_names(state["model"]), list(map(len, settings.head_layers()))
+    stock = _with_current_names(state["model"])
+    depths = list(map(len, settings.head_layers()))
     layers = stock_layers("decoder.layers", settings.decoder_layers)
     if settings.no_share_discriminator:
         layers += stock_layers("decoder.layers_del", depths[0])

@@ -36,7 +36,8 @@ def weights(model: Any, rows: Tensor) -> dict[str, Tensor]:
     config = model.config
     # Our embeddings are multiplied by this, and T5's are not.
     scale = config.d_model**0.5
-    table, output = model.shared.weight[rows] / scale, model.lm_head.weight[rows]
+    table = model.shared.weight[rows] / scale
+    output = model.lm_head.weight[rows]
     if getattr(
         config, "scale_decoder_outputs", config.model_type == "t5" and config.tie_word_embeddings
     ):

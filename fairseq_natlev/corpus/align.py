@@ -53,7 +53,8 @@ def align(
         links_out = stack.enter_context(new_file(write_links, overwrite)) if write_links else None
         path = inside(data.path, fertilities.FOLDER)
         folder = stack.enter_context(new_folder(path, True, "fertilities", _is_ours))
-        aligner, given = None, None
+        aligner = None
+        given = None
         if links is not None:
             given = _write(_given_links(data, links, encoding), folder, "train", links_out)
         # Our own result can be made again at any time; the user's links may be gone.
@@ -108,7 +109,9 @@ def _given_links(data: DataFolder, path: Path, encoding: str | None) -> Iterator
     advice = (
         "links must be for this folder's training tokens; or run `natlev align` without --links"
     )
-    lines, pairs, seen = read_whole_lines(path, encoding), len(data.read("train")[0]), 0
+    lines = read_whole_lines(path, encoding)
+    pairs = len(data.read("train")[0])
+    seen = 0
     by_word = None
     for source, target in _blocks(data, "train"):
         numbered = list(itertools.islice(lines, len(source.lengths)))
@@ -173,7 +176,8 @@ def parse_links(line: str, source_length: int, target_length: int) -> list[int]:
         match = _LINK.fullmatch(text)
         if match is None:
             raise ValueError(f"{text[:40]!r} is not a link like 3-4")
-        source, target = int(match[1]), int(match[2])
+        source = int(match[1])
+        target = int(match[2])
         if source >= source_length or target >= target_length:
             lengths = f"{source_length} source and {target_length} target tokens"
             raise ValueError(f"link {text} is outside a pair of {lengths}")

@@ -15,7 +15,8 @@ from ..text.settings import TextSettings
 from .ngrams import listed_words
 
 # A letter that the pieces lack joins the dictionary if it is in so many of the first lines.
-_LINES_READ, _SHARE_OF_LINES = 100_000, 1 / 1000
+_LINES_READ = 100_000
+_SHARE_OF_LINES = 1 / 1000
 
 
 class Borrowed(NamedTuple):
@@ -34,7 +35,8 @@ def borrow(name: str, target_lines: Iterable[str]) -> Borrowed:
     with needed_for(f"--vocabulary-from {name}"):
         from ..convert.pretrained import Pretrained
     pretrained = Pretrained(name)
-    text, symbols = pretrained.text_settings(), pretrained.symbols()
+    text = pretrained.text_settings()
+    symbols = pretrained.symbols()
     # T5's pieces lack even the French œ and À.
     pieces = PieceTokenizer(text.target_pieces or text.pieces or b"", symbols=symbols)
     lines = list(itertools.islice(target_lines, _LINES_READ))

@@ -30,7 +30,8 @@ def ngram_table(blocks: Iterable[Block], size: int, most: int = MOST_NGRAMS) -> 
     unigrams = np.bincount(tokens, minlength=size) + 0.5
     unigrams[BOS] = 0.5
     hashes = [extend(np.zeros(size, np.uint64), np.arange(size))]
-    chances, frequencies = [unigrams / unigrams.sum()], [np.full(size, np.inf)]
+    chances = [unigrams / unigrams.sum()]
+    frequencies = [np.full(size, np.inf)]
     backoffs = []
     # For each place, the number of the n-gram that ends there, or -1 if the sentence is too short.
     numbers = tokens.astype(np.int64)
@@ -38,7 +39,8 @@ def ngram_table(blocks: Iterable[Block], size: int, most: int = MOST_NGRAMS) -> 
         places = 1 + np.flatnonzero((numbers[:-1] >= 0) & (tokens[1:] != BOS))
         keys = extend(hashes[-1][numbers[places]], tokens[places - order + 1])
         distinct, first, inverse, counts = np.unique(keys, True, True, True)
-        contexts, shorter = numbers[places[first] - 1], numbers[places[first]]
+        contexts = numbers[places[first] - 1]
+        shorter = numbers[places[first]]
         totals = np.bincount(contexts, counts, len(hashes[-1]))
         followers = np.bincount(contexts, minlength=len(totals))
         backoffs.append(np.where(totals > 0, _DISCOUNT * followers / np.maximum(totals, 1), 1))
@@ -73,7 +75,9 @@ def word_table(lines: Iterable[str], raw: bool, most: int = MOST_WORDS) -> NDArr
     words = [word for word, _ in counts.most_common(most) if len(word) <= _LONGEST_WORD]
     letters = np.array(words or [""], f"<U{_LONGEST_WORD + 1}").view(np.uint32)
     letters = letters.reshape(-1, _LONGEST_WORD + 1)
-    hashes, starts, wholes = np.zeros(len(letters), np.uint64), [], []
+    hashes = np.zeros(len(letters), np.uint64)
+    starts = []
+    wholes = []
     for place in range(_LONGEST_WORD):
         alive = letters[:, place] > 0
         letters, hashes = letters[alive], extend(hashes[alive], letters[alive, place])
@@ -87,9 +91,12 @@ def listed_words(tables: Tables) -> list[str]:
     """The words of a word list. It stores only hashes, so they are found again letter by letter."""
     latin = [ord(letter) for letter in map(chr, range(0x250)) if letter.islower()]
     alphabet = np.setdiff1d([*np.unique(tables["target_letters"]), *latin], [0])
-    words, starts, hashes = list[str](), [""], np.zeros(1, np.uint64)
+    words = list[str]()
+    starts = [""]
+    hashes = np.zeros(1, np.uint64)
     for _ in range(_LONGEST_WORD):
-        longer, kept = list[str](), []
+        longer = list[str]()
+        kept = []
         for letter in alphabet:
             extended = extend(hashes, np.full(1, letter))
             values = look_up_all(tables["words"], extended)
@@ -97,7 +104,8 @@ def listed_words(tables: Tables) -> list[str]:
             longer += [starts[row] + chr(letter) for row in found]
             words += [starts[row] + chr(letter) for row in found if values[row]]
             kept.append(extended[found])
-        starts, hashes = longer, np.concatenate(kept)
+        starts = longer
+        hashes = np.concatenate(kept)
         if not starts:
             break
     return sorted(words)

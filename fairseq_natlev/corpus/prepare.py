@@ -201,7 +201,8 @@ def find_texts(prefix: str, languages: Sequence[str], may_lack_target: bool) -> 
 
 
 def _files(settings: PrepareSettings, split: str, scratch: str) -> _Files:
-    prefix, languages = settings.prefixes[split], settings.languages
+    prefix = settings.prefixes[split]
+    languages = settings.languages
     is_bilingual = Path(prefix).is_dir() or (Path(prefix).exists() and ending_of(prefix) in READERS)
     if is_bilingual and find_text(prefix, settings.source_lang) is None:
         return _Files(_as_lines(settings, prefix, Path(scratch, split)), [None, None])
@@ -258,7 +259,8 @@ def _with_learned_subwords(
         model = pieces.learn_model(splits["train"].sentences(), settings.sentencepiece_size)
         return replace(text, pieces=model)
     if settings.learns_bpe:
-        counts, merges = splits["train"].counts, settings.bpe_merges or DEFAULT_MERGES
+        counts = splits["train"].counts
+        merges = settings.bpe_merges or DEFAULT_MERGES
         if settings.separate_bpe:
             source, target = (learn_merges(side, merges) for side in counts)
             return replace(text, merges=source, target_merges=target)

@@ -57,9 +57,12 @@ class Split:
     """Only training drops pairs."""
 
     def __init__(self, name: str, scratch: Path, max_length: int, max_pairs: int | None) -> None:
-        self.name, self.max_length, self.is_training = name, max_length, name == "train"
+        self.name = name
+        self.max_length = max_length
+        self.is_training = name == "train"
         self.max_pairs = max_pairs if self.is_training else None
-        self.words, self.tokens = scratch / "words", scratch / "tokens"
+        self.words = scratch / "words"
+        self.tokens = scratch / "tokens"
         self.size = self.sides = 0
         self.counts: list[Counter[str]] = []
         """Of the source and the target. Drafts do not change the dictionary."""
@@ -120,7 +123,9 @@ class Split:
             raise NatlevError(f"every pair is over --max-length {self.max_length}")
 
     def binarize(self, folder: DataFolder, languages: list[str]) -> SplitFacts:
-        size, tokens, unknown = max(map(len, folder.vocabularies)), 0, 0
+        size = max(map(len, folder.vocabularies))
+        tokens = 0
+        unknown = 0
         unknown_in_drafts = {}
         with ExitStack() as stack:
             prefixes = (folder.prefix(self.name, language) for language in languages[: self.sides])
@@ -136,7 +141,8 @@ class Split:
                         both = zip(row.sides[side], ids, strict=True)
                         unknown_in_drafts[place] = [token for token, i in both if i == UNK]
                     writer.add(ids)
-                    tokens, unknown = tokens + len(ids), unknown + ids.count(UNK)
+                    tokens = tokens + len(ids)
+                    unknown = unknown + ids.count(UNK)
                     if side == 0 and folder.as_text(ids, side) != row.source:
                         print(json.dumps([place, row.source], ensure_ascii=False), file=respelled)
         if folder.respelled_sources_path(self.name).stat().st_size == 0:
@@ -159,14 +165,17 @@ class Split:
         return SplitFacts(self.size, dict(dropped), tokens, unknown, not self.is_training, is_cut)
 
     def _store(self, rows: Iterator[Row], path: Path) -> None:
-        size, counts = 0, [Counter[str](), Counter[str]()]
+        size = 0
+        counts = [Counter[str](), Counter[str]()]
         with path.open("w", encoding="utf-8") as stream:
             for number, source, sides in rows:
                 print(number, source, *map(" ".join, sides), sep="\t", file=stream)
                 for count, side in zip(counts, sides, strict=False):
                     count.update(side)
-                size, self.sides = size + 1, len(sides)
-        self.size, self.counts = size, counts
+                size = size + 1
+                self.sides = len(sides)
+        self.size = size
+        self.counts = counts
 
     def _load(self, path: Path, doing: str) -> Iterator[Row]:
         with path.open(encoding="utf-8") as stream:

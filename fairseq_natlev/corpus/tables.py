@@ -29,11 +29,17 @@ _CACHE = ".natlev.tables."
 _BLOCK = 2000
 _ALIGNED_TOKENS = 5_000_000
 # A shortlist holds the most frequent tokens, and the likeliest translations of each source token.
-_FREQUENT, _LEAST_TRANSLATIONS, _CLASSES_FOR_A_TRANSLATION = 100, 16, 500
+_FREQUENT = 100
+_LEAST_TRANSLATIONS = 16
+_CLASSES_FOR_A_TRANSLATION = 500
 _LEAST_TOKEN_COUNT = 3
 # Chosen on valid, inside the corpus and outside it.
-_KNOWN_TOKENS, _LEAST_WORD_COUNT, _SHORT_SHARE = 2_000_000, 2, 0.15
-_SPAN_TOKENS, _LEAST_SPAN_COUNT, _MOST_SPANS = 500_000, 30, 50
+_KNOWN_TOKENS = 2_000_000
+_LEAST_WORD_COUNT = 2
+_SHORT_SHARE = 0.15
+_SPAN_TOKENS = 500_000
+_LEAST_SPAN_COUNT = 30
+_MOST_SPANS = 50
 
 
 def _sample(side: BinarizedReader, tokens: int, like: BinarizedReader | None = None) -> list[Block]:
@@ -68,7 +74,8 @@ def search_tables(
         return Tables()
     if (data.path / WORD_LIST).is_file():
         lines = itertools.chain(lines, filter(None, read_lines(inside(data.path, WORD_LIST))))
-    text, symbols = model.joiners[1], model.symbols[1]
+    text = model.joiners[1]
+    symbols = model.symbols[1]
     tables = Tables(
         ngrams=ngram_table(blocks, len(symbols), most_ngrams),
         words=word_table(lines, text.reads_raw_text),
@@ -158,7 +165,8 @@ def doubt_tables(data: DataFolder, model: Folder, earlier: Tables) -> Tables:
         return Tables()
     boundaries = WordBoundaries.of(model.joiners[0], model.symbols[0])
     blocks = _sample(data.read("train", data.source_lang)[0], _KNOWN_TOKENS)
-    counts, keys = Counter[int](), set(earlier.get("known_words", ()))
+    counts = Counter[int]()
+    keys = set(earlier.get("known_words", ()))
     for source in (source for block in blocks for source in block.sentences()):
         words = list(word_keys(source, boundaries))
         counts.update(words)

@@ -41,9 +41,11 @@ _ENDINGS = {"m": ("e", "en"), "f": ("e", "e"), "n": ("e", "e"), "p": ("en", "en"
 
 
 def _noun_phrase(rng: random.Random, case: int) -> tuple[str, str, bool]:
-    noun, plural = rng.choice(_NOUNS), rng.random() < 0.3
+    noun = rng.choice(_NOUNS)
+    plural = rng.random() < 0.3
     gender = "p" if plural else noun[4]
-    english, german = "", ""
+    english = ""
+    german = ""
     if rng.random() < 0.5:
         english, german = rng.choice(_ADJECTIVES)
         german += _ENDINGS[gender][case]
@@ -55,18 +57,23 @@ def toy_pair(rng: random.Random) -> tuple[str, str]:
     subject, german_subject, plural = _noun_phrase(rng, case=0)
     thing, german_thing, _ = _noun_phrase(rng, case=1)
     plain, third, infinitive, german_third, particle = rng.choice(_VERBS)
-    finite, end = infinitive if plural else german_third, particle
+    finite = infinitive if plural else german_third
+    end = particle
     form = rng.choice(["plain", "negated", "modal"])
     if form == "modal":
         modal = rng.choice(_MODALS)
-        verb, finite, end = f"{modal[0]} {plain}", modal[1 + plural], particle + infinitive
+        verb = f"{modal[0]} {plain}"
+        finite = modal[1 + plural]
+        end = particle + infinitive
     elif form == "negated":
-        verb, end = f"{'do' if plural else 'does'} not {plain}", f"nicht {particle}"
+        verb = f"{'do' if plural else 'does'} not {plain}"
+        end = f"nicht {particle}"
     else:
         verb = plain if plural else third
     time, german_time = rng.choice(_TIMES) if rng.random() < 0.4 else ("", "")
     start = f"{german_time} {finite} {german_subject}" if time else f"{german_subject} {finite}"
-    english, german = f"{subject} {verb} {thing} {time} .", f"{start} {german_thing} {end} ."
+    english = f"{subject} {verb} {thing} {time} ."
+    german = f"{start} {german_thing} {end} ."
     return " ".join(english.split()), " ".join(german.split())
 
 

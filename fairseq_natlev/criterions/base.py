@@ -56,9 +56,11 @@ class NatlevCriterion(FairseqCriterion):
         precision: Any = contextlib.nullcontext()
         if self.task.cfg.bf16_autocast:
             precision = torch.autocast(target.device.type, torch.bfloat16)
-        ids, inputs = sample["id"], self.model_inputs(sample)
+        ids = sample["id"]
+        inputs = self.model_inputs(sample)
         if "on_host" in sample:
-            ids, inputs["on_host"] = sample["on_host"].ids, sample["on_host"]
+            ids = sample["on_host"].ids
+            inputs["on_host"] = sample["on_host"]
         with precision:
             random = self.task.random_for(ids, model)
             output = model(sample["net_input"]["src_tokens"], target, random, **inputs)
@@ -86,7 +88,8 @@ class NatlevCriterion(FairseqCriterion):
     def head_loss(
         name: str, prediction: Prediction | SoftPrediction, log: Log, smoothing: float = 0.0
     ) -> Tensor:
-        logits, labels = prediction.logits, prediction.labels
+        logits = prediction.logits
+        labels = prediction.labels
         if isinstance(prediction, SoftPrediction):
             losses = smoothed_cross_entropy(
                 logits, prediction.classes, smoothing, prediction.shares

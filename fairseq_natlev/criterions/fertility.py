@@ -49,7 +49,8 @@ class FertilityFinetuneCriterion(FertilityCriterion):
 
     def loss(self, output: FertilityOutput, log: Log) -> Tensor:
         """Equation 11: REINFORCE for the fertilities, backpropagation, and equation 9."""
-        cfg, rewards = self.cfg, output.rewards
+        cfg = self.cfg
+        rewards = output.rewards
         assert rewards is not None
         advantage = rewards.sampled - rewards.expected
         if cfg.rl_subtract_batch_mean:

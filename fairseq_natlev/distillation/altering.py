@@ -14,8 +14,12 @@ _NUMBER = re.compile(r"\d+")
 _FINAL_STOP = re.compile(r"\w\.$")
 _LINES_READ = 200_000
 # The commonest words carry the grammar, so they are never swapped.
-_COMMON_WORDS, _MOST_USES_OF_A_RARE_WORD, _SWAPPED_WORDS = 300, 2, 0.4
-_CONTRACTED, _WITHOUT_A_STOP, _IN_TITLE_CASE = 0.5, 0.2, 0.05
+_COMMON_WORDS = 300
+_MOST_USES_OF_A_RARE_WORD = 2
+_SWAPPED_WORDS = 0.4
+_CONTRACTED = 0.5
+_WITHOUT_A_STOP = 0.2
+_IN_TITLE_CASE = 0.05
 _CONTRACTIONS = {
     r"\b([Cc]an) ?not\b": r"\1't",
     r"\bwill not\b": "won't",
@@ -80,7 +84,8 @@ def restyled(source: str, target: str, chance: random.Random) -> tuple[str, str]
             source = re.sub(pattern, short, source)
     draw = chance.random()
     if draw < _WITHOUT_A_STOP and all(_FINAL_STOP.search(text) for text in (source, target)):
-        source, target = source[:-1], target[:-1]
+        source = source[:-1]
+        target = target[:-1]
     if draw < _IN_TITLE_CASE:
         source = " ".join(word[0].upper() + word[1:] for word in source.split())
     return source, target

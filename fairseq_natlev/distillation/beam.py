@@ -84,7 +84,8 @@ def beam_search(
     network: ScoringNetwork, sources: Sentences, beam: int, length_penalty: float, limit: int
 ) -> list[list[int]]:
     """Each source's best translation. One with `limit` tokens has not ended."""
-    device, count = network.device, len(sources)
+    device = network.device
+    count = len(sources)
     whole = source_cache = network.encode(sources).source_cache
     past = empty_past(network, count, beam * max(map(len, sources)))
     beams = _Beams(
@@ -96,7 +97,8 @@ def beam_search(
         best=torch.full((count, limit), PAD, device=device),
     )
     own_slots = past.new_full((beam, beam), -torch.inf).fill_diagonal_(0)
-    rows, found = list(range(count)), beams.best.clone()
+    rows = list(range(count))
+    found = beams.best.clone()
     for step in range(limit):
         slots = torch.arange(step * beam, (step + 1) * beam, device=device)
         past = with_room(past, (step + 1) * beam)

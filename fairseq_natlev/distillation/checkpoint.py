@@ -24,8 +24,11 @@ class CheckpointTeacher:
     ) -> None:
         if options.prompt or options.source_code or options.target_code:
             raise NatlevError(f"{path}: a fairseq checkpoint takes no prompt or language codes")
-        self.data, self.device, self.options = data, device, options
-        self.scorer, precision = TransformerScorer.load(path, data), options.precision_on(device)
+        self.data = data
+        self.device = device
+        self.options = options
+        self.scorer = TransformerScorer.load(path, data)
+        precision = options.precision_on(device)
         self.ctranslate2 = None
         self._search = self._in_ctranslate2
         self.engine = f"CTranslate2 {precision}"
@@ -75,7 +78,8 @@ class CheckpointTeacher:
 
     @sentence_attention()
     def _in_fairseq(self, sources: Sentences) -> list[Answer]:
-        model, options = self.scorer.model, self.options
+        model = self.scorer.model
+        options = self.options
         generator = SequenceGenerator(
             [model], model.decoder.dictionary, options.beam, len_penalty=options.lenpen
         )

@@ -79,7 +79,8 @@ class CTranslate2Search:
         self, path: Path, name: str, device: torch.device, precision: str, options: TeacherOptions
     ) -> None:
         on_cpu = device.type == "cpu"
-        self.options, self.workers = options, torch.get_num_threads() if on_cpu else 1
+        self.options = options
+        self.workers = torch.get_num_threads() if on_cpu else 1
         self.batch_tokens = options.batch_tokens(device)
         if on_cpu and not options.max_tokens:
             self.batch_tokens = _CPU_BATCH_TOKENS // options.beam

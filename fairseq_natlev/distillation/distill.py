@@ -145,12 +145,14 @@ def _try_on_a_sample(teacher: Teacher, data: DataFolder, settings: DistillSettin
 
 
 def _metric(data: DataFolder) -> Any:
-    raw, lowercase = data.joiners[1].reads_raw_text, data.text_settings.lowercase
+    raw = data.joiners[1].reads_raw_text
+    lowercase = data.text_settings.lowercase
     return bleu_metric(data.target_lang, raw, lowercase)
 
 
 def open_teacher(data: DataFolder, settings: DistillSettings) -> Teacher:
-    path, options = settings.teacher, settings.options
+    path = settings.teacher
+    options = settings.options
     if settings.translations is not None:
         if options != TeacherOptions():
             raise NatlevError("--translations are ready, so the search's flags have no effect")
@@ -247,7 +249,8 @@ def _assemble(
     settings: DistillSettings,
 ) -> None:
     with new_data_folder(settings.destdir, settings.overwrite) as folder:
-        splits, copied = dict(data.manifest.splits), [*files_of(data.prefix("train", TARGET_TEXT))]
+        splits = dict(data.manifest.splits)
+        copied = [*files_of(data.prefix("train", TARGET_TEXT))]
         for split in data.splits():
             if of_split := [chunk for chunk in chunks if chunk.split == split]:
                 splits[split] = _write_split(data, of_split, folder, settings)
@@ -281,20 +284,23 @@ def _write_valid_drafts(data: DataFolder, editor: PostEditor, folder: Path) -> N
 def _write_split(
     data: DataFolder, chunks: list[_Chunk], folder: Path, settings: DistillSettings
 ) -> SplitFacts:
-    split, dropped = chunks[0].split, Counter({Dropped.EMPTY.value: 0, Dropped.LOOPING.value: 0})
+    split = chunks[0].split
+    dropped = Counter({Dropped.EMPTY.value: 0, Dropped.LOOPING.value: 0})
     languages = filter(None, [data.source_lang, data.manifest.draft_lang])
     carried = {language: language for language in languages}
     # An exported model's word list comes from what people wrote, not from the teacher's output.
     for language in (REFERENCES, data.target_lang):
         if data.has(split, language):
             carried.setdefault(REFERENCES, language)
-    readers, size = data.read(split, *carried.values()), max(map(len, data.vocabularies))
+    readers = data.read(split, *carried.values())
+    size = max(map(len, data.vocabularies))
     with ExitStack() as stack:
         writers = [
             stack.enter_context(BinarizedWriter(folder / f"{split}.{data.pair}.{language}", size))
             for language in (data.target_lang, *carried, *[FIRST_PASS_LANG] * settings.post_edit)
         ]
-        unknown, chance = 0, random.Random(1)
+        unknown = 0
+        chance = random.Random(1)
         for chunk in chunks:
             sides = [reader.block(chunk.start, chunk.size).sentences() for reader in readers]
             if settings.post_edit:

@@ -60,7 +60,9 @@ class HuggingFaceTeacher(ConvertedTeacher):
     def __init__(
         self, name: str, data: DataFolder, device: torch.device, options: TeacherOptions
     ) -> None:
-        self.options, self.device, self.ctranslate2 = options, device, None
+        self.options = options
+        self.device = device
+        self.ctranslate2 = None
         self.model = load_pretrained("AutoModelForSeq2SeqLM", name).to(device, torch.float32)
         self.tokens = HubTokens(name, data.languages, options)
         self.speller = Speller(self.tokens.lacks, data.real_text())
@@ -100,11 +102,9 @@ class HuggingFaceTeacher(ConvertedTeacher):
     def _in_transformers(
         self, texts: Sequence[str], options: TeacherOptions
     ) -> list[Tokens | Dropped]:
-        tokenizer, first, sources = (
-            self.tokens.tokenizer,
-            self.tokens.first_token,
-            list(map(self.tokens.ids, texts)),
-        )
+        tokenizer = self.tokens.tokenizer
+        first = self.tokens.first_token
+        sources = list(map(self.tokens.ids, texts))
         settings = {"num_beams": options.beam, "do_sample": False, "forced_eos_token_id": None}
         if options.beam > 1:
             settings["length_penalty"] = options.lenpen  # type: ignore[assignment]

@@ -34,16 +34,20 @@ def prepare_mixed(
     The share `new_words` of the first text's lines get words that the texts hardly use. For each
     line, `splices` more are made by splicing.
     """
-    data, encoding = settings.destdir, settings.encodings[0]
+    data = settings.destdir
+    encoding = settings.encodings[0]
     settings = replace(settings, destdir=destdir, target_text=target_text)
     if settings.bpe_merges:
-        settings.bpe_codes, settings.bpe_merges = data / CODES, None
+        settings.bpe_codes = data / CODES
+        settings.bpe_merges = None
     if settings.sentencepiece_size:
-        settings.sentencepiece_model, settings.sentencepiece_size = data / PIECES, None
+        settings.sentencepiece_model = data / PIECES
+        settings.sentencepiece_size = None
     if not settings.vocabulary_from:
         settings.srcdict = DataFolder(data).dictionary_path(settings.source_lang)
     if settings.separate_bpe:
-        settings.target_bpe_codes, settings.separate_bpe = data / TARGET_CODES, False
+        settings.target_bpe_codes = data / TARGET_CODES
+        settings.separate_bpe = False
         settings.tgtdict = DataFolder(data).dictionary_path(settings.target_lang)
     for extra in sources[1:]:
         _check_holds_sources(extra, encoding)

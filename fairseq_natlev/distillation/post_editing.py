@@ -32,7 +32,8 @@ class PostEditor:
         translator = Translator.load(student, device=device, verify="never")
         if translator.folder.symbols != data.symbols:
             raise NatlevError(f"{data.path}: prepare it with --vocabulary-from {student}")
-        self.student, teacher = translator.generator, translator.generator.carried
+        self.student = translator.generator
+        teacher = translator.generator.carried
         if teacher is None or not teacher.can_verify:
             raise NatlevError(f"{student}: carries no teacher; see `natlev export --teacher`")
         self.teacher = teacher
@@ -50,7 +51,8 @@ class PostEditor:
             sources = self.with_drafts(sources)
         answers: list[Answer] = [Dropped.OVERLONG] * len(sources)
         for rows in self._batches(sources, TEACHERS_BATCHES):
-            ids, most = [sources[row].ids for row in rows], self.teacher.limits[1]
+            ids = [sources[row].ids for row in rows]
+            most = self.teacher.limits[1]
             drafts = [Hypothesis(sources[row].draft or [], [], 0) for row in rows]
             limits = [length_limit(len(source), most) for source in ids]
             found = verify(self.teacher, ids, [None] * len(ids), drafts, limits, _MARGIN, False)

@@ -30,7 +30,10 @@ class TeacherTokens:
     def __init__(
         self, source: Tokenizer, target: Tokenizer, vocabulary: Container[str], end: Sequence[str]
     ) -> None:
-        self._source, self._target, self._vocabulary, self._end = source, target, vocabulary, end
+        self._source = source
+        self._target = target
+        self._vocabulary = vocabulary
+        self._end = end
         self.prompt = ""
 
     def encode(self, text: str) -> list[str]:
@@ -112,10 +115,8 @@ def _prompt(
     name: str, vocabulary: Sequence[str] | Mapping[str, int], is_t5: bool, options: TeacherOptions
 ) -> str:
     """What goes before each source. Without the right one, a model writes any of its languages."""
-    prompt, codes = (
-        (options.prompt or "").strip(),
-        sorted(filter(_MARIAN_CODE.fullmatch, vocabulary)),
-    )
+    prompt = (options.prompt or "").strip()
+    codes = sorted(filter(_MARIAN_CODE.fullmatch, vocabulary))
     if options.source_code or (options.target_code and not codes):
         raise NatlevError(f"{name}: takes no language codes; it may need a --prompt")
     if is_t5 and not prompt:

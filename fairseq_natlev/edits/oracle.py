@@ -79,8 +79,11 @@ def _check_arguments(hypothesis: Tensor, reference: Tensor, pad: int) -> None:
 
 
 def _label(hypothesis: Tensor, reference: Tensor, pad: int) -> Actions:
-    hypothesis, reference = hypothesis.contiguous(), reference.contiguous()
-    (size, rows), columns, device = hypothesis.shape, reference.shape[1], hypothesis.device
+    hypothesis = hypothesis.contiguous()
+    reference = reference.contiguous()
+    (size, rows) = hypothesis.shape
+    columns = reference.shape[1]
+    device = hypothesis.device
     actions = Actions(
         torch.zeros(size, rows, dtype=torch.bool, device=device),
         torch.zeros(size, rows - 1, dtype=torch.int64, device=device),

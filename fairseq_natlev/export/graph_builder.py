@@ -27,7 +27,8 @@ class WeightFile:
     """All that the graphs of one precision need, so that the other's file may be left behind."""
 
     def __init__(self, path: Path, students: "WeightFile | None" = None) -> None:
-        self.path, self._students = path, students
+        self.path = path
+        self._students = students
         self._offsets: dict[int, int] = {}
 
     def place(self, array: NDArray[Any]) -> tuple[str, int]:
@@ -52,7 +53,8 @@ class GraphBuilder:
     """Values are names. Each method adds nodes and returns the name of its result."""
 
     def __init__(self, weights: WeightFile, int8: bool) -> None:
-        self.weights, self.int8 = weights, int8
+        self.weights = weights
+        self.int8 = int8
         self._zero_points: dict[int, str] = {}
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
@@ -69,7 +71,8 @@ class GraphBuilder:
         self._outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
 
     def constant(self, values: Any) -> str:
-        array, name = np.asarray(values), f"constant{len(self._constants)}"
+        array = np.asarray(values)
+        name = f"constant{len(self._constants)}"
         if array.size <= _LARGEST_INLINE:
             self._constants.append(numpy_helper.from_array(array, name))
             return name

@@ -24,7 +24,8 @@ WeightFiles = Mapping[str, WeightFile]
 
 def tables_of(network: Any) -> dict[str, Tensor]:
     """What the back end looks up itself."""
-    adapter, bias = getattr(network, "adapter", None), network.word_output.bias
+    adapter = getattr(network, "adapter", None)
+    bias = network.word_output.bias
     named = {
         "output": network.output_table,
         "bias": None if bias is None else bias[:, None],
@@ -51,7 +52,8 @@ def write_graphs(
     logits then need `fine_tables`, of 16 bits, which the student holds for it.
     """
     folder.mkdir(parents=True)
-    info, theirs = network.info, students_files or {}
+    info = network.info
+    theirs = students_files or {}
     files = {name: WeightFile(folder / weight_file(name), theirs.get(name)) for name in PRECISIONS}
     graphs: dict[str, Callable[[_Graph], None]] = {
         "words": _Graph.words,
@@ -90,7 +92,8 @@ def write_graphs(
         _add_table(
             name, table[: FIRST_WORD + 1] if name in shares else table, in_8_bits, facts, files
         )
-    facts.has_cache, facts.shares = "step" in graphs, list(shares)
+    facts.has_cache = "step" in graphs
+    facts.shares = list(shares)
     facts.has_screen = screen is not None
     return facts, files
 
@@ -115,17 +118,21 @@ class _Graph(GraphBuilder):
 
     def __init__(self, network: Any, weights: WeightFile, int8: bool) -> None:
         super().__init__(weights, int8)
-        self.network, self.stack, self.output_layer = network, network.decoder, network.word_output
+        self.network = network
+        self.stack = network.decoder
+        self.output_layer = network.word_output
         self.memory = "memory"
         """The name of the stack's keys and values for the source."""
 
     def turn_to_the_reader(self) -> None:
         """What follows is for a one-pass editor's second decoder."""
-        self.stack, self.output_layer = self.network.reader, self.network.reader_output
+        self.stack = self.network.reader
+        self.output_layer = self.network.reader_output
         self.memory = "reader_memory"
 
     def encoder(self) -> None:
-        network, states = self.network, self.input("inputs", 2)
+        network = self.network
+        states = self.input("inputs", 2)
         bias = self._self_bias(network.encoder)
         for layer in network.encoder.layers:
             states = self._self_attention(states, layer.self_attention, bias)
@@ -150,7 +157,8 @@ class _Graph(GraphBuilder):
 
     def source_cache(self, states: str = "") -> None:
         """Each decoder layer's keys and values for the source."""
-        decoder, shape = self.stack, self.stack.shape
+        decoder = self.stack
+        shape = self.stack.shape
         projected = self._padded(
             self.linear(states or self.input("states", 2), decoder.source_input)
         )
@@ -164,14 +172,17 @@ class _Graph(GraphBuilder):
 
         Keys are [B, H, D / H, T], since a product with a transposed matrix is slow for one query.
         """
-        decoder, states = self.network.decoder, self.input("inputs", 2)
+        decoder = self.network.decoder
+        states = self.input("inputs", 2)
         bias = self.input("self_bias", 4)
         if decoder.relative_positions is not None:
             distances = self.input("distances", 3, integers=True)
             bias = self.op("Add", bias, self._by_distance(decoder.relative_positions, distances))
-        new_keys, new_values = [], []
+        new_keys = []
+        new_values = []
         for index, layer in enumerate(decoder.layers):
-            block, shape = layer.self_attention, decoder.shape
+            block = layer.self_attention
+            shape = decoder.shape
             queries, keys, values = self._rows_by_head(self._enter(states, block), 3, shape)
             keys = self.op("Transpose", keys, perm=[0, 1, 3, 2])
             # The cache is read where it lies: joining it to the new keys would copy it each pass.
@@ -215,7 +226,8 @@ class _Graph(GraphBuilder):
         self.output("first", self.biased(first, None if bias is None else bias[: FIRST_WORD + 1]))
 
     def decoder(self, indices: range) -> None:
-        states, bias = self.input("inputs", 2), self._self_bias(self.stack)
+        states = self.input("inputs", 2)
+        bias = self._self_bias(self.stack)
         for index in indices:
             states = self._attend(states, index, bias)[0]
             if index == indices[-1] and self.network.info.kind == "levenshtein":
@@ -224,7 +236,9 @@ class _Graph(GraphBuilder):
         self.output("states", self.norm(states, self.stack.norm))
 
     def attention(self) -> None:
-        states, bias, cfg = self.input("inputs", 2), self._self_bias(self.stack), self.network.cfg
+        states = self.input("inputs", 2)
+        bias = self._self_bias(self.stack)
+        cfg = self.network.cfg
         count = cfg.decoder_layers if self.stack is self.network.decoder else cfg.reader_layers
         for index in range(count):
             states, weights = self._attend(states, index, bias)
@@ -233,13 +247,15 @@ class _Graph(GraphBuilder):
                 states = self._feed_forward(states, self.stack.layers[index].feed_forward)
 
     def words(self) -> None:
-        layer, table = self.output_layer, self.network.output_table
+        layer = self.output_layer
+        table = self.network.output_table
         logits = self.onto_table(self.input("states", 2), table, layer.rows)
         self.output("logits", self.biased(logits, layer.weights(table)[1]))
 
     def shared_words(self, table: Tensor) -> None:
         """A teacher's, with the student's `table`, which lacks the control symbols and <unk>."""
-        states, network = self.input("states", 2), self.network
+        states = self.input("states", 2)
+        network = self.network
         first = self._first_logits(states)
         theirs = self.onto_table(states, table, slice(FIRST_WORD, network.target_size))
         rest = self.op("Slice", theirs, *(self.constant([n]) for n in (1, 1 << 31, 1)))
@@ -263,7 +279,9 @@ class _Graph(GraphBuilder):
         self.output("gaps", self.linear(pairs, self.network.placeholder_head))
 
     def one_pass_edits(self) -> None:
-        network, judge, states = self.network, self.network.judge, self.input("states", 2)
+        network = self.network
+        judge = self.network.judge
+        states = self.input("states", 2)
         states = self.linear(
             self.rms_norm(states, torch.ones(judge.states.in_features)), judge.states
         )
@@ -286,7 +304,8 @@ class _Graph(GraphBuilder):
 
     def _by_distance(self, bias: Any, distances: str) -> str:
         """[B, queries, keys] to [B, H, queries, keys]."""
-        low, high = self.constant(np.int64(-bias.reach)), self.constant(np.int64(bias.reach))
+        low = self.constant(np.int64(-bias.reach))
+        high = self.constant(np.int64(bias.reach))
         rows = self.op("Add", self.op("Clip", distances, low, high), high)
         found = self.op("Gather", self.constant(as_array(bias.table)), rows)
         return self.op("Transpose", found, perm=[0, 3, 1, 2])

@@ -75,7 +75,8 @@ def export(
         return
     text = _text_settings(data, settings)
     with new_folder(destdir, settings.overwrite, "model", parts_of_model(destdir)) as path:
-        model, earlier = load_model(paths, data), export_of(paths[0])
+        model = load_model(paths, data)
+        earlier = export_of(paths[0])
         manifest = ModelManifest(
             **data.copy_text_settings(path, text),
             kind=model.kind,

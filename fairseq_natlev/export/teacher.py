@@ -21,8 +21,11 @@ from ..tasks.stored import as_mapping
 from .graphs import WeightFiles, tables_of, write_graphs
 
 _MOST_STARTS = 8
-_LEAST_SCREENED, _SCREEN_WIDTH = 8000, 128
-_PAIRS, _LONGEST, _RIDGE = 128, 64, 0.1
+_LEAST_SCREENED = 8000
+_SCREEN_WIDTH = 128
+_PAIRS = 128
+_LONGEST = 64
+_RIDGE = 0.1
 
 
 def teacher_of(checkpoint: str | Path) -> Path | None:
@@ -100,14 +103,17 @@ def _screen(table: Tensor, moments: Tensor) -> tuple[Tensor, Tensor]:
     root = torch.linalg.cholesky(moments)
     whitened = table @ root
     directions = torch.linalg.eigh(whitened.T @ whitened)[1][:, -_SCREEN_WIDTH:]
-    down, up = torch.linalg.inv(root).T @ directions, whitened @ directions
+    down = torch.linalg.inv(root).T @ directions
+    up = whitened @ directions
     sizes = up.square().mean(0) ** 0.25  # both sides are rounded, so they share the range
     return down * sizes, up / sizes
 
 
 def _shared_parts(teacher: Any, student: Any) -> list[str]:
     """The tables that are the student's but for the control symbols, and perhaps the encoder."""
-    ours, theirs, size = tables_of(teacher), tables_of(student), teacher.target_size
+    ours = tables_of(teacher)
+    theirs = tables_of(student)
+    size = teacher.target_size
     words = slice(FIRST_WORD + 1, size)
     shares = [
         n for n in ("source", "target", "output") if torch.equal(ours[n][words], theirs[n][words])

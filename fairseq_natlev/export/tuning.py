@@ -25,11 +25,13 @@ Trials = dict[DecodingOptions, Scores]
 
 # BLEU hides garbled words, and rewards little for the right length.
 _BLEU_PER_GARBLED_PER_CENT = 0.02
-_FAIR_LENGTH, _BLEU_PER_LENGTH = 0.03, 50
+_FAIR_LENGTH = 0.03
+_BLEU_PER_LENGTH = 50
 # A score is low if so small a share of the valid lines has a lower one.
 _LOW_SHARE = 0.05
 _SAMPLE_LINES = 300
-_INT8_LINES, _MOST_INT8_LOSS = 200, 1.5
+_INT8_LINES = 200
+_MOST_INT8_LOSS = 1.5
 # The passes of so many lines are kept between trials. More would take gigabytes.
 _MOST_CACHED_LINES = 3000
 
@@ -69,7 +71,8 @@ class TuneSettings:
 def metrics_for(
     folder: Folder, sources: list[str], references: list[str], is_known: Any = None
 ) -> Metrics:
-    raw, lowercase = folder.pipelines[1].reads_raw_text, folder.text_settings.lowercase
+    raw = folder.pipelines[1].reads_raw_text
+    lowercase = folder.text_settings.lowercase
     return Metrics(sources, references, folder.target_lang, raw, is_known, lowercase)
 
 
@@ -123,7 +126,8 @@ def valid_sample(translator: Translator, data: Folder) -> list[list[str]]:
     """Some sources, references and perhaps drafts. Nothing if there is no valid set."""
     if not (isinstance(data, DataFolder) and data.has("valid", data.target_lang)):
         return []
-    model, draft_lang = translator.folder, data.manifest.draft_lang
+    model = translator.folder
+    draft_lang = data.manifest.draft_lang
     # The model may know subwords or a tokeniser that its data folder does not record.
     texts = [list(data.sources("valid")), data.references("valid")]
     if model.text_settings != data.text_settings:
@@ -166,7 +170,8 @@ def _try_options(
     merit_of: Callable[[Scores], float],
     is_quick: bool,
 ) -> Trials:
-    (sources, references, *drafts), folder = texts, translator.folder
+    (sources, references, *drafts) = texts
+    folder = translator.folder
     is_known = folder.tables.has_word if "words" in folder.tables else None
     metrics = metrics_for(folder, sources, references, is_known)
     for model in filter(None, [translator, translator.drafter]):
@@ -197,8 +202,10 @@ def _try_options(
 def _store(
     translator: Translator, tried: Trials, texts: list[list[str]], say: Callable[[str], None]
 ) -> None:
-    (best, scores), folder = next(iter(tried.items())), translator.folder
+    (best, scores) = next(iter(tried.items()))
+    folder = translator.folder
     say(f"stored {summary(best, scores)}")
-    folder.manifest.decoding, folder.manifest.tuned = best.changed(), scores
+    folder.manifest.decoding = best.changed()
+    folder.manifest.tuned = scores
     write_manifest(folder.path, folder.manifest)
     check_int8(translator.with_options(best), texts)

@@ -29,7 +29,8 @@ class Block(NamedTuple):
     lengths: NDArray[np.int32]
 
     def sentences(self) -> list[list[int]]:
-        flat, ends = self.tokens.tolist(), self.lengths.cumsum().tolist()
+        flat = self.tokens.tolist()
+        ends = self.lengths.cumsum().tolist()
         return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 

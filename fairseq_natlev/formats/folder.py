@@ -14,8 +14,10 @@ from .vocabulary import Vocabulary
 
 class Folder:
     def __init__(self, path: Path, manifest: TextManifest) -> None:
-        self.path, self.manifest = path, manifest
-        self.source_lang, self.target_lang = manifest.source_lang, manifest.target_lang
+        self.path = path
+        self.manifest = manifest
+        self.source_lang = manifest.source_lang
+        self.target_lang = manifest.target_lang
 
     @property
     def pair(self) -> str:
@@ -86,7 +88,8 @@ class Folder:
 
 def split_paths(text: str) -> list[str]:
     """`A:B` is two paths, unless the colon is part of a name that exists."""
-    parts, paths = text.split(os.pathsep), []
+    parts = text.split(os.pathsep)
+    paths = []
     while parts:
         counts = range(len(parts), 1, -1)
         count = next((n for n in counts if os.path.exists(os.pathsep.join(parts[:n]))), 1)

@@ -11,7 +11,9 @@ ENTRY = np.dtype([("check", "<u4"), ("value", "<i2"), ("backoff", "<i2")])
 # One cache line. An n-gram's value has its cost in the high 9 bits, and its back-off's in the rest.
 BUCKET_SIZE = 16
 BUCKET = np.dtype([("checks", "<u2", BUCKET_SIZE), ("values", "<u2", BUCKET_SIZE)])
-COST_STEP, BACKOFF_STEP, BACKOFF_BITS = 0.04, 0.06, 7
+COST_STEP = 0.04
+BACKOFF_STEP = 0.06
+BACKOFF_BITS = 7
 _MULTIPLIER = 0x9E3779B97F4A7C15
 _SLOTS_PER_ENTRY = 1.6
 _HALF = np.uint64(32)
@@ -59,7 +61,8 @@ def make_buckets(
 def make_table(hashes: Hashes, values: NDArray[Any]) -> NDArray[Any]:
     """Linear probing without wrapping. Row 0 holds the number of home slots, which follow it."""
     homes = int(len(hashes) * _SLOTS_PER_ENTRY) + 1
-    order, ranks = np.argsort(hashes), np.arange(len(hashes))
+    order = np.argsort(hashes)
+    ranks = np.arange(len(hashes))
     wanted = bucket_of(hashes[order], homes)
     slots = 1 + np.maximum.accumulate(wanted - ranks) + ranks
     table = np.zeros(max(homes, slots.max(initial=0)) + 2, ENTRY)
@@ -81,7 +84,8 @@ def look_up(table: NDArray[Any], key: int) -> int | None:
 def look_up_all(table: NDArray[Any], keys: Hashes) -> NDArray[np.int64]:
     """Each key's value, or -1 if the table lacks it."""
     slots = 1 + bucket_of(keys, table[0]["check"])
-    values, waiting = np.full(len(keys), -1), np.arange(len(keys))
+    values = np.full(len(keys), -1)
+    waiting = np.arange(len(keys))
     while len(waiting):
         entries = table[slots[waiting]]
         is_found = entries["check"] == keys[waiting].astype(np.uint32) | 1

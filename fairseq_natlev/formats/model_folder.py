@@ -16,8 +16,11 @@ from .tables import FOLDER as TABLES
 from .tables import NAMES as TABLE_NAMES
 from .tables import Tables
 
-MODEL_FILE, GRAPHS, MOMENTS = "model.pt", "onnx", "moments.pt"
-DRAFTER, TEACHER = "drafter", "teacher"
+MODEL_FILE = "model.pt"
+GRAPHS = "onnx"
+MOMENTS = "moments.pt"
+DRAFTER = "drafter"
+TEACHER = "teacher"
 """The subfolders of a model that carries those."""
 _FILES = "|".join([MANIFEST, MODEL_FILE, MOMENTS, *settings.FILES])
 _PART = re.compile(

@@ -53,7 +53,8 @@ class Tables(dict[str, NDArray[Any]]):
         return tables
 
     def _is_sound(self, name: str, source_size: int, target_size: int) -> bool:
-        table, classes = self[name], target_size - FIRST_WORD
+        table = self[name]
+        classes = target_size - FIRST_WORD
         if name == "shortlist":
             fits = table.dtype == "<i4" and table.ndim == 2 and len(table) == source_size
             return bool(fits and 0 <= table.min() <= table.max() < classes)
@@ -96,7 +97,8 @@ def _runs(values: NDArray[Any]) -> NDArray[Any]:
     is_start[:: np.iinfo(_RUN["count"]).max] = True
     starts = np.flatnonzero(is_start)
     runs = np.empty(len(starts), _RUN)
-    runs["value"], runs["count"] = values[starts], np.diff(starts, append=len(values))
+    runs["value"] = values[starts]
+    runs["count"] = np.diff(starts, append=len(values))
     return runs
 
 

@@ -50,7 +50,8 @@ class Vocabulary:
 
     @classmethod
     def read(cls, path: str | Path) -> "Vocabulary":
-        rows, seen = [], set(CONTROL_SYMBOLS)
+        rows = []
+        seen = set(CONTROL_SYMBOLS)
         for number, line in read_whole_lines(path):
             if not (line := line.rstrip()):
                 continue
@@ -69,7 +70,8 @@ class Vocabulary:
         return cls(rows)
 
     def write(self, path: Path) -> None:
-        lines, seen = [], set(CONTROL_SYMBOLS)
+        lines = []
+        seen = set(CONTROL_SYMBOLS)
         for symbol, count in self.rows:
             lines.append(f"{symbol} {count}{_OVERWRITE * (symbol in seen)}\n")
             seen.add(symbol)

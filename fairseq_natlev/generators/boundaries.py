@@ -15,7 +15,8 @@ class WordBoundaries:
     """Call it with an id for that token's flags. Control symbols and placeholders have none."""
 
     def __init__(self, size: int, of_id: Callable[[int], int]) -> None:
-        self._size, self._of_id = size, functools.cache(of_id)
+        self._size = size
+        self._of_id = functools.cache(of_id)
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, symbols: Sequence[str]) -> "WordBoundaries":
@@ -35,7 +36,8 @@ class WordBoundaries:
 
 def word_starts(flags: Sequence[int]) -> list[bool]:
     """Punctuation inside a word, as in 24.000, is part of it. Punctuation after it is not."""
-    starts, letters_follow = [True] * len(flags), False
+    starts = [True] * len(flags)
+    letters_follow = False
     for place in range(len(flags) - 1, 0, -1):
         attaches = bool(flags[place] & ATTACHES)
         letters_follow = attaches and (letters_follow or bool(flags[place] & JOINS_LEFT))

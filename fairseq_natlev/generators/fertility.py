@@ -138,7 +138,8 @@ class FertilityGenerator(Generator):
             distinct: dict[tuple[int, ...], Hypothesis] = {}
             for plan, found in zip(plans, self._run(plans, encoding, trace), strict=True):
                 distinct.setdefault((plan.row, *found.tokens), found)
-            rows, hypotheses = [key[0] for key in distinct], list(distinct.values())
+            rows = [key[0] for key in distinct]
+            hypotheses = list(distinct.values())
             rescore(scored, rows, hypotheses)
             for row, hypothesis in zip(rows, hypotheses, strict=True):
                 ranked[row].append(hypothesis)
@@ -159,8 +160,10 @@ class FertilityGenerator(Generator):
         all_logits = self.fertilities.penalised(self.backend.plan_logits(encoding))
         firsts = self.choose_fertilities(all_logits).tolist()
         for row, request in enumerate(requests):
-            source, limit = request.source, max(1, self.length_limit(request))
-            logits, seen = all_logits[row, : len(source)], set()
+            source = request.source
+            limit = max(1, self.length_limit(request))
+            logits = all_logits[row, : len(source)]
+            seen = set()
             choices: Iterable[list[int]] = [firsts[row]]
             if self.options.fertility_decoding == "npd":
                 choices = itertools.chain(choices, self._samples(source, logits))
@@ -181,7 +184,8 @@ class FertilityGenerator(Generator):
 
     def _run(self, plans: Sequence[Plan], encoding: Encoding, trace: bool) -> Iterator[Hypothesis]:
         """One decoder pass."""
-        rows, copies = [plan.row for plan in plans], [plan.copies for plan in plans]
+        rows = [plan.row for plan in plans]
+        copies = [plan.copies for plan in plans]
         states = self.backend.copy_pass(encoding, rows, copies)
         for plan, written in zip(plans, self.choose_tokens(states, plans), strict=True):
             yield Hypothesis(
@@ -197,13 +201,15 @@ class FertilityGenerator(Generator):
 
 def as_written(choices: Choices, plans: Sequence[Plan]) -> list[Written]:
     """Each slot with its first choice."""
-    tokens, scores = choices.classes[:, 0].tolist(), choices.scores[:, 0].tolist()
+    tokens = choices.classes[:, 0].tolist()
+    scores = choices.scores[:, 0].tolist()
     parts = spans(len(plan.copies) for plan in plans)
     return [Written(tokens[p], scores[p], list(range(p.stop - p.start))) for p in parts]
 
 
 def _steps(plan: Plan, written: Written) -> list[TokenStep]:
-    counts, tokens = Counter(plan.copies), written.tokens
+    counts = Counter(plan.copies)
+    tokens = written.tokens
     steps = [
         TokenStep(1, "fertility", plan.source, [counts[n] for n in range(len(plan.source))]),
         TokenStep(1, "fill", tokens, [1] * len(tokens)),
@@ -221,7 +227,8 @@ def _in_passes(plans: Iterator[Plan], sources: Sentences) -> Iterator[list[Plan]
     for plan in plans:
         if batch and (len(batch) + 1) * max(width, len(plan.copies)) > budget:
             yield batch
-            batch, width = [], source_width
+            batch = []
+            width = source_width
         batch.append(plan)
         width = max(width, len(plan.copies))
     yield batch

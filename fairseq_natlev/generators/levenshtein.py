@@ -90,7 +90,8 @@ class Canvas:
     def insert(self, counts: Sequence[int], placeholder: int) -> None:
         """Puts `counts[k]` placeholders after token k, up to the length limit."""
         room = max(0, self.limit - (len(self.tokens) - 2))
-        self.hit_length_limit, self.placeholders = sum(counts) > room, []
+        self.hit_length_limit = sum(counts) > room
+        self.placeholders = []
         for gap, wanted in enumerate(counts):
             if wanted and (count := min(wanted, room - len(self.placeholders))):
                 at = gap + 1 + len(self.placeholders)
@@ -101,10 +102,13 @@ class Canvas:
             self._record("insert", [token == placeholder for token in self.tokens])
 
     def fill(self, fills: Sequence[Fill]) -> None:
-        is_new, is_dropped = [False] * len(self.tokens), [False] * len(self.tokens)
+        is_new = [False] * len(self.tokens)
+        is_dropped = [False] * len(self.tokens)
         for place, (token, score, stays) in zip(self.placeholders, fills, strict=True):
-            self.tokens[place], self.scores[place] = token, score
-            is_new[place], is_dropped[place] = True, not stays
+            self.tokens[place] = token
+            self.scores[place] = score
+            is_new[place] = True
+            is_dropped[place] = not stays
         self._record("fill", is_new)
         self.delete(is_dropped)
 

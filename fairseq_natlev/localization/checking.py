@@ -36,7 +36,8 @@ def in_a_safe_order(
 
     `placed` are the source's visible spans, in the translation's order.
     """
-    wanted, written = arguments(source.parts), arguments([p for s in placed for p in s.parts])
+    wanted = arguments(source.parts)
+    written = arguments([p for s in placed for p in s.parts])
     if wanted == written or sorted(wanted) != sorted(written):
         return text
     found = arguments(find_spans(text, patterns))

@@ -37,7 +37,9 @@ def takes_the_next_argument(text: str) -> bool:
 
 def numbered(formats: Sequence[str]) -> list[str]:
     """A string's unnumbered formats, in its order, each with its argument's number."""
-    result, printf, braces = [], 0, 0
+    result = []
+    printf = 0
+    braces = 0
     for text in formats:
         if text.startswith("{"):
             result.append(f"{{{braces}{text[1:]}")

@@ -65,7 +65,8 @@ class FormatString:
             *(dialect.directive for dialect in self._dialects),
         ]
         self._pattern = re.compile("|".join(patterns) or "(?!)")
-        self._source, self._hidden = source, dict[tuple[str, int], str]()
+        self._source = source
+        self._hidden = dict[tuple[str, int], str]()
         self.directives = self._directives(source)
         self.can_number = all(dialect.can_number for dialect in self._dialects)
 
@@ -77,7 +78,8 @@ class FormatString:
         if self._is_prose and not self._dialects:
             self._hidden["%", 1] = "{#1}"
             return _PER_CENT.sub("{#1} ", text)
-        known, seen = {part[:2] for part in find_spans(text)}, Counter[str]()
+        known = {part[:2] for part in find_spans(text)}
+        seen = Counter[str]()
 
         def shown(match: re.Match[str]) -> str:
             if match[0] == "''" or match.span() in known:

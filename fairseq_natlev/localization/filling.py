@@ -40,7 +40,9 @@ def fill(
         raise NatlevError(f"{path}: expected a name that ends with one of {', '.join(CATALOGUES)}")
     kind = po.PoCatalogue if ending_of(path) in PO else xliff.XliffCatalogue
     catalogue: Catalogue = kind(Reading(path, translator.folder.languages, encoding))
-    filled, given, rest = Filled(catalogue.left_alone), list[Given](), []
+    filled = Filled(catalogue.left_alone)
+    given = list[Given]()
+    rest = []
     memories = [translator.memory] if translator.memory else []
     memories += [Memory(catalogue.finished)] if catalogue.finished else []
     for message in catalogue.messages:
@@ -113,7 +115,8 @@ def _fill_for_review(
     message: Message, strings: Sequence[FormatString], results: Sequence[Translation]
 ) -> str | None:
     """Returns the cause if the message has to stay as it is."""
-    forms, reasons = [], [reason for result in results for reason in result.review]
+    forms = []
+    reasons = [reason for result in results for reason in result.review]
     for string, result in zip(strings, results, strict=True):
         stands = {Review.UNTRANSLATED, Review.WORDS_KEPT}.intersection(result.review)
         if stands and result.text.strip() == result.source:

@@ -26,7 +26,8 @@ from .tags import restore_draft_tags, restore_tags
 # About one in fifty of t5-small's lines of valid is lower, on Europarl and on health text.
 _TEACHERS_LOW_SCORE = -0.45
 # For a model that was never tuned, and so has no scores to compare with.
-_LOW_SCORE, _LOW_SCORE_WITH_BLANKS = -1.5, -2.2
+_LOW_SCORE = -1.5
+_LOW_SCORE_WITH_BLANKS = -2.2
 _WORDS_IN_A_PART = re.compile(
     r"\{[^,]*, ?(?:plural|select|choice)|^<.*\s(?:alt|title|placeholder|aria-label)=.\w"
 )
@@ -34,8 +35,10 @@ _WORDS_IN_A_PART = re.compile(
 
 class Finisher:
     def __init__(self, folder: ModelFolder, options: DecodingOptions, info: ModelInfo) -> None:
-        self._style, self._patterns = NumberStyle(*folder.languages), options.protect_pattern
-        self._protects, self._lowercase = options.protect, folder.pipelines[1].lowercase
+        self._style = NumberStyle(*folder.languages)
+        self._patterns = options.protect_pattern
+        self._protects = options.protect
+        self._lowercase = folder.pipelines[1].lowercase
         has_blanks = info.kind == "fertility" and info.spare_slots
         usual = _LOW_SCORE_WITH_BLANKS if has_blanks else _LOW_SCORE
         self._low_score = (folder.manifest.tuned or {}).get("low_score") or usual
@@ -44,7 +47,8 @@ class Finisher:
         self, segment: Segment, found: Translation, links: Callable[[], Links]
     ) -> Translation:
         """`found` holds the model's text, for the masked source."""
-        text, reasons = found.text, list(found.review)
+        text = found.text
+        reasons = list(found.review)
         if self._protects and not (has_a_letter(text) or segment.users_draft):
             return replace(found, text=segment.typed_source, review=(Review.UNTRANSLATED,))
         if segment.is_shouted:
@@ -70,7 +74,8 @@ class Finisher:
         )
 
     def _doubts(self, segment: Segment, found: Translation) -> list[str]:
-        repaired, is_unedited = segment.repaired, False
+        repaired = segment.repaired
+        is_unedited = False
         if repaired is not None and not repaired.only_copies:
             no_model_read_it = found.iterations == 0
             is_unedited = (
@@ -88,7 +93,8 @@ class Finisher:
         return [reason for reason, holds in doubts.items() if holds]
 
     def _with_spans(self, segment: Segment, output: Output, reasons: list[str]) -> str:
-        source, restorer = segment.source, Restorer(segment.source, output, self._style)
+        source = segment.source
+        restorer = Restorer(segment.source, output, self._style)
         if apply_terms(segment.hits, output, self._lowercase):
             reasons.append(Review.FORCED_TERM)
         for term in segment.terms:
@@ -154,7 +160,8 @@ def _is_in_a_term(span: Span, segment: Segment) -> bool:
 
 
 def _without(spans: Sequence[Span], keys: Counter[str]) -> list[Span]:
-    rest, keys = [], keys.copy()
+    rest = []
+    keys = keys.copy()
     for span in spans:
         keys[span_key(span.text)] -= 1
         if keys[span_key(span.text)] < 0:

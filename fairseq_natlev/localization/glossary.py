@@ -54,7 +54,8 @@ class Glossary:
         self._entries: dict[tuple[str, ...], list[tuple[str, str]]] = {}
         self._lengths: dict[str, set[int]] = {}
         for entry in entries:
-            source, target = clean(entry[0]), clean(entry[1])
+            source = clean(entry[0])
+            target = clean(entry[1])
             if key := tuple(atom[0].casefold() for atom in _atoms(source)):
                 self._entries.setdefault(key, []).append((source, target))
                 self._lengths.setdefault(key[0], set()).add(len(key))
@@ -81,9 +82,11 @@ class Glossary:
             if start + length <= len(words) and words[start : start + length] in self._entries
         ]
         parts = find_spans(source) if found else []
-        hits, taken = [], set[int]()
+        hits = []
+        taken = set[int]()
         for start, end in sorted(found, key=lambda span: span[0] - span[1]):
-            first, last = atoms[start][1], atoms[end - 1][2]
+            first = atoms[start][1]
+            last = atoms[end - 1][2]
             cuts_a_part = any(p.start < edge < p.end for p in parts for edge in (first, last))
             targets = self._targets(words[start:end], source[first:last])
             if targets and not cuts_a_part and taken.isdisjoint(range(start, end)):
@@ -92,7 +95,8 @@ class Glossary:
         return sorted(hits)
 
     def _without_particle(self, atom: re.Match[str]) -> list[tuple[str, int, int]]:
-        word, (start, end) = atom[0].casefold(), atom.span()
+        word = atom[0].casefold()
+        (start, end) = atom.span()
         if word[-1] >= "\uac00" and word not in self._words:
             for size in range(len(word) - 1, 0, -1):
                 if word[:size] in self._words and _PARTICLES.fullmatch(word, size):
@@ -121,7 +125,8 @@ def apply_terms(hits: Sequence[Hit], output: Output, lowercase: bool) -> bool:
         elif len(hit.targets) == 1:
             wrong.append(hit)
     for hit in sorted(wrong):
-        atoms, (target,) = output.translation_of(hit.place, free=True), hit.targets
+        atoms = output.translation_of(hit.place, free=True)
+        (target,) = hit.targets
         start, end = (output.atoms[atoms[0]][0], output.atoms[atoms[-1]][1]) if atoms else (0, 0)
         if (words := _WORDS.search(output.text, start, end)) is None:
             output.insert_word(atoms.start, cased(target, start))

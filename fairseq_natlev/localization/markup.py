@@ -41,7 +41,8 @@ _BLOCKS = frozenset(
 _INLINE = frozenset(
     "a abbr b big cite del em font i img input ins mark q s small span strong sub sup u".split()
 )
-_CODE, _CODE_BLOCKS = {"code", "kbd", "samp", "tt", "var"}, {"pre", "script", "style"}
+_CODE = {"code", "kbd", "samp", "tt", "var"}
+_CODE_BLOCKS = {"pre", "script", "style"}
 _START = re.compile(r"<[A-Za-z0-9/!?]|\]\]>")
 _WITHOUT_ATTRIBUTES = re.compile(r"<(/?)([A-Za-z0-9][\w:.-]{0,40})\s?(/?)>")
 _DECLARATION = re.compile(r"<!\[CDATA\[|\]\]>|<!--.*?-->|<[!?][^<>]+>", re.DOTALL)
@@ -113,7 +114,8 @@ def _tag_at(text: str, start: int) -> _Tag | None:
 def _tags(text: str) -> Iterator[_Tag]:
     cursor = 0
     while candidate := _START.search(text, cursor):
-        start, cursor = candidate.start(), candidate.start() + 1
+        start = candidate.start()
+        cursor = candidate.start() + 1
         if declaration := _DECLARATION.match(text, start, start + _LONGEST_TAG):
             cursor = declaration.end()
             yield _Tag(start, cursor, "", {}, is_empty=True)
@@ -124,7 +126,8 @@ def _tags(text: str) -> Iterator[_Tag]:
 
 def html_parts(text: str) -> Iterator[Part]:
     """Code, and an element with translate="no", is one part with all that it holds."""
-    tags, closers = list(_tags(text)), dict[int, int]()
+    tags = list(_tags(text))
+    closers = dict[int, int]()
     unclosed: dict[str, list[int]] = {}
     for number, tag in enumerate(tags):
         if tag.closes and unclosed.get(tag.name):
@@ -203,7 +206,8 @@ def with_plain_entities(text: str, parts: Iterable[Part]) -> tuple[str, dict[str
         if not ENTITY.fullmatch(part.text):
             continue
         character = html.unescape(part.text)
-        before, after = text[: part.start], text[part.end :]
+        before = text[: part.start]
+        after = text[part.end :]
         is_inside_a_word = before[-1:].isalpha() and after[:1].isalpha()
         is_a_letter = character.isalpha() or (is_inside_a_word and character in "'\u2019")
         is_a_sign = character in _SIGNS and not ENTITY.match(character + after)

@@ -106,7 +106,8 @@ class Masker:
         found: list[Span] = []
         limits = [*(span.start for span in spans[1:]), len(text)]
         for span, limit in zip(spans, limits, strict=True):
-            last, typed = found[-1] if found else None, text[span.start : span.end]
+            last = found[-1] if found else None
+            typed = text[span.start : span.end]
             if self._needs_stand_in(typed, span.kind):
                 span.start -= _length(_WORD, text[last.end if last else 0 : span.start][::-1])
                 span.end += _length(_WORD, text[span.end : limit])

@@ -26,7 +26,8 @@ _FREQUENT = 1 / 40
 _FIRST_ROUND = 32
 _MOST_COUNTED = 255
 # Fewer pairs give links that are mostly wrong. More are aligned in parts, each when it is needed.
-_FEWEST_TO_ALIGN, _MOST_TO_ALIGN = 200, 50_000
+_FEWEST_TO_ALIGN = 200
+_MOST_TO_ALIGN = 50_000
 
 
 def _words(line: str) -> list[str]:
@@ -45,7 +46,8 @@ class Memory:
         """The entries of each source that has several, by their context or place."""
         self._disputed = set[int]()
         for pair in pairs:
-            entry, key = Entry(*pair), untagged(pair[0])
+            entry = Entry(*pair)
+            key = untagged(pair[0])
             row = self._rows.setdefault(pair[0] if key == pair[0] else key, len(self._entries))
             if row == len(self._entries):
                 self._entries.append(entry)
@@ -60,12 +62,14 @@ class Memory:
         self._sources = list(self._rows)
         self._phrases = functools.lru_cache(8)(self._align)
         self._ids: dict[str, int] = {}
-        words, lengths = array("i"), array("i")
+        words = array("i")
+        lengths = array("i")
         for source in self._sources:
             ids = [self._ids.setdefault(word, len(self._ids)) for word in _words(source)]
             words.extend(ids)
             lengths.append(len(ids))
-        self._words, self._lengths = np.asarray(words), np.asarray(lengths)
+        self._words = np.asarray(words)
+        self._lengths = np.asarray(lengths)
         self._starts = np.append(0, self._lengths.cumsum())
         order = self._words.argsort(kind="stable")
         self._holders = np.arange(len(lengths), dtype=np.int32).repeat(self._lengths)[order]
@@ -129,11 +133,14 @@ class Memory:
         rows = np.flatnonzero(shared >= max(1, math.ceil(threshold * len(query) - 1e-9)))
         lengths = self._lengths[rows]
         bounds = np.minimum(shared[rows], lengths) / np.maximum(lengths, len(query))
-        best, best_score, size = None, threshold - 1e-9, _FIRST_ROUND
+        best = None
+        best_score = threshold - 1e-9
+        size = _FIRST_ROUND
         while (hopeful := np.flatnonzero(bounds > best_score)).size:
             if len(hopeful) > size:
                 hopeful = np.sort(hopeful[np.argpartition(-bounds[hopeful], size)[:size]])
-            bounds[hopeful], size = -1, 4 * size
+            bounds[hopeful] = -1
+            size = 4 * size
             candidates = {
                 row: self._words[self._starts[row] : self._starts[row + 1]].tolist()
                 for row in rows[hopeful].tolist()
@@ -149,7 +156,8 @@ class Memory:
 
     def repaired(self, match: Match, source: str) -> Repaired:
         """The target of one of its matches, fitted to the new source. Tags are left out."""
-        row, source = self._rows[untagged(match.source)], untagged(source)
+        row = self._rows[untagged(match.source)]
+        source = untagged(source)
         match = Match(*self._pair(row), match.score)
         if len(self._sources) < _FEWEST_TO_ALIGN:
             return repair(match, source, None, 0)

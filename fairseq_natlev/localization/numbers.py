@@ -47,7 +47,8 @@ class NumberStyle:
             return None
         point, group, new_point, new_group = self._separators
         local = digits.translate({ord(point): new_point, ord(group): new_group})
-        point_, group_ = re.escape(point), re.escape(group)
+        point_ = re.escape(point)
+        group_ = re.escape(group)
         if re.fullmatch(rf"[1-9][0-9]{{0,2}}(?:{group_}[0-9]{{3}})+(?:{point_}[0-9]+)?", digits):
             return [local, local.replace(new_group, "")]
         if decimal := re.fullmatch(rf"[0-9]+{point_}([0-9]+)", digits):
@@ -90,7 +91,8 @@ def _units(text: str, number: Range, language: str) -> dict[str, Range]:
 def _scale_words(language: str) -> set[str]:
     from babel.numbers import format_compact_decimal
 
-    amounts, locale = (n * 1000**k for n in (1, 2, 5) for k in (2, 3)), locale_of(language) or "en"
+    amounts = (n * 1000**k for n in (1, 2, 5) for k in (2, 3))
+    locale = locale_of(language) or "en"
     texts = (
         format_compact_decimal(amount, format_type="long", locale=locale) for amount in amounts
     )
@@ -103,7 +105,8 @@ def _unit_names(language: str) -> tuple[dict[str, str], re.Pattern[str]]:
     from babel.numbers import get_currency_name
     from babel.units import format_unit
 
-    locale, names = locale_of(language) or locale_of("en"), dict(_SPELLINGS)
+    locale = locale_of(language) or locale_of("en")
+    names = dict(_SPELLINGS)
     for count in (1, 2, 5):  # these take different plural forms
         for unit, language in itertools.product(_MEASURES, (locale, "en")):
             short = format_unit(count, unit, "short", locale=language)

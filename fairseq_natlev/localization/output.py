@@ -13,11 +13,13 @@ from ..translator.plain import Links
 
 # An atom translates a stretch of the source if its attention there is this near the highest. A
 # word's neighbours attend to it a good deal too, so for one word little but the peak counts.
-_NEAR_FOR_A_WORD, _NEAR_FOR_A_PHRASE = 0.95, 0.65
+_NEAR_FOR_A_WORD = 0.95
+_NEAR_FOR_A_PHRASE = 0.65
 # Articles and prepositions borrow the attention of the word that they go with.
 _FULL_WORD = 4
 _ELISION = re.compile(r"\w['\u2019]\w")
-_GLUES_BEFORE, _GLUES_AFTER = re.compile(r"[-./:+%$#@\\]$"), re.compile(r"[^\w\s]\w|[-/%(]")
+_GLUES_BEFORE = re.compile(r"[-./:+%$#@\\]$")
+_GLUES_AFTER = re.compile(r"[^\w\s]\w|[-/%(]")
 
 
 def even_links(text: str, source: str) -> Links:
@@ -38,7 +40,9 @@ class Output:
     """*Atoms* are its words and its other characters. Gap g lies just before atom g."""
 
     def __init__(self, source: str, text: str, links: Callable[[], Links]) -> None:
-        self.source, self.text, self._get_links = source, text, links
+        self.source = source
+        self.text = text
+        self._get_links = links
         self.atoms = [match.span() for match in ATOM.finditer(text)]
         self._claimed = np.zeros(len(text) + 1, bool)
         self._inside = np.zeros(len(text) + 1, bool)
@@ -63,21 +67,28 @@ class Output:
 
     def translation_of(self, source: Range, first: int = 0, free: bool = False) -> range:
         """The atoms from `first` on that translate the stretch. Never empty while there are any."""
-        attention, near = self.attention(source), _NEAR_FOR_A_PHRASE
+        attention = self.attention(source)
+        near = _NEAR_FOR_A_PHRASE
         # Where the target has no spaces, one word is several atoms.
         if len(ATOM.findall(self.source, *source)) == 1 and not any(map(is_unspaced, self.text)):
             lengths = np.array([min(end - start, _FULL_WORD) for start, end in self.atoms])
-            attention, near = attention * np.sqrt(lengths / _FULL_WORD), _NEAR_FOR_A_WORD
+            attention = attention * np.sqrt(lengths / _FULL_WORD)
+            near = _NEAR_FOR_A_WORD
         gains = (attention - near * attention[first:].max(initial=0)).tolist()
-        best, best_gain, start, gain = range(first, first), -np.inf, first, 0.0
+        best = range(first, first)
+        best_gain = -np.inf
+        start = first
+        gain = 0.0
         for atom in range(first, len(gains)):
             if gain <= 0:
-                start, gain = atom, 0.0
+                start = atom
+                gain = 0.0
             gain += gains[atom]
             if free and not self.is_free(self.atoms[atom]):
                 gain = -np.inf
             if gain > best_gain:
-                best, best_gain = range(start, atom + 1), gain
+                best = range(start, atom + 1)
+                best_gain = gain
         return best
 
     def gap_for(self, place: Range, first: int = 0, is_read: bool = True) -> int:
@@ -86,7 +97,9 @@ class Output:
         later = ATOM.search(self.source, place[1])
         if not earlier or later is None:
             return len(self.atoms) if earlier else first
-        before, itself, after = earlier[-1].span(), place if is_read else (0, 0), later.span()
+        before = earlier[-1].span()
+        itself = place if is_read else (0, 0)
+        after = later.span()
         left = np.append(0, self.attention(before) + self.attention(itself) / 2)
         right = np.append(self.attention(after) + self.attention(itself) / 2, 0)
         scores = left + right
@@ -121,7 +134,8 @@ class Output:
         A name such as $count or a path would also take in a hyphen, a stop or a slash and a word.
         """
         start, end = place
-        before, after = self.text[max(start - 2, 0) : start], self.text[end : end + 2]
+        before = self.text[max(start - 2, 0) : start]
+        after = self.text[end : end + 2]
         touches = [is_word_character(before[-1:]), is_word_character(after[:1])]
         if is_a_name:
             touches[0] = touches[0] or _GLUES_BEFORE.search(before)
@@ -142,7 +156,8 @@ class Output:
     def render(self) -> str:
         if all(self.text[start:end] == text for start, end, _, text in self._edits):
             return self.text
-        parts, cursor = [], 0
+        parts = []
+        cursor = 0
         for start, end, _, text in sorted(self._edits):
             parts += [self.text[cursor:start], text]
             cursor = max(cursor, end)

@@ -51,7 +51,8 @@ class Atom(NamedTuple):
 
 
 def atoms(text: str) -> list[Atom]:
-    found, cursor = [], 0
+    found = []
+    cursor = 0
     for span in [*find_spans(text), None]:
         stop = len(text) if span is None else span.start
         found += [Atom(word[0], *word.span()) for word in _ATOM.finditer(text, cursor, stop)]
@@ -78,7 +79,8 @@ class Phrases:
     """Aligns the pairs at once, and counts a phrase's translations when it is asked for."""
 
     def __init__(self, pairs: Sequence[tuple[str, str]]) -> None:
-        self._pairs, self._ids = pairs, dict[str, int]()
+        self._pairs = pairs
+        self._ids = dict[str, int]()
         self._sources, self._source_starts = self._numbered(source for source, _ in pairs)
         targets, self._target_starts = self._numbered(target for _, target in pairs)
         self._links = np.zeros_like(targets)
@@ -89,7 +91,8 @@ class Phrases:
         self._first_place = np.append(0, np.bincount(self._sources, None, len(self._ids)).cumsum())
 
     def _numbered(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-        ids, starts = list[int](), [0]
+        ids = list[int]()
+        starts = [0]
         for text in texts:
             ids += [self._ids.setdefault(atom.key, len(self._ids)) for atom in atoms(text)]
             starts.append(len(ids))
@@ -138,7 +141,8 @@ class Phrases:
         if [a.key for a in stretch if a.is_span] != [a.key for a in phrase if a.is_span]:
             return None
         text = self._pairs[row][1][stretch[0].start : stretch[-1].end]
-        theirs, ours = source[start].text, phrase[0].text
+        theirs = source[start].text
+        ours = phrase[0].text
         if ours.isupper() != theirs.isupper():
             return text.upper() if ours.isupper() else text.lower()
         if ours.istitle():

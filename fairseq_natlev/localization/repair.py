@@ -32,7 +32,8 @@ class Repaired(NamedTuple):
 
 class _Repair:
     def __init__(self, match: Match, source: str, phrases: Phrases | None, row: int) -> None:
-        self.source, self.phrases = source, phrases
+        self.source = source
+        self.phrases = phrases
         self.old, self.new, self.target = map(atoms, (match.source, source, match.target))
         self.copies = copies(self.old, self.target)
         self.links = phrases.links(row) if phrases else self.copies
@@ -52,7 +53,8 @@ class _Repair:
             is_word = atom.is_span or is_word_character(atom.text[0])
             space = self.spaces[place] or (left_over if is_word else "")
             if not space and place and self.target[place - 1].is_span and not parts[-1]:
-                parts[-2], text = parts[-2] + text, ""  # as in 2e
+                parts[-2] += text  # as in 2e
+                text = ""
             parts += [space + text if text else "", self.inserted.get(place, "")]
             left_over = "" if self.texts[place] else left_over or self.spaces[place]
         text = _joined(parts)
@@ -76,7 +78,8 @@ class _Repair:
             for old, new in zip(range(block.a, block.a + block.size), itertools.count(block.b)):
                 if self.old[old].text != self.new[new].text:
                     yield range(old, old + 1), range(new, new + 1)
-            old, new = block.a + block.size, block.b + block.size
+            old = block.a + block.size
+            new = block.b + block.size
 
     def _change(self, old: range, new: range) -> None:
         for atom in (self.old[place] for place in old if self.old[place].kind == "number"):
@@ -129,7 +132,8 @@ class _Repair:
 
     def _translated(self, words: Sequence[Atom]) -> str:
         """Longest phrase first. What the memory lacks is copied."""
-        parts, start = [], 0
+        parts = []
+        start = 0
         while start < len(words):
             length, text = self._longest_phrase(words[start : start + LONGEST_PHRASE])
             parts.append(self._space(words[start]) + text if text else "")

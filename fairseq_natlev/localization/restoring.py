@@ -26,7 +26,9 @@ class Restorer:
     """Notes where each span went, and the reasons to review what it did or could not do."""
 
     def __init__(self, source: Masked, output: Output, style: NumberStyle) -> None:
-        self.source, self.output, self.style = source, output, style
+        self.source = source
+        self.output = output
+        self.style = style
         self.reasons: list[str] = []
         self.placed: list[tuple[Range, Span]] = []
 
@@ -56,7 +58,8 @@ class Restorer:
 
         A small or round number that is missing may be spelled out, so it is only marked.
         """
-        output, missing = self.output, self.restore_written(spans)
+        output = self.output
+        missing = self.restore_written(spans)
         self.remove_stand_ins()
         rest = [part for part in find_spans(output.text) if output.is_free(part[:2])]
         # Digits that are only grouped in another way, as in a date, are no miscopy.
@@ -125,7 +128,8 @@ class Restorer:
         return next(filter(self.output.is_free, places), None)
 
     def _replace_stand_in(self, span: Span) -> bool:
-        output, number = self.output, span.number
+        output = self.output
+        number = span.number
         if span.text != span.stand_in and (place := self._find(span, re.escape(span.text))):
             output.claim(place)
             self.placed.append((place, span))
@@ -156,7 +160,8 @@ class Restorer:
         return f"{sign}{currency}{digits}{number['exponent'] or ''}"
 
     def _put(self, span: Span, place: Range, digits: str = "") -> None:
-        output, (start, end) = self.output, place
+        output = self.output
+        (start, end) = place
         self.placed.append((place, span))
         if (number := span.number) is None:
             output.replace_word(place, span.text, is_a_name=span.stand_in != span.text)
@@ -170,7 +175,8 @@ class Restorer:
 
     def _replace_attempts(self, lost: list[Span], attempts: list[Range]) -> list[Span]:
         """The pairs with the most attention first. Returns the spans that found an attempt."""
-        output, placed = self.output, list[Span]()
+        output = self.output
+        placed = list[Span]()
         pairs = [(span, place) for span in lost for place in attempts]
         if len(pairs) > 1:  # with no choice, there is no need of a pass for the attention
             attention = {span.place: output.attention(span.place) for span in lost}

@@ -23,7 +23,8 @@ from .tags import untagged
 if TYPE_CHECKING:
     from .memory import Memory
 
-_MOST_SPANS, _MOST_IN_A_SENTENCE = 2000, 200
+_MOST_SPANS = 2000
+_MOST_IN_A_SENTENCE = 200
 # Models meet few longer sentences in training, and leave out much of one.
 _MOST_TOKENS = 128
 # No model has read it. Chosen on valid, between text that repeats itself and text that does not.
@@ -43,19 +44,24 @@ class Segmenter:
         glossary: Glossary | None,
         memory: "Memory | None",
     ) -> None:
-        self._languages, self._text = folder.languages, folder.pipelines[0]
+        self._languages = folder.languages
+        self._text = folder.pipelines[0]
         self._vocabulary = folder.vocabularies[0]
-        self._options, self._source_limit = options, generator.source_limit
+        self._options = options
+        self._source_limit = generator.source_limit
         self._has_editor = generator.backend.info.kind == "levenshtein"
-        self._masker, self._finisher = masker, finisher
-        self._glossary, self._memory = glossary, memory
+        self._masker = masker
+        self._finisher = finisher
+        self._glossary = glossary
+        self._memory = memory
         self._protects = bool(self._options.protect or masker.patterns)
 
     def line(self, given: Given) -> Line:
         source, draft, terms = given[:3]
         if max(len(source), len(draft), sum(map(len, terms))) > MAX_LINE_CHARACTERS:
             return Line("", is_too_long=True)
-        line, terms = Line(clean(source)), [*filter(None, map(clean, terms))]
+        line = Line(clean(source))
+        terms = [*filter(None, map(clean, terms))]
         draft = draft if clean(draft) else ""
         given = given._replace(terms=terms, memory=given.memory or self._memory)
         if exact := None if terms or (draft and not given.is_stale) else self._exact(given):
@@ -93,7 +99,9 @@ class Segmenter:
         return _whole(source), _whole(draft)
 
     def _block(self, given: Given) -> list[Segment]:
-        source, draft, terms = clean(given.source), given.draft, given.terms
+        source = clean(given.source)
+        draft = given.draft
+        terms = given.terms
         if not draft and (matched := self._matched(given)):
             return [matched]
         sentences = [source]
@@ -132,7 +140,8 @@ class Segmenter:
         segment = Segment(source, Masked(source), Masked(clean(draft)), terms)
         segment.users_draft = "" if given.is_stale else draft
         if not (draft or terms or self._text.lowercase) and (quiet := _quieted(source)):
-            segment.source.text, segment.is_shouted = quiet, True
+            segment.source.text = quiet
+            segment.is_shouted = True
         if self._protects or given.has_directives or (draft and given.is_stale):
             if not draft:
                 segment.source.text, segment.accelerator = take_accelerator(segment.source.text)
@@ -176,7 +185,9 @@ class Segmenter:
 
     def _matched(self, given: Given) -> Segment | None:
         """A segment that starts from the memory, if that has a match that is of use."""
-        memory, source, terms = given.memory, clean(given.source), given.terms
+        memory = given.memory
+        source = clean(given.source)
+        terms = given.terms
         if memory is None:
             return None
         if not terms and (exact := self._exact(given)):
@@ -187,7 +198,8 @@ class Segmenter:
         if not (repaired := memory.repaired(match, source)).is_safe:
             return None
         segment = Segment(source, Masked(source), Masked(repaired.text), terms)
-        segment.match, segment.repaired = match, repaired
+        segment.match = match
+        segment.repaired = repaired
         self._mask(segment)
         if self._glossary is not None:
             segment.hits = self._glossary.find(segment.source.text)

@@ -155,7 +155,8 @@ def _without(parts: Sequence[Part], text: str) -> str:
 
 
 def replaced(text: str, parts: Iterable[Part], new: Callable[[Part], str]) -> str:
-    pieces, cursor = [], 0
+    pieces = []
+    cursor = 0
     for part in parts:
         pieces += [text[cursor : part.start], new(part)]
         cursor = part.end
@@ -163,7 +164,8 @@ def replaced(text: str, parts: Iterable[Part], new: Callable[[Part], str]) -> st
 
 
 def outside_spans(text: str, change: Callable[[str], str]) -> str:
-    pieces, cursor = [], 0
+    pieces = []
+    cursor = 0
     for part in find_spans(text):
         pieces += [change(text[cursor : part.start]), part.text]
         cursor = part.end

@@ -43,7 +43,9 @@ def split_layout(text: str, has_markup: bool, patterns: Sequence[str] = ()) -> L
             is_glue[start:end] = b"\1" * (end - start)
     for part in parts:
         is_glue[part.start : part.end] = bytes(part.end - part.start)
-    blocks, glue, cursor = [], [], 0
+    blocks = []
+    glue = []
+    cursor = 0
     for block in re.finditer(b"\0+", is_glue):
         glue.append(text[cursor : block.start()])
         blocks.append(text[block.start() : block.end()])
@@ -83,8 +85,11 @@ def split_sentences(line: str, language: str, patterns: Sequence[str] = ()) -> l
         return [line]
     import sentencex
 
-    inside, language = _inside_spans(line, patterns), base_language(language)
-    sentences, start, cursor = [], 0, 0
+    inside = _inside_spans(line, patterns)
+    language = base_language(language)
+    sentences = []
+    start = 0
+    cursor = 0
     # The library ignores a side's name, such as `src`, and then splits nothing.
     for sentence in sentencex.segment(language if len(language) == 2 else "en", line)[:-1]:
         cursor = max(line.find(sentence, cursor), cursor) + len(sentence)
@@ -105,7 +110,8 @@ def split_clauses(
     """Halves a sentence until each part fits. A lone span that does not fit stays whole."""
     if fits(sentence):
         return [sentence]
-    inside, size = _inside_spans(sentence, patterns), len(sentence)
+    inside = _inside_spans(sentence, patterns)
+    size = len(sentence)
     for pattern in _CLAUSE_ENDS:
         ends = (match.end() for match in pattern.finditer(sentence, size // 5, size - size // 5))
         cuts = [end for end in ends if end < size and not inside[end]]

@@ -16,7 +16,8 @@ def restore_tags(source: Masked, output: Output) -> None:
     """A pair of tags goes around the translation of what it enclosed."""
     hidden = [span for span in source.spans if span.is_hidden]
     openers, closers = _pairs(hidden)
-    gap, gaps = 0, list[int]()
+    gap = 0
+    gaps = list[int]()
     for number, span in enumerate(hidden):
         start, end = span.place
         if start == 0 or end == len(source.text) or gap == len(output.atoms):
@@ -41,7 +42,8 @@ def restore_draft_tags(draft: Masked, output: Output) -> None:
     atoms = list(ATOM.finditer(draft.text))
     written = [output.text[slice(*place)] for place in output.atoms]
     blocks = Levenshtein.opcodes([atom[0] for atom in atoms], written).as_list()
-    openers, gap = _pairs(hidden)[0], 0
+    openers = _pairs(hidden)[0]
+    gap = 0
     for number, span in enumerate(hidden):
         old = sum(atom.start() < span.place[0] for atom in atoms)
         gaps = [
@@ -81,7 +83,8 @@ def _pairs(hidden: Sequence[Span]) -> tuple[dict[int, int], dict[int, int]]:
             if part.opens:
                 unclosed.setdefault(part.opens, []).append(number)
             elif unclosed.get(part.closes) and (opener := unclosed[part.closes].pop()) != number:
-                openers[number], closers[opener] = opener, number
+                openers[number] = opener
+                closers[opener] = number
     return openers, closers
 
 
@@ -106,7 +109,8 @@ def without_tags(text: str) -> str:
 
 def retagged(old_source: str, target: str, source: str) -> str | None:
     """The target with the new source's tags. None if they do not stand as the old ones did."""
-    old, new = _tags(old_source), _tags(source)
+    old = _tags(old_source)
+    new = _tags(source)
     if _shape(old_source, old) != _shape(source, new):
         return None
     swaps: dict[str, list[str]] = {}

@@ -46,16 +46,20 @@ class Translator:
         drafter: "Translator | None" = None,
         resources: Resources | None = None,
     ) -> None:
-        self.folder, self.generator, self.drafter = folder, generator, drafter
+        self.folder = folder
+        self.generator = generator
+        self.drafter = drafter
         self.options = options = generator.options_class(**generator.options.changed())
         self.resources = resources or Resources()
-        self.glossary, self.memory = self.resources.glossary, self.resources.memory
+        self.glossary = self.resources.glossary
+        self.memory = self.resources.memory
         letter = "X" if folder.manifest.has_a_pretrained_decoder else ""
         masker = Masker(dict(folder.manifest.familiar_spans), options.protect_pattern, letter)
         self._finisher = Finisher(folder, options, generator.backend.info)
         parts = masker, self._finisher, self.glossary, self.memory
         self._segmenter = Segmenter(folder, generator, options, *parts)
-        self._plain, self._arguments = PlainTranslator(folder, generator), dict[str, Any]()
+        self._plain = PlainTranslator(folder, generator)
+        self._arguments = dict[str, Any]()
         if drafter is not None:
             if self.kind != "levenshtein":
                 raise NatlevError("--draft-model needs a Levenshtein model to edit the drafts")
@@ -93,7 +97,8 @@ class Translator:
         if user_dir is not None:
             import_plugin(user_dir)
         folders = open_ensemble(model)
-        folder, runtime = folders[0], loading.Runtime(backend, device, fp16, threads)
+        folder = folders[0]
+        runtime = loading.Runtime(backend, device, fp16, threads)
         arguments = {
             "model": [member.path.resolve() for member in folders],
             "teacher": teacher,
@@ -295,7 +300,8 @@ class Translator:
     ) -> Translation:
         if found.too_long:
             return found
-        text, folder = found.text, self.folder
+        text = found.text
+        folder = self.folder
         if (
             self.options.protect
             and text != segment.draft.text

@@ -194,7 +194,8 @@ class FertilityPass(ABC):
     ) -> Tensor:
         """The one pass: its output states, [T, D]."""
         states = self.network.decoder.embed.add_positions(slots.inputs, slots.layout)
-        layout, layers = slots.layout, range(self.network.cfg.decoder_layers)
+        layout = slots.layout
+        layers = range(self.network.cfg.decoder_layers)
         return self.network.decoder(
             states, layout, source_cache, layers, None, attention, slots.anchors
         )
@@ -296,7 +297,8 @@ class FertilityNAT(Network, FertilityPass):
         teacher: TeacherScores,
     ) -> Rewards:
         """What equation 11 needs: the reward at three choices of fertilities."""
-        logits, labels = output.fertility_logits, output.labels
+        logits = output.fertility_logits
+        labels = output.labels
         token_logits = self.parts.placing.aligned_logits(self, encoded, output)
         aligned = self._reward(token_logits, labels.copies, teacher)
 
@@ -353,7 +355,10 @@ def _uniform_labels(sources: Sentences, targets: Sentences) -> Labels:
 
 def _aligned_labels(fertilities: Sentences, targets: Sentences, limit: int) -> Labels:
     """A fertility over the limit loses its last slots, so that label and input agree."""
-    classes, copies, fitted, capped = [], [], [], 0
+    classes = []
+    copies = []
+    fitted = []
+    capped = 0
     for counts, target in zip(fertilities, targets, strict=True):
         if max(counts) > limit:
             kept = [n < limit for count in counts for n in range(count)]

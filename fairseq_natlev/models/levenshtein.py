@@ -132,7 +132,8 @@ class LevenshteinTransformer(Network):
         super().__init__(cfg, vocabularies, shape, input_only_rows=1, **parts.decoder_options)
         self.parts = parts
         self.placeholder = vocabularies.target_size
-        self.deletion_layers, self.placeholder_layers = deletion_layers, placeholder_layers
+        self.deletion_layers = deletion_layers
+        self.placeholder_layers = placeholder_layers
         self.token_layers = range(cfg.decoder_layers)
         self.deletion_head = Projection(shape.width, 2, bias=False)
         self.placeholder_head = Projection(2 * shape.width, cfg.max_insertions + 1, bias=False)
@@ -317,7 +318,8 @@ class LevenshteinTransformer(Network):
 
     def insertion_labels(self, start: Tensor, target: Tensor) -> InsertionLabels:
         """Applies the expert's deletions to `start`, and labels what is left to insert."""
-        actions, most = self.expert(start, target), self.cfg.max_insertions
+        actions = self.expert(start, target)
+        most = self.cfg.max_insertions
         # A gap over the limit gets its first tokens, so that label and input agree.
         surplus = rank_within_run(actions.inserted) > most
         return InsertionLabels(

@@ -76,7 +76,9 @@ class NatlevModel(Network, BaseFairseqModel):
         self, src_tokens: Tensor, target: Tensor, *args: Any, on_host: Any = None, **inputs: Any
     ) -> Any:
         if on_host is not None:
-            src_tokens, target, inputs = on_host.source, on_host.target, inputs | on_host.sides
+            src_tokens = on_host.source
+            target = on_host.target
+            inputs = inputs | on_host.sides
         return super().forward(src_tokens, target, *args, **inputs)
 
     def set_num_updates(self, num_updates: int) -> None:

@@ -185,7 +185,8 @@ class PositionalAttention(Attention):
             return self.leave(states, mixed)
         values = self.split_heads(values, layout)
         queries, keys = self.queries_and_keys(positions)
-        queries, keys = queries.expand_as(values), keys.expand_as(values)
+        queries = queries.expand_as(values)
+        keys = keys.expand_as(values)
         mask = layout.attention_bias("all", values.dtype)
         return self.leave(states, self.attend(queries, keys, values, mask, layout))
 

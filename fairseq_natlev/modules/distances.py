@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from .projection import with_scale
 
-POSITION_REACH, ALIGNMENT_REACH = 128, 16
+POSITION_REACH = 128
+ALIGNMENT_REACH = 16
 _ALIGNMENT_PEAK = 6
 
 
@@ -15,7 +16,8 @@ class DistanceBias(nn.Module):
 
     def __init__(self, table: Tensor) -> None:
         super().__init__()
-        self.table, self.reach = with_scale(table, 3), len(table) // 2
+        self.table = with_scale(table, 3)
+        self.reach = len(table) // 2
 
     @classmethod
     def for_positions(cls, heads: int) -> "DistanceBias":

@@ -46,8 +46,10 @@ class Layout:
     """Made from lengths on the host, so that nothing here waits for a GPU."""
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
-        self.lengths, self.device = lengths, device
-        self.rows, self.width = len(lengths), max(lengths)
+        self.lengths = lengths
+        self.device = device
+        self.rows = len(lengths)
+        self.width = max(lengths)
         self.is_full = min(lengths) == self.width
         self.is_packed = not self.is_full
         """Whether its states leave padding out."""
@@ -63,7 +65,8 @@ class Layout:
         cls, tokens: Tensor, device: torch.device | None = None
     ) -> tuple[Tensor, "Layout"]:
         """The tokens [T] of a batch [B, N] that is padded on either side, and their layout."""
-        present, device = tokens != PAD, device or tokens.device
+        present = tokens != PAD
+        device = device or tokens.device
         return send(tokens[present], device), cls(present.sum(1).tolist(), device)
 
     @cached_property

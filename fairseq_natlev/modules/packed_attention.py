@@ -35,7 +35,8 @@ def packed_attention(
     mask = typing.get_args(AttentionMask).index(mask_kind)
     is_bfloat16 = queries.dtype == torch.bfloat16
     settings = (spans, heads, queries.shape[1] // heads, mask, is_bfloat16)
-    keys, values = keys.to(queries.dtype), values.to(queries.dtype)
+    keys = keys.to(queries.dtype)
+    values = values.to(queries.dtype)
     return _Attention.apply(settings, queries, keys, values)  # type: ignore[no-any-return]
 
 

@@ -68,7 +68,8 @@ class _SmoothedCrossEntropy(torch.autograd.Function):
         plain = -(log_probabilities.gather(1, labels) * shares).sum()
         spread = -log_probabilities.sum() / logits.shape[1] if smoothing else 0
         ctx.save_for_backward(log_probabilities, labels, shares)
-        ctx.smoothing, ctx.dtype = smoothing, logits.dtype
+        ctx.smoothing = smoothing
+        ctx.dtype = logits.dtype
         loss = (1 - smoothing) * plain + smoothing * spread
         ctx.mark_non_differentiable(plain)
         return loss, plain

@@ -66,7 +66,8 @@ class _Stack(nn.Module):
 
     def __init__(self, shape: StackShape, embed: Embedder) -> None:
         super().__init__()
-        self.shape, self.embed = shape, embed
+        self.shape = shape
+        self.embed = embed
 
     def add_ends(self) -> None:
         """After the layers, since an optimizer's stored state goes by the parameters' order."""

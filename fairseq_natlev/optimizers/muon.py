@@ -25,7 +25,9 @@ from .trainer import TRAINER
 
 _IN_A_LAYER = re.compile(r"\blayers\w*\.\d+\.|\bsource_input$")
 _NEWTON_SCHULZ_STEPS = 5
-_LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
+_LINEAR = 3.4445
+_CUBIC = -4.7750
+_QUINTIC = 2.0315
 # Adam's steps have about this root mean square, so one rate suits both.
 _STEP_SIZE = 0.2
 

@@ -261,7 +261,8 @@ class GeneratorOptions:
     def __post_init__(self) -> None:
         """A value outside its range raises NatlevError."""
         for name, value in vars(self).items():
-            allowed, kind = OPTIONS[name].allowed, type_of(name)
+            allowed = OPTIONS[name].allowed
+            kind = type_of(name)
             if kind is str:
                 if value not in allowed:
                     raise NatlevError(f"{flag(name)} must be one of {', '.join(allowed)}")
@@ -375,7 +376,8 @@ def register_options(kind: type[Options]) -> type[Options]:
     """Gives the new fields of a plugin's dataclass their flags, in all commands."""
     for added in fields(kind):
         if added.name not in OPTIONS:
-            OPTIONS[added.name], PLUGIN_OPTIONS[added.name] = added.metadata[""], kind
+            OPTIONS[added.name] = added.metadata[""]
+            PLUGIN_OPTIONS[added.name] = kind
     return kind
 
 

@@ -12,7 +12,8 @@ def add_decoding_flags(parser: argparse.ArgumentParser, description: str) -> Non
     """An option whose flag is not given is None."""
     group = parser.add_argument_group("decoding", description)
     for name, declared in OPTIONS.items():
-        default, allowed = declared.default, declared.allowed
+        default = declared.default
+        allowed = declared.allowed
         details: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "help": declared.help}
         if isinstance(default, tuple):
             details |= {"action": "extend", "nargs": "+", "metavar": "REGEX"}

@@ -30,10 +30,13 @@ def best_options(
 
     A quick run walks from each option's value to its neighbours, for as long as that gains.
     """
-    tried, best = {start: merit(start)}, start
+    tried = {start: merit(start)}
+    best = start
     # Whether to search comes first, since the other options depend on it.
     for name in sorted(vars(start), key=lambda name: name != "search") * _TUNING_ROUNDS:
-        origin, current, choices = best, getattr(best, name), values(name, best)
+        origin = best
+        current = getattr(best, name)
+        choices = values(name, best)
         for walk in (
             [v for v in choices if v > current],
             [v for v in choices[::-1] if v < current],

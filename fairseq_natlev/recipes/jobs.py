@@ -50,7 +50,8 @@ _FINETUNING = {
 
 class Jobs:
     def __init__(self, recipe: Recipe, work: Work) -> None:
-        self.recipe, self.work = recipe, work
+        self.recipe = recipe
+        self.work = work
 
     @property
     def teacher_path(self) -> str:
@@ -74,7 +75,8 @@ class Jobs:
 
     def kind(self, name: str) -> str:
         """A section that names no model has that of what it starts from."""
-        settings, origin = self.recipe.sections[name], self.recipe.origin(name)
+        settings = self.recipe.sections[name]
+        origin = self.recipe.origin(name)
         if settings.model or settings.start in FRESH_STARTS:
             return settings.model or "fertility"
         return self.kind(origin) if origin else self._shipped.manifest.kind
@@ -101,7 +103,8 @@ class Jobs:
         return self.work.distilled if is_distilled else self.work.data
 
     def teacher(self) -> Job:
-        training, settings = self.recipe.training, self.recipe.teacher
+        training = self.recipe.training
+        settings = self.recipe.teacher
         flags = {
             "lr": training.lr,
             "lr_scheduler": "timed_decay" if settings.minutes else "inverse_sqrt",
@@ -117,7 +120,9 @@ class Jobs:
 
     def stock_student(self, name: str) -> Job:
         """fairseq's own model in the teacher's size, trained as the other students are."""
-        recipe, settings, files = self.recipe, self.recipe.sections[name], Flags()
+        recipe = self.recipe
+        settings = self.recipe.sections[name]
+        files = Flags()
         flags = self.teacher().flags | self._rate(name)
         if self.teacher_is_a_checkpoint and not recipe.trains_a_teacher:
             stored = load_state(self.teacher_path)["cfg"].model
@@ -133,7 +138,8 @@ class Jobs:
         return self._job(name, name, merged(flags, settings.flags), files)
 
     def student(self, name: str) -> Job:
-        recipe, settings = self.recipe, self.recipe.sections[name]
+        recipe = self.recipe
+        settings = self.recipe.sections[name]
         if settings.finetune:
             if not self.teacher_is_a_checkpoint or self.kind(name) != "fertility":
                 raise NatlevError(f"{name}.finetune needs a fertility model and a fairseq teacher")
@@ -205,7 +211,9 @@ class Jobs:
         return self.teacher_init != "none" and not self.teacher_is_a_checkpoint
 
     def _rate(self, name: str) -> Flags:
-        recipe, settings, training = self.recipe, self.recipe.sections[name], self.recipe.training
+        recipe = self.recipe
+        settings = self.recipe.sections[name]
+        training = self.recipe.training
         scheduler = "polynomial_decay" if recipe.students.schedule == "linear" else "inverse_sqrt"
         return {
             "lr": settings.lr or training.lr,
@@ -214,7 +222,8 @@ class Jobs:
         }
 
     def _common(self, name: str) -> Flags:
-        recipe, kind = self.recipe, self.kind(name)
+        recipe = self.recipe
+        kind = self.kind(name)
         flags = self._rate(name) | {
             "task": f"natlev_{kind}",
             "arch": f"natlev_{kind}_{recipe.training.size}",
@@ -235,7 +244,9 @@ class Jobs:
 
     def _defaults(self, name: str) -> Flags:
         """What a section's start and its settings imply. Any flag that is given wins."""
-        settings, origin, flags = self.recipe.sections[name], self.recipe.origin(name), Flags()
+        settings = self.recipe.sections[name]
+        origin = self.recipe.origin(name)
+        flags = Flags()
         if earlier := self._continued(name):
             flags = self._defaults(earlier)
             flags |= {"glancing_ratio": 0.3} if flags.get("glancing_ratio") else {}
@@ -260,7 +271,8 @@ class Jobs:
 
     def _given(self, name: str) -> Flags:
         """From the most general section to the student's own."""
-        recipe, settings = self.recipe, self.recipe.sections[name]
+        recipe = self.recipe
+        settings = self.recipe.sections[name]
         flags = merged(recipe.training.flags, recipe.training.shape, recipe.students.flags)
         if earlier := self._continued(name):
             flags = self._given(earlier)

@@ -43,7 +43,8 @@ _RECORD = "started/.version-1"
 
 
 def migrate(stages: Stages) -> None:
-    work, current = stages.work, set[str]()
+    work = stages.work
+    current = set[str]()
     if not (work.path / _RECORD).exists():
         shutil.copytree(work.path / "done", work.path / _RECORD)
     planned = {stage.name: stage for stage in stages.planned}
@@ -72,7 +73,8 @@ def migrate(stages: Stages) -> None:
 
 def find_old_trainings(stages: Stages) -> None:
     """A training that did not fit the first run's settings may fit those of a later one."""
-    work, fitting = stages.work, set[str]()
+    work = stages.work
+    fitting = set[str]()
     for stage in stages.planned:
         old = stages.marker(stage.name, _RECORD)
         if old is None or not fitting >= stages.lineages.keys() & stage.after:
@@ -82,7 +84,8 @@ def find_old_trainings(stages: Stages) -> None:
             runs = (stages.marker(n, _RECORD) if n in fitting else None for n in stage.after)
             fits = old.key in ("", digest(stage.content, [run and run.run for run in runs]))
         else:
-            name, kept = stage.job.name, f"version-1-{old.key}"
+            name = stage.job.name
+            kept = f"version-1-{old.key}"
             started = stages.marker(stage.name, "started")
             is_in_place = started is not None and started.lineage == kept
             folder = work.aside(name, kept) / "checkpoints"

@@ -32,7 +32,10 @@ circle { fill: #0969da }
 rect { fill: none; stroke: #d0d7de }
 """
 _CURVES = {"loss": "training loss", "valid_loss": "valid loss", "bleu": "valid BLEU"}
-_LEFT, _TOP, _WIDTH, _HEIGHT = 36, 22, 250, 120
+_LEFT = 36
+_TOP = 22
+_WIDTH = 250
+_HEIGHT = 120
 
 
 def as_page(
@@ -77,13 +80,16 @@ def _table(rows: Iterable[Sequence[str]]) -> str:
 
 
 def _curve(title: str, points: Sequence[tuple[int, float]]) -> str:
-    last, values = max(points[-1][0], 1), [value for _, value in points]
-    low, high = min(values), max(values)
+    last = max(points[-1][0], 1)
+    values = [value for _, value in points]
+    low = min(values)
+    high = max(values)
     places = [
         (_LEFT + _WIDTH * update / last, _TOP + _HEIGHT * (high - value) / (high - low or 1))
         for update, value in points
     ]
-    bottom, path = _TOP + _HEIGHT, " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
+    bottom = _TOP + _HEIGHT
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
     return f"""<svg width="{_LEFT + _WIDTH + 10}" height="{bottom + 20}" role="img">
 <text x="{_LEFT}" y="14">{escape(title)}</text>
 <rect x="{_LEFT}" y="{_TOP}" width="{_WIDTH}" height="{_HEIGHT}"/>

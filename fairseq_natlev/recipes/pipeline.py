@@ -34,7 +34,8 @@ from .work import Work
 
 # They count in the key of `prepare` only where they are set, so that older keys still hold.
 _LATER_CORPUS_KEYS = ("target_text", "max_pairs", "separate_bpe")
-_LAST, _BEAM = "checkpoint_last.pt", 4
+_LAST = "checkpoint_last.pt"
+_BEAM = 4
 # A GPU's batch has a thousand sources of like lengths, all from one chunk.
 _GPU_CHUNK = 20_000
 _OTHER_OUTPUTS = ("risk", "latency")
@@ -45,8 +46,11 @@ class Pipeline:
     """`files` maps train, valid and test to their source, target and perhaps draft files."""
 
     def __init__(self, recipe: Recipe, files: Mapping[str, Sequence[Path]], work: Work) -> None:
-        self.recipe, self.files, self.work = recipe, files, work
-        self.jobs, self.scoring = Jobs(recipe, work), Scoring(work, files, recipe)
+        self.recipe = recipe
+        self.files = files
+        self.work = work
+        self.jobs = Jobs(recipe, work)
+        self.scoring = Scoring(work, files, recipe)
         self.rows: dict[str, Load] = {}
         """The systems that are tested. An earlier release's finished stages lack some."""
         self.tuned: list[str] = []
@@ -71,7 +75,8 @@ class Pipeline:
     # Data
 
     def _data(self) -> Iterator[Stage]:
-        recipe, settings = self.recipe, self._prepare_settings()
+        recipe = self.recipe
+        settings = self._prepare_settings()
         settings.check()
         if recipe.teacher.post_edit and len(self.files["train"]) < 2:
             needed = f"train.{recipe.corpus.target}, to learn to leave a person's wording alone"
@@ -101,7 +106,8 @@ class Pipeline:
         return self.recipe.corpus.new_words if self.recipe.may_change_sources else 0
 
     def _prepare_settings(self) -> PrepareSettings:
-        corpus, learns = self.recipe.corpus, not self.recipe.corpus.has_given_subwords
+        corpus = self.recipe.corpus
+        learns = not self.recipe.corpus.has_given_subwords
         prefixes: dict[str, Any] = {
             f"{split}pref": str(paths[0]).rpartition(f".{corpus.source}")[0]
             for split, paths in self.files.items()
@@ -141,7 +147,8 @@ class Pipeline:
         return TeacherOptions(teacher.engine, teacher.beam, precision=teacher.precision, **texts)
 
     def _distill_settings(self) -> DistillSettings:
-        corpus, settings = self.recipe.corpus, self._teacher_settings()
+        corpus = self.recipe.corpus
+        settings = self._teacher_settings()
         if self.recipe.teacher.post_edit:
             student = Path(corpus.vocabulary_from)
             return replace(settings, path=student, options=TeacherOptions(), post_edit=True)
@@ -156,10 +163,13 @@ class Pipeline:
 
     def _distill(self) -> None:
         """Each shard on a GPU is a process, which gives its memory back before training starts."""
-        settings, gpus = self._distill_settings(), torch.cuda.device_count()
-        corpus, data = self.recipe.corpus, self.work.data
+        settings = self._distill_settings()
+        gpus = torch.cuda.device_count()
+        corpus = self.recipe.corpus
+        data = self.work.data
         if corpus.extra_sources or corpus.splices or self._new_words:
-            (sources, *targets), data = self.files["train"], self.work.mixed
+            (sources, *targets) = self.files["train"]
+            data = self.work.mixed
             target_text = corpus.target_text or next(iter(targets), None)
             texts = [sources, *corpus.extra_sources]
             prepare_mixed(
@@ -206,10 +216,12 @@ class Pipeline:
         def run() -> None:
             job.run()
             settings = ExportSettings(tune=False, overwrite=True, like=self._start(section))
-            checkpoints, untuned = job.last_checkpoints(average), self.work.untuned(job.name)
+            checkpoints = job.last_checkpoints(average)
+            untuned = self.work.untuned(job.name)
             export(DataFolder(job.data), checkpoints, untuned, settings)
 
-        model, earlier = self.work.model(job.name), ["prepare", "teacher", "distill", *after]
+        model = self.work.model(job.name)
+        earlier = ["prepare", "teacher", "distill", *after]
         return self._training(name, job, run, earlier, model / MODEL_FILE)
 
     def _stock_student(self, name: str) -> Stage:
@@ -235,9 +247,12 @@ class Pipeline:
         return Path(self.recipe.corpus.vocabulary_from) if is_shipped else None
 
     def _students(self) -> Iterator[Stage]:
-        recipe, jobs, aligned = self.recipe, self.jobs, dict[Path, str]()
+        recipe = self.recipe
+        jobs = self.jobs
+        aligned = dict[Path, str]()
         for name, student in recipe.trained.items():
-            data, after = jobs.data(name), [*filter(None, [recipe.origin(name)])]
+            data = jobs.data(name)
+            after = [*filter(None, [recipe.origin(name)])]
             if jobs.kind(name) in STOCK_MODELS:
                 yield self._stock_student(name)
                 continue
@@ -249,7 +264,8 @@ class Pipeline:
                     run = functools.partial(_align, data, torch.get_num_threads())
                     yield Stage(aligned[data], run, None, earlier, data / fertilities.FOLDER)
                 after.append(aligned[data])
-            job, average = jobs.student(name), 1 if student.finetune else recipe.training.average
+            job = jobs.student(name)
+            average = 1 if student.finetune else recipe.training.average
             yield self._student(self._stage_of(name), name, job, after, average)
             if self._is_finetuned(name):
                 yield self._student(_finetune_stage(name), name, jobs.finetuned(name), [name], 1)
@@ -265,7 +281,8 @@ class Pipeline:
 
     def _scores(self, earlier: Sequence[Stage]) -> Iterator[Stage]:
         """The first row is what the students are compared with."""
-        recipe, jobs = self.recipe, self.jobs
+        recipe = self.recipe
+        jobs = self.jobs
         if recipe.edits:
             yield self._test("drafts", {"drafts": self.scoring.drafts}, ["prepare"])
         elif recipe.teacher.post_edit:
@@ -291,7 +308,8 @@ class Pipeline:
                 continue
             yield self._tune(name, earlier)
             if recipe.edits and recipe.corpus.memory_drafts:
-                row, models = name.replace("levenshtein", "without-memory"), self._models(name)
+                row = name.replace("levenshtein", "without-memory")
+                models = self._models(name)
                 test = functools.partial(self.scoring.tuned, models[0], models[0], memory=None)
                 yield self._test(row, {row: test}, [f"tune-{name}"])
             yield self._test(name, self._student_rows(name), [f"tune-{name}"])
@@ -300,7 +318,8 @@ class Pipeline:
             yield self._risk(ours)
         for name in ours if jobs.teacher_is_a_checkpoint else ():
             for samples in recipe.tuning.npd_samples if unseeded(name) == "fertility" else ():
-                model, stage = self._models(name)[-1], name.replace("fertility", f"npd{samples}")
+                model = self._models(name)[-1]
+                stage = name.replace("fertility", f"npd{samples}")
                 npd = name, model, jobs.teacher_path, samples
                 test = functools.partial(self.scoring.npd, *npd)
                 yield self._test(stage, {f"{name}-npd{samples}": test}, [f"tune-{name}"])
@@ -319,7 +338,8 @@ class Pipeline:
         yield self._test(name, {name: load}, [f"tune-{name}"])
 
     def _student_rows(self, name: str) -> dict[str, Load]:
-        rows, models = dict[str, Load](), self._models(name)
+        rows = dict[str, Load]()
+        models = self._models(name)
         for model in models:
             row = model.replace("editor", "edited") if self.recipe.edits else model
             if not self.jobs.edits_in_one_pass(name):  # the papers have nothing like it
@@ -348,7 +368,9 @@ class Pipeline:
         return Stage("test-risk", run, [*tests.items()], after, self.scoring.risk_path)
 
     def _tune(self, name: str, earlier: Sequence[Stage]) -> Stage:
-        recipe, tuning, model = self.recipe, self.recipe.tuning, self.recipe.model_name(name)
+        recipe = self.recipe
+        tuning = self.recipe.tuning
+        model = self.recipe.model_name(name)
         grid: Grid = {"eos_penalty": tuning.eos_penalties}
         if self.jobs.kind(name) == "levenshtein":
             if recipe.edits or self.jobs.has_fertility_pass(name):

@@ -75,7 +75,8 @@ def recipe_of(layers: Sequence[Layer]) -> Recipe:
                 value = merged(getattr(known[section], field), value)
             setattr(known[section], field, value)
     recipe = Recipe(**sections, sections=students)
-    corpus, teacher = recipe.corpus, recipe.teacher
+    corpus = recipe.corpus
+    teacher = recipe.teacher
     if teacher.path and is_hub_model(teacher.path) and not corpus.has_subwords:
         corpus.vocabulary_from = teacher.path
     recipe.check()
@@ -107,7 +108,8 @@ def _give_way(
     sections: dict[str, Any], students: dict[str, Student], later: dict[str, Any]
 ) -> None:
     """A flag for many models also replaces what earlier files gave to each of them."""
-    training, each = sections["training"], [*students.values()]
+    training = sections["training"]
+    each = [*students.values()]
     for key in ("training.shape", "training.flags", "students.flags"):
         given = later.get(key, {})
         wider = [] if key == "students.flags" else [sections["teacher"], sections["students"]]
@@ -182,7 +184,8 @@ def _checked(
     if key not in types:
         closest = nearest(key, types)
         raise NatlevError(f"{where}: there is no setting {key}; did you mean {closest}?")
-    kind, are_flags = types[key], key.partition(".")[2] in _FLAG_TABLES
+    kind = types[key]
+    are_flags = key.partition(".")[2] in _FLAG_TABLES
     if folder is None and typing.get_origin(kind) is list:
         separators = r'\s*[,"\[\]]\s*' if kind == list[Path] else r'[\s,"\[\]]'
         value = [*filter(None, re.split(separators, value.strip()))]

@@ -59,11 +59,13 @@ Row = dict[str, Any]
 
 
 def write_report(pipeline: Pipeline, stages: Stages) -> None:
-    work, scoring = pipeline.work, pipeline.scoring
+    work = pipeline.work
+    scoring = pipeline.scoring
     _remove_outdated(pipeline)
     names = [row for row in pipeline.rows if (work.output / f"{row}.json").exists()]
     scored = [json.loads((work.output / f"{row}.json").read_bytes()) for row in names]
-    rows, signatures = [entry["row"] for entry in scored], scored[0]["signatures"]
+    rows = [entry["row"] for entry in scored]
+    signatures = scored[0]["signatures"]
     outputs = {row: read_texts([work.output / f"{row}.txt"])[0] for row in names}
     latency = json.loads(scoring.latency_path.read_bytes()) if "latency" in stages.lineages else {}
     for row in rows:
@@ -127,7 +129,8 @@ def _compare_with_the_first(rows: Sequence[Row], outputs: dict[str, list[str]], 
         if first["system"] not in ("teacher", "drafts"):
             continue
         if row is not first:
-            row["p_value"], row["differs"] = tested["bleu_p"], tested["bleu_p"] < _SIGNIFICANCE
+            row["p_value"] = tested["bleu_p"]
+            row["differs"] = tested["bleu_p"] < _SIGNIFICANCE
         if first["sentences_per_second"] and row["sentences_per_second"]:
             row["speed_up"] = round(row["sentences_per_second"] / first["sentences_per_second"], 2)
             row["speed_up_alone"] = round(first["ms_alone"] / max(row["ms_alone"], 0.1), 2)

@@ -82,8 +82,11 @@ class Scoring:
     """`files` maps a split to its source, reference and perhaps draft files."""
 
     def __init__(self, work: Work, files: Mapping[str, Sequence[Path]], recipe: Recipe) -> None:
-        self.work, self.files, self.encoding = work, files, recipe.corpus.encoding or None
-        self.recipe, self.risk_path = recipe, work.output / "risk.json"
+        self.work = work
+        self.files = files
+        self.encoding = recipe.corpus.encoding or None
+        self.recipe = recipe
+        self.risk_path = work.output / "risk.json"
         self.latency_path = work.output / "latency.json"
         self._alone_options: dict[str, dict[str, Any]] = {}
 
@@ -117,7 +120,8 @@ class Scoring:
 
     def _tuning(self, model: str, **more: Any) -> TuneSettings:
         source, reference, *drafts = map(str, self.files["valid"])
-        path, given = self.work.newest(self.work.model(model)), next(iter(drafts), None)
+        path = self.work.newest(self.work.model(model))
+        given = next(iter(drafts), None)
         return TuneSettings(path, source, reference, given, self.memory, self.encoding, **more)
 
     def choose(self, section: str, models: Sequence[str], grid: Grid, like: Path | None) -> None:
@@ -125,7 +129,8 @@ class Scoring:
 
         What is not tuned stays as in the model `like`.
         """
-        tried, stores_alone = [], self.recipe.tuning.store_alone
+        tried = []
+        stores_alone = self.recipe.tuning.store_alone
         for model in models:
             settings = self._tuning(model, grid=grid, options=self.fixed_options(section))
             folder = ModelFolder(settings.model)
@@ -149,7 +154,8 @@ class Scoring:
     def _tune_alone(self, section: str, model: str, stores: bool) -> DecodingOptions:
         """The papers' decoding. Only a penalty on writing nothing is chosen on valid, by BLEU."""
         settings = self._tuning(model, start=self.fixed_options(section), stores=stores)
-        info, options = Translator.load(settings.model, device="cpu").use.model, dict(_ALONE)
+        info = Translator.load(settings.model, device="cpu").use.model
+        options = dict(_ALONE)
         if not info.spare_slots:
             options |= {"eos_penalty": 0} if info.kind == "fertility" else {"first_pass_penalty": 1}
         penalties = self.recipe.tuning.eos_penalties

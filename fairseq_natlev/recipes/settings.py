@@ -19,7 +19,10 @@ Flags = dict[str, Any]
 def split_flags(text: str) -> list[str]:
     """Single quotes group words. Double quotes stay, since JSON needs them."""
     lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.quotes, lexer.commenters, lexer.escape = True, "'", "", ""
+    lexer.whitespace_split = True
+    lexer.quotes = "'"
+    lexer.commenters = ""
+    lexer.escape = ""
     try:
         return list(lexer)
     except ValueError as error:
@@ -31,7 +34,8 @@ def read_flags(given: str | Mapping[str, Any]) -> Flags:
     if not isinstance(given, str):
         words = {n: v if isinstance(v, bool) else [*map(str, as_list(v))] for n, v in given.items()}
         return {name.replace("-", "_"): value for name, value in words.items()}
-    flags, name = Flags(), None
+    flags = Flags()
+    name = None
     for word in split_flags(given):
         if match := re.fullmatch(r"--([a-z][\w-]*)(?:=(.*))?", word, re.DOTALL):
             name = match[1].replace("-", "_")
@@ -256,7 +260,8 @@ class Recipe(Struct):
 
     @property
     def trains_a_teacher(self) -> bool:
-        teacher, starts = self.teacher, [student.start for student in self.trained.values()]
+        teacher = self.teacher
+        starts = [student.start for student in self.trained.values()]
         is_needed = teacher.distill or "teacher" in starts
         is_given = teacher.path or teacher.translations or teacher.post_edit
         return is_needed and not (is_given or self.edits)
@@ -310,7 +315,9 @@ class Recipe(Struct):
         return self.sections.get(section) or getattr(self, section), name
 
     def check(self) -> None:
-        corpus, teacher, names = self.corpus, self.teacher, list(self.trained)
+        corpus = self.corpus
+        teacher = self.teacher
+        names = list(self.trained)
         if not names:
             others = "" if self.edits else "fertility.updates or "
             raise NatlevError(f"set {others}levenshtein.updates: there is no student to train")

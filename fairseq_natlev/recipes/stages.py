@@ -70,7 +70,8 @@ def _cpu_minutes() -> float:
 
 class Stages:
     def __init__(self, work: Work, planned: Sequence[Stage]) -> None:
-        self.work, self.planned = work, planned
+        self.work = work
+        self.planned = planned
         self.lineages: dict[str, str] = {}
         for stage in planned:
             earlier = [self.lineages.get(name) for name in stage.after]
@@ -140,7 +141,8 @@ class Stages:
             return
         remark = ": its settings or inputs changed" if self.marker(stage.name) else ""
         print(f"== {stage.name} {position}{remark}", flush=True)
-        started, lineage = self.marker(stage.name, "started"), self.lineages[stage.name]
+        started = self.marker(stage.name, "started")
+        lineage = self.lineages[stage.name]
         remove(self.work.path / "done" / stage.name)
         if started and started.lineage != lineage:
             self._put_aside(stage.name)

@@ -27,7 +27,8 @@ def write_start(teacher: str, settings: Namespace, destination: Path) -> None:
 
     It has only the top layers of the decoder, and for a LevT two new heads.
     """
-    state, weights = load_state(teacher), {}
+    state = load_state(teacher)
+    weights = {}
     dropped = state["cfg"].model.decoder_layers - settings.decoder_layers
     for name, weight in state["model"].items():
         match = re.match(r"decoder\.layers\.(\d+)(.*)", name)

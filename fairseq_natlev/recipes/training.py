@@ -107,7 +107,8 @@ class Job:
 
     def _scheduled(self) -> Flags:
         """The flags, with those that depend on the number of updates."""
-        flags, updates = dict(self.flags), self.total_updates()
+        flags = dict(self.flags)
+        updates = self.total_updates()
         (scheduler,) = as_list(flags.get("lr_scheduler") or "fixed")
         is_our_warmup = type(flags.get("warmup_updates")) is int
         if scheduler == "polynomial_decay":

@@ -16,10 +16,12 @@ _PARTS = (*_RESULTS, "done", "started", "logs", "output")
 class Work:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.data, self.distilled = path / "data", path / "distilled"
+        self.data = path / "data"
+        self.distilled = path / "distilled"
         self.mixed = path / "mixed"
         """The sources that the teacher translates, if there are more than the corpus's."""
-        self.models, self.output = path / "models", path / "output"
+        self.models = path / "models"
+        self.output = path / "output"
 
     def checkpoints(self, name: str) -> Path:
         return self.path / "checkpoints" / name

@@ -80,7 +80,8 @@ class NatlevTask(TranslationTask):
         if str(cfg.teacher_init) != "none" and cfg.teacher is None:
             raise NatlevError("--teacher-init needs --teacher")
         folder = open_folder(utils.split_paths(cfg.data)[0], cfg.source_lang, cfg.target_lang)
-        cfg.source_lang, cfg.target_lang = folder.source_lang, folder.target_lang
+        cfg.source_lang = folder.source_lang
+        cfg.target_lang = folder.target_lang
         preset_values(cls.kind, cfg.preset)  # refuses one that this kind lacks
         folder.vocabularies  # noqa: B018 - what export would refuse is refused before training
         return super().setup_task(cfg, **kwargs)  # type: ignore[no-any-return]
@@ -245,7 +246,8 @@ class NatlevTask(TranslationTask):
         return TrainingTargets(self)
 
     def _start(self, model: Any) -> None:
-        part, name = str(self.cfg.teacher_init), self.cfg.start_from or str(self.cfg.teacher)
+        part = str(self.cfg.teacher_init)
+        name = self.cfg.start_from or str(self.cfg.teacher)
         imitates = getattr(model.cfg, "imitate_encoder", False)
         if self.cfg.prompt is not None and not self._starts_from_the_hub:
             raise NatlevError("--prompt needs a T5 or Marian --teacher, and --teacher-init")
@@ -338,7 +340,9 @@ class NatlevTask(TranslationTask):
         self, sample: dict[str, Any], model: Any, criterion: Any
     ) -> tuple[Any, int, Any]:
         model.eval()
-        loss, size, log = torch.zeros(()), 0, criterion.empty_log(sample["id"].device)
+        loss = torch.zeros(())
+        size = 0
+        log = criterion.empty_log(sample["id"].device)
         if (usable := usable_rows(sample)) is not None:
             loss, size, log = FairseqTask.valid_step(self, usable, model, criterion)
         if self._valid_bleu is not None:
@@ -354,7 +358,8 @@ class NatlevTask(TranslationTask):
 
     def build_generator(self, models: Sequence[Any], args: Any, **_: Any) -> FairseqGenerator:
         self._refuse_changed(self.cfg, ["bf16_autocast"], "is for training; decode with --fp16")
-        self._generation, students = args, list(models)
+        self._generation = args
+        students = list(models)
         if isinstance(students[0], NatlevModel):
             flags.check_model_overrides(self.cfg.model_overrides, students[0].cfg)
         if getattr(args, "iter_decode_with_external_reranker", False):
@@ -381,7 +386,8 @@ class NatlevTask(TranslationTask):
                 raise NatlevError("a teacher in --path needs --iter-decode-with-external-reranker")
             if not isinstance(model, NatlevModel):
                 raise NatlevError("--path holds a stock model; convert it with `natlev export`")
-        given, export = flags.given_options(args, self.cfg, self.kind), None
+        given = flags.given_options(args, self.cfg, self.kind)
+        export = None
         paths = self.cfg.path
         if paths and self.model_in_training is None:
             export = export_of(utils.split_paths(paths)[0])
@@ -401,7 +407,8 @@ class NatlevTask(TranslationTask):
         )
 
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 def keep_freed_memory() -> None:

@@ -34,7 +34,8 @@ class ValidBleu:
     """sacrebleu's, of decoded text against the references as the user gave them."""
 
     def __init__(self, cfg: TaskConfig, folder: DataFolder) -> None:
-        self.cfg, self.folder = cfg, folder
+        self.cfg = cfg
+        self.folder = folder
         self.arguments = _json_flag(cfg, "eval_bleu_args")
         usable = {option.name for option in fields(GenerationConfig)} - HANDLED_ELSEWHERE
         for name, value in self.arguments.items():
@@ -45,7 +46,8 @@ class ValidBleu:
         self.detokenizer = encoders.build_tokenizer(
             argparse.Namespace(tokenizer=cfg.eval_bleu_detok, **settings)
         )
-        tokenizes, lowercase = not cfg.eval_tokenized_bleu, folder.text_settings.lowercase
+        tokenizes = not cfg.eval_tokenized_bleu
+        lowercase = folder.text_settings.lowercase
         self.metric = bleu_metric(folder.target_lang, tokenizes, lowercase)
         self._references: dict[str, list[str]] = {}
 
@@ -62,17 +64,16 @@ class ValidBleu:
         return dict(zip(_KEYS, counts, strict=True))
 
     def _references_of(self, sample: dict[str, Any]) -> list[str]:
-        split, folder = sample["split"], self.folder
+        split = sample["split"]
+        folder = self.folder
         if split not in self._references:
             self._references[split] = (
                 folder.references(split) if folder.knows_references(split) else []
             )
             if not self._references[split]:
                 logger.warning(folder.inexact_bleu(split))
-        known, rows = (
-            self._references[split],
-            zip(sample["id"].tolist(), unpad(sample["target"]), strict=True),
-        )
+        known = self._references[split]
+        rows = zip(sample["id"].tolist(), unpad(sample["target"]), strict=True)
         # An unknown token of a reference must not match one of a hypothesis.
         return [
             known[row] if row < len(known) else folder.as_text(ids).replace("<unk>", "UNKNOWN")

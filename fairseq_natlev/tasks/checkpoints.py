@@ -77,7 +77,8 @@ def load_model(paths: Sequence[str | Path], folder: Folder) -> NatlevModel:
 
 def _model_of(state: Mapping[str, Any], path: str | Path, folder: Folder) -> NatlevModel:
     symbols = folder.symbols
-    name, vocabularies = architecture(state), Vocabularies.of(*symbols)
+    name = architecture(state)
+    vocabularies = Vocabularies.of(*symbols)
     if name.startswith("levenshtein_transformer"):
         stock.check_stock_dictionaries(state, folder, path)
         config = LevenshteinConfig.rebuild(stock.levenshtein_settings(state, path))
@@ -88,7 +89,8 @@ def _model_of(state: Mapping[str, Any], path: str | Path, folder: Folder) -> Nat
         predict = functools.partial(fill_every_second_token, converted)
         check_understands(predict, min(converted.max_positions()), state, folder, str(path))
         return converted
-    stamp, model_class = state.get("task_state") or {}, models.ARCH_MODEL_REGISTRY.get(name, object)
+    stamp = state.get("task_state") or {}
+    model_class = models.ARCH_MODEL_REGISTRY.get(name, object)
     if not issubclass(model_class, NatlevModel):
         if is_our_checkpoint(state, path):
             raise NatlevError(f"{path}: holds a {name}; pass the --user-dir that registers it")

@@ -40,8 +40,11 @@ class PairDataset(BaseWrapperDataset):
     ) -> None:
         super().__init__(pairs)
         pairs.input_feeding = False
-        self.name, self.for_training = name, for_training
-        self.drafts, self.fertilities, self.references = drafts, fertilities, references
+        self.name = name
+        self.for_training = for_training
+        self.drafts = drafts
+        self.fertilities = fertilities
+        self.references = references
         sources = pairs.src_sizes
         targets = np.full_like(sources, 2) if pairs.tgt_sizes is None else pairs.tgt_sizes
         others = [side.sizes for side in (drafts, references) if side is not None]

@@ -127,7 +127,8 @@ def build_generator(
     calibrates: bool = True,
 ) -> Generator:
     """`export` is the model whose `model.pt` the first of `models` is, if it is one."""
-    info, device = models[0].info, models[0].device
+    info = models[0].info
+    device = models[0].device
     stored = {} if export is None else _usable_settings(export, given, device.type)
     options = overriding(stored, {**given, "seed": seed})
     tables = Tables() if export is None else export.tables

@@ -14,7 +14,8 @@ from torch import Tensor
 def batch_parameter_updates() -> None:
     step = adam.Adam.step
     mixin = fp16_optimizer._FP16OptimizerMixin
-    gather, scatter = mixin._sync_fp16_grads_to_fp32, mixin._sync_fp32_params_to_fp16
+    gather = mixin._sync_fp16_grads_to_fp32
+    scatter = mixin._sync_fp32_params_to_fp16
 
     def adam_step(optimizer: Any, closure: Any = None) -> Any:
         groups = optimizer.param_groups
@@ -49,7 +50,8 @@ def batched_adam_step(optimizer: Any) -> None:
                 state[name] = state[name].to(weight) if name in state else torch.zeros_like(weight)
         gradients = [weight.grad for weight in weights]
         means, squares = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq"))
-        (beta1, beta2), rate = group["betas"], group["lr"]
+        (beta1, beta2) = group["betas"]
+        rate = group["lr"]
         torch._foreach_lerp_(means, gradients, 1 - beta1)
         torch._foreach_mul_(squares, beta2)
         torch._foreach_addcmul_(squares, gradients, gradients, 1 - beta2)

@@ -232,7 +232,8 @@ logger = logging.getLogger(__name__)
 
 
 def _explain_bad_checkpoints() -> None:
-    load, resume = checkpoint_utils.load_checkpoint_to_cpu, Trainer.load_checkpoint
+    load = checkpoint_utils.load_checkpoint_to_cpu
+    resume = Trainer.load_checkpoint
     resuming: list[Any] = []
 
     @functools.wraps(load)

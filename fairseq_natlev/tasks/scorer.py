@@ -99,7 +99,8 @@ class TransformerScorer:
     def read(self, sources: Sentences) -> TorchScoredSources:
         if self.network is not None:
             return TorchTeacher(self.network).read(sources)
-        decoder, decode = self.model.decoder, self._stock_decode(sources)
+        decoder = self.model.decoder
+        decode = self._stock_decode(sources)
         return TorchScoredSources(decode, decoder.output_layer, decoder.embed_tokens.weight)
 
     def batch(self, sentences: Sentences, left_pad: bool) -> Tensor:

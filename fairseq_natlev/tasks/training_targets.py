@@ -64,10 +64,12 @@ class TrainingTargets:
     def first_pass(self, network: Any, sources: Sentences) -> Sentences:
         # An untrained head asks for dozens of copies of each token, so the length has a limit.
         options = GeneratorOptions(max_len_a=5, max_len_b=5, first_pass_penalty=1)
-        boundaries, tables = WordBoundaries(network.target_size, lambda token: 0), Tables()
+        boundaries = WordBoundaries(network.target_size, lambda token: 0)
+        tables = Tables()
         if network.cfg.rollin_search:
             options = replace(options, search=True, length_bonus=1)
-            boundaries, tables = self.boundaries, self.tables
+            boundaries = self.boundaries
+            tables = self.tables
         generator = Assembly(TorchBackend(network), options, boundaries, None, tables).first_pass()
         return [ranked[0].tokens for ranked in generator.generate(list(map(Request, sources)))]
 

@@ -55,7 +55,8 @@ class LevenshteinTask(NatlevTask):
         return teacher
 
     def extra_sides(self, folder: DataFolder, split: str, pairs: Any) -> dict[str, Any]:
-        sides, language = super().extra_sides(folder, split, pairs), self.cfg.draft_lang
+        sides = super().extra_sides(folder, split, pairs)
+        language = self.cfg.draft_lang
         model = self.model_with_a_loss
         plants_errors = isinstance(model, LevenshteinModel) and model.cfg.rollin_planted
         if plants_errors and folder.has(split, REFERENCES) and folder.training_splits() == [split]:

@@ -56,7 +56,8 @@ def _spawn_cpu_workers(cfg: Any, main: Callable[..., None], kwargs: dict[str, An
     workers = cfg.distributed_training
     if workers.distributed_init_method is None:
         workers.distributed_init_method = free_address()
-    count, first = workers.nprocs_per_node, workers.distributed_rank
+    count = workers.nprocs_per_node
+    first = workers.distributed_rank
     if first == 0 and _is_loopback(workers.distributed_init_method):
         count = workers.distributed_world_size
     workers.distributed_rank = None  # each worker then adds its own number to the first one's

@@ -169,7 +169,8 @@ class TextPipeline(Tokenizer):
         lowercase: bool = False,
         symbols: Sequence[str] = (),
     ) -> None:
-        self.segmenter, self.lowercase = segmenter, lowercase
+        self.segmenter = segmenter
+        self.lowercase = lowercase
         self.reads_raw_text = self.respaces = tokenizer is not None
         self._word_tokens = functools.lru_cache(_CACHED)(self._cut)
         self._token_text = functools.lru_cache(_CACHED)(self._unmarked)

@@ -53,7 +53,8 @@ class Metrics:
         is_known: Callable[[str], bool] | None = None,
         lowercase: bool = False,
     ) -> None:
-        self.raw, self.is_known = raw, is_known
+        self.raw = raw
+        self.is_known = is_known
         self.given = [word_set(pair, raw) for pair in zip(sources, references, strict=True)]
         self.bleu = bleu_metric(language, raw, lowercase, [list(references)])
         self.chrf = CHRF(lowercase=lowercase, references=[list(references)])

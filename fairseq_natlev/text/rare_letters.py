@@ -42,7 +42,8 @@ class Speller:
 
     def __init__(self, lacks: Callable[[str], bool], real_text: Iterable[str]) -> None:
         """`lacks` says whether the teacher lacks a character."""
-        self._lacks, self._real_text = lacks, real_text
+        self._lacks = lacks
+        self._real_text = real_text
         self._lexicon: dict[str, str] | None = None
 
     def restore(self, output: str, source: str) -> str | None:
@@ -82,7 +83,8 @@ _NAME = re.compile(r"\b[^\W\d]{4,40}\b")
 _WORD = re.compile(r"\w{2,}")
 _LETTER = r"[\w\ufffd]"
 _MISCOPIED = r"(?:[^\W\x00-\x7f]|\ufffd){0,3}"
-_FEWEST_KNOWN_LETTERS, _MOST_RARE_LETTERS = 3, 4
+_FEWEST_KNOWN_LETTERS = 3
+_MOST_RARE_LETTERS = 4
 
 
 def with_rare_letters(text: str, source: str, readable: Callable[[str], str]) -> str:

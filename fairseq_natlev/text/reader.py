@@ -112,7 +112,8 @@ def _split(text: io.TextIOWrapper) -> Iterator[Line]:
     chunks = iter(functools.partial(text.readline, MAX_LINE_CHARACTERS + 2), "")
     first = next(chunks, "")
     ending = "\r" if "\r" in first[:-1] and not first.endswith("\n") else "\n"
-    pending, overlong = "", False
+    pending = ""
+    overlong = False
     for chunk in itertools.chain([first], chunks):
         *complete, pending = (pending + chunk).split(ending)
         for line in complete:
@@ -120,7 +121,8 @@ def _split(text: io.TextIOWrapper) -> Iterator[Line]:
             overlong = False
         if len(pending) > MAX_LINE_CHARACTERS + 1:
             _checked(pending, True, text.encoding)
-            pending, overlong = "", True
+            pending = ""
+            overlong = True
     if pending or overlong:
         yield _checked(pending, overlong, text.encoding)
 

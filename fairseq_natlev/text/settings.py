@@ -18,8 +18,10 @@ from .bpe import (
 from .pieces import PieceTokenizer, read_model
 from .tokenizer import Tokenizer
 
-CODES, TARGET_CODES = "codes", "target.codes"
-PIECES, TARGET_PIECES = "sentencepiece.model", "target.sentencepiece.model"
+CODES = "codes"
+TARGET_CODES = "target.codes"
+PIECES = "sentencepiece.model"
+TARGET_PIECES = "target.sentencepiece.model"
 FILES = (CODES, TARGET_CODES, PIECES, TARGET_PIECES)
 
 

@@ -56,9 +56,12 @@ class Tokenizer:
         kept += self._kept_stretches(draft, tokens)
         if not kept:
             return text
-        offsets, parts, cursor = self.offsets(tokens, text), [], 0
+        offsets = self.offsets(tokens, text)
+        parts = []
+        cursor = 0
         for (first, end), original in sorted(kept, key=lambda k: (k[0][0], -k[0][1])):
-            start, stop = offsets[first][0], offsets[end - 1][1]
+            start = offsets[first][0]
+            stop = offsets[end - 1][1]
             if cursor <= start < stop:
                 parts += [text[cursor:start], original]
                 cursor = stop
@@ -68,12 +71,15 @@ class Tokenizer:
         """Where each token stands in the text that it came from, or that it was decoded to."""
         if self.lowercase:
             text = "".join(character.lower()[0] for character in text)
-        text, offsets, cursor = self.readable(text), [], 0
+        text = self.readable(text)
+        offsets = []
+        cursor = 0
         for token in tokens:
             letters = self.spelling(token).strip()
             start = text.find(letters, cursor, cursor + len(letters) + 20)
             if start < 0:  # normalised beyond recognition, or one byte of a character
-                start, letters = cursor, ""
+                start = cursor
+                letters = ""
             cursor = start + len(letters)
             offsets.append((start, cursor))
         return offsets
@@ -95,11 +101,14 @@ class Tokenizer:
 
         words = self._words(tokens)
         starts = list(itertools.accumulate(map(len, words), initial=0))
-        places, ours, theirs = set[int](), 0, 0
+        places = set[int]()
+        ours = 0
+        theirs = 0
         for block in Indel.editops(words, self._words(earlier)).as_matching_blocks():
             if (ours, theirs) != (block.a, block.b):
                 places |= {starts[ours], starts[block.a]}
-            ours, theirs = block.a + block.size, block.b + block.size
+            ours = block.a + block.size
+            theirs = block.b + block.size
         return sorted(places)
 
     def _respells(self, phrase: str, tokens: Sequence[str]) -> bool:
@@ -129,13 +138,16 @@ class Tokenizer:
             return []
         from rapidfuzz.distance import Indel
 
-        words, draft_words = self._words(tokens), self._words(drafted)
+        words = self._words(tokens)
+        draft_words = self._words(drafted)
         starts, draft_starts = (
             list(itertools.accumulate(map(len, side), initial=0)) for side in (words, draft_words)
         )
-        offsets, stretches = self.offsets(drafted, draft), []
+        offsets = self.offsets(drafted, draft)
+        stretches = []
         for block in Indel.editops(words, draft_words).as_matching_blocks()[:-1]:
-            first, last = draft_starts[block.b], draft_starts[block.b + block.size] - 1
+            first = draft_starts[block.b]
+            last = draft_starts[block.b + block.size] - 1
             place = (starts[block.a], starts[block.a + block.size])
             stretches.append((place, draft[offsets[first][0] : offsets[last][1]]))
         return stretches

@@ -49,7 +49,8 @@ class Codec:
         request = Request(self.source_vocabulary.encode(tokens), is_own_draft=sentence.is_own_draft)
         if not (draft or terms):
             return EncodedText(sentence, tokens, request)
-        known, unknown = self.target_vocabulary.ids, dict[str, int]()
+        known = self.target_vocabulary.ids
+        unknown = dict[str, int]()
 
         def ids(pieces: list[str]) -> list[int]:
             return [known.get(t) or unknown.setdefault(t, -1 - len(unknown)) for t in pieces]
@@ -71,7 +72,8 @@ class Codec:
     @cached_property
     def _rare_word(self) -> int:
         """Models meet no <unk> in training, and stock LevT even takes it for a placeholder."""
-        rows, text = self.target_vocabulary.rows, self.target_text
+        rows = self.target_vocabulary.rows
+        text = self.target_text
         spelled = ((text.spelling(symbol), symbol) for symbol, count in rows[::-1] if count > 4)
         words = (symbol for word, symbol in spelled if " " in word and word.strip().isalpha())
         return self.target_vocabulary.ids.get(next(words, ""), UNK)
@@ -114,14 +116,16 @@ class Codec:
         if not (found.verified and UNK in found.tokens):
             return self.target_text.decode(tokens, typed, draft)
         gapped = [UNKNOWN if i == UNK else t for i, t in zip(found.tokens, tokens, strict=True)]
-        text, tables = self.target_text.decode(gapped, typed, ""), self._folder.tables
+        text = self.target_text.decode(gapped, typed, "")
+        tables = self._folder.tables
         is_word = tables.has_word if "words" in tables else lambda word: False
         return with_gaps_filled(text, source, self._teachers_gaps, is_word)
 
     @cached_property
     def _teachers_gaps(self) -> list[str]:
         """The letters that the teacher writes as <unk>, the most frequent first."""
-        teacher, vocabulary = self._folder.manifest.teacher, self.target_vocabulary
+        teacher = self._folder.manifest.teacher
+        vocabulary = self.target_vocabulary
         counts = dict(vocabulary.rows)
         symbols = [vocabulary.symbols[n] for n in teacher.unknown_tokens] if teacher else []
         added = sorted((s for s in symbols if len(s) == 1), key=lambda letter: -counts[letter])
@@ -129,7 +133,8 @@ class Codec:
         return added + [letter for letter in latin if letter not in vocabulary.ids]
 
     def steps(self, item: EncodedText, found: Hypothesis) -> tuple[Step, ...]:
-        steps, sources = [], self.source_vocabulary.symbols
+        steps = []
+        sources = self.source_vocabulary.symbols
         for iteration, action, ids, marks in found.steps:
             tokens = [sources[i] for i in ids] if action == "fertility" else self.spell(item, ids)
             steps.append(Step(iteration, action, tuple(tokens), tuple(marks)))

@@ -17,7 +17,9 @@ from ..options import DecodingOptions
 from ..registration import fairseq_loader
 
 # Tokens in a pass, over all its lines, that cost little more than one.
-_TOKENS_FOR_A_CPU, _TOKENS_FOR_A_GPU, _MOST_AHEAD = 4, 1024, 8
+_TOKENS_FOR_A_CPU = 4
+_TOKENS_FOR_A_GPU = 1024
+_MOST_AHEAD = 8
 
 
 class CarriedTeacher:
@@ -25,10 +27,13 @@ class CarriedTeacher:
 
     def __init__(self, graphs: Graphs, load: Callable[[], Any], on_gpu: bool) -> None:
         self.limits = (graphs.info.source_limit, graphs.info.target_limit)
-        self.start_token, self.can_verify = graphs.info.start_token, graphs.has_cache
+        self.start_token = graphs.info.start_token
+        self.can_verify = graphs.has_cache
         self.unknown_tokens = frozenset(graphs.unknown_tokens)
         self._tokens = _TOKENS_FOR_A_GPU if on_gpu else _TOKENS_FOR_A_CPU
-        self._load, self._loaded, self._lock = load, list[Any](), threading.Lock()
+        self._load = load
+        self._loaded = list[Any]()
+        self._lock = threading.Lock()
 
     @property
     def _teacher(self) -> Any:
@@ -100,7 +105,8 @@ def load_generator(
     teacher: str | Path | None,
 ) -> Generator:
     runtime = runtime.for_int8() if options.int8 else runtime
-    first, on_onnx = folders[0], runtime.uses_onnx(folders)
+    first = folders[0]
+    on_onnx = runtime.uses_onnx(folders)
     models = [
         _onnx_backend(folder, options, runtime) if on_onnx else _torch_network(folder, runtime)
         for folder in folders

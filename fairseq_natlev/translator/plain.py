@@ -31,7 +31,8 @@ class Candidate(NamedTuple):
 
 class PlainTranslator:
     def __init__(self, folder: ModelFolder, generator: Generator) -> None:
-        self.generator, self.codec = generator, Codec(folder)
+        self.generator = generator
+        self.codec = Codec(folder)
 
     def translate(
         self, sentences: Sequence[Sentence], batch_size: int, steps: bool, show_progress: bool
@@ -50,12 +51,15 @@ class PlainTranslator:
         return results
 
     def _translation(self, item: EncodedText, found: Hypothesis) -> Translation:
-        source, codec = item.sentence.source, self.codec
+        source = item.sentence.source
+        codec = self.codec
         if not self.generator.fits(item.request):
             return too_long(source)
-        text, review = codec.decode(item, found), [Review.DOUBTFUL] * found.is_doubtful
+        text = codec.decode(item, found)
+        review = [Review.DOUBTFUL] * found.is_doubtful
         if found.verified and UNKNOWN in text:
-            text, review = text.replace(UNKNOWN, ""), [*review, Review.UNSPELLED]
+            text = text.replace(UNKNOWN, "")
+            review = [*review, Review.UNSPELLED]
         if text != item.sentence.draft:
             text = with_rare_letters(text, source, codec.source_text.readable)
         return Translation(
@@ -72,7 +76,8 @@ class PlainTranslator:
         )
 
     def _links(self, item: EncodedText, found: Hypothesis, text: str) -> Links:
-        weights, codec = self.generator.attention(item.request, found), self.codec
+        weights = self.generator.attention(item.request, found)
+        codec = self.codec
         return Links(
             weights / np.maximum(weights.sum(1, keepdims=True), 1e-9),
             codec.target_text.offsets(codec.spell(item, found.tokens), text),

@@ -54,7 +54,8 @@ def units(path):
 
 
 def test_a_po_file(raw_models, kind, tmp_path):
-    todo, done = write(tmp_path / "todo.po", [HEADER + FINISHED + OPEN]), tmp_path / "done.po"
+    todo = write(tmp_path / "todo.po", [HEADER + FINISHED + OPEN])
+    done = tmp_path / "done.po"
     memory = write(
         tmp_path / "past.po", [HEADER, 'msgctxt "verb"', 'msgid "Open"', 'msgstr "Öffnen"']
     )
@@ -75,7 +76,8 @@ def test_a_po_file(raw_models, kind, tmp_path):
 
 def test_a_template_gets_its_header_and_filling_twice_doubles_no_comment(raw_models, tmp_path):
     header = HEADER.replace("UTF-8", "CHARSET").replace(": de", ": ").replace("2;", "INTEGER;")
-    template, done = write(tmp_path / "a.pot", [header + OPEN]), tmp_path / "de.po"
+    template = write(tmp_path / "a.pot", [header + OPEN])
+    done = tmp_path / "de.po"
     translator = Translator.load(raw_models["fertility"])
     assert translator.translate_file(template, done).for_review == 5
     once = done.read_text()
@@ -100,10 +102,8 @@ def test_swapped_arguments_get_numbers_only_where_the_dialect_has_them(
 
 
 def test_the_output_is_whole_or_absent_and_replaces_nothing_unasked(raw_models, tmp_path):
-    todo, done = (
-        write(tmp_path / "a.po", [HEADER.replace(": de", ": fr") + OPEN]),
-        tmp_path / "b.po",
-    )
+    todo = write(tmp_path / "a.po", [HEADER.replace(": de", ": fr") + OPEN])
+    done = tmp_path / "b.po"
     command = ("translate", raw_models["fertility"], "--input", todo, "--output")
     assert_refused(natlev(*command, done, check=False), "in fr, not in de")
     assert [path.name for path in tmp_path.iterdir()] == ["a.po"]

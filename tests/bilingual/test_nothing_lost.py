@@ -82,13 +82,15 @@ def test_translate_file_spares_its_memory(model, tmp_path):
 
 def test_a_failed_run_in_place_leaves_its_input(model, tmp_path):
     path = write(tmp_path / "a.txt", ["The dog.", "a" * 100_001])
-    before, flags = path.read_bytes(), ("--input", path, "--output", path, "--overwrite")
+    before = path.read_bytes()
+    flags = ("--input", path, "--output", path, "--overwrite")
     assert_refused(natlev("translate", model, *flags, check=False), "line 2", one_line=False)
     assert path.read_bytes() == before
 
 
 def test_a_replaced_file_keeps_its_mode_owner_and_compression(model, tmp_path):
-    path, owner = tmp_path / "a.po.gz", os.getuid() or 1234
+    path = tmp_path / "a.po.gz"
+    owner = os.getuid() or 1234
     path.write_bytes(gzip.compress((HEADER + EMPTY).encode()))
     path.chmod(0o600)
     os.chown(path, owner, -1)

@@ -24,9 +24,11 @@ def pairs(tmp_path, name, text, target="de", **settings):
 
 def compiled(messages):
     texts = [text.encode() for side in zip(*messages, strict=True) for text in side]
-    table, start = b"", 28 + 8 * len(texts)
+    table = b""
+    start = 28 + 8 * len(texts)
     for text in texts:
-        table, start = table + struct.pack("<2I", len(text), start), start + len(text) + 1
+        table = table + struct.pack("<2I", len(text), start)
+        start = start + len(text) + 1
     head = struct.pack("<7I", 0x950412DE, 0, len(messages), 28, 28 + 8 * len(messages), 0, 0)
     return head + table + b"".join(text + b"\0" for text in texts)
 
@@ -150,7 +152,8 @@ def test_cells_are_as_a_spreadsheet_shows_them(tmp_path, name, table, expected):
 
 @pytest.mark.parametrize("table", ["English,French\ncat,chat", "Key,Wort,Übersetzung\nk,cat,Mieze"])
 def test_unclear_columns_are_refused_until_they_are_named(raw_models, tmp_path, table):
-    path, headings = write(tmp_path / "a.csv", [table]), table.split()[0].split(",")
+    path = write(tmp_path / "a.csv", [table])
+    headings = table.split()[0].split(",")
     command = ("translate", raw_models["fertility"], "--glossary", path)
     assert_refused(natlev(*command, check=False), *headings, "--columns")
     done = natlev(*command, "--columns", ",".join(headings[-2:]), stdin="The dog sees the cat.")

@@ -15,7 +15,8 @@ from fairseq_natlev.formats.data_folder import DataFolder
 def test_a_new_word_has_the_form_of_the_old_and_is_used_once(monkeypatch):
     monkeypatch.setattr(altering, "_COMMON_WORDS", 1)
     lines = ["with walking with Martin with talking with starts"] * 3 + ["with Marta"]
-    words, chance = NewWords(lines, ["stalking", "Zeitung", "ring", "walking"]), random.Random(0)
+    words = NewWords(lines, ["stalking", "Zeitung", "ring", "walking"])
+    chance = random.Random(0)
     found = [with_new_words("It is walking with Martin", words, chance).split() for _ in range(30)]
     assert Counter(line[2] for line in found) == {"walking": 29, "stalking": 1}
     assert Counter(line[4] for line in found) == {"Martin": 29, "Marta": 1}

@@ -58,7 +58,8 @@ def targets(path):
 
 
 def test_only_the_training_targets_change(small, distilled, teacher):
-    before, after = contents(small), contents(distilled)
+    before = contents(small)
+    after = contents(distilled)
     changed = {name for name in before if before[name] != after[name]}
     assert changed <= {"natlev.json", "train.en-de.de.bin", "train.en-de.de.idx"}
     assert (
@@ -138,7 +139,8 @@ def test_our_search_drops_a_text_that_never_ends(small, teacher):
 
 def test_ctranslate2_leaves_torch_its_threads(small, teacher):
     pytest.importorskip("ctranslate2")
-    folder, before = DataFolder(small), torch.get_num_threads()
+    folder = DataFolder(small)
+    before = torch.get_num_threads()
     torch.set_num_threads(2)
     try:
         CheckpointTeacher(teacher, folder, torch.device("cpu"), TeacherOptions("ctranslate2"))
@@ -156,7 +158,8 @@ def test_empty_and_looping_outputs_are_dropped_with_their_drafts(
     monkeypatch.setattr(CheckpointTeacher, "translate", answers)
     settings = distilling.DistillSettings(teacher, tmp_path / "out", TeacherOptions("fairseq"))
     distilling.distill(DataFolder(small), settings)
-    before, after = DataFolder(small), DataFolder(tmp_path / "out")
+    before = DataFolder(small)
+    after = DataFolder(tmp_path / "out")
     assert after.manifest.splits["train"] == SplitFacts(117, {"empty": 1, "looping": 2})
     for old, new in zip(*(f.read("train", "en", "mt") for f in (before, after)), strict=True):
         assert new.block(0, 999).sentences() == old.block(3, 999).sentences()

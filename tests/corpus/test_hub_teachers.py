@@ -54,7 +54,9 @@ def converted(built, hub_model):
 )
 def test_each_family_is_asked_as_it_expects(hub_model, data, family, settings, before, first):
     teacher = teacher_of(hub_model(family), data, engine="transformers", beam=2, **settings)
-    tokenizer, real, asked = teacher.tokens.tokenizer, teacher.model.generate, []
+    tokenizer = teacher.tokens.tokenizer
+    real = teacher.model.generate
+    asked = []
 
     def answers(**arguments):
         asked.append((arguments["input_ids"], real(**arguments)))
@@ -118,10 +120,12 @@ def test_a_source_with_more_tokens_than_positions_is_dropped(converted, data):
 
 
 def test_a_converted_t5_never_runs_in_float16(hub_model, data, tmp_path, monkeypatch):
-    ctranslate2, source = pytest.importorskip("ctranslate2"), hub_model("T5")
+    ctranslate2 = pytest.importorskip("ctranslate2")
+    source = hub_model("T5")
     ctranslate2.converters.TransformersConverter(str(source)).convert(str(tmp_path / "t5"))
     shutil.copy(source / "spiece.model", tmp_path / "t5")
-    real, asked = ctranslate2.Translator, []
+    real = ctranslate2.Translator
+    asked = []
 
     def on_the_cpu(path, device, compute_type, **_):
         asked.append((device, compute_type))

@@ -37,7 +37,8 @@ def test_files_are_those_of_fairseq_preprocess(corpus, tmp_path):
         "--destdir",
         tmp_path / "theirs",
     )
-    ours, theirs = contents(tmp_path / "ours"), contents(tmp_path / "theirs")
+    ours = contents(tmp_path / "ours")
+    theirs = contents(tmp_path / "theirs")
     del ours["natlev.json"], theirs["preprocess.log"]
     assert ours == theirs
 
@@ -70,7 +71,8 @@ def test_unequal_line_counts(text, tmp_path, short):
 
 
 def test_only_training_drops_pairs(text, tmp_path):
-    english, german = ["a", "", "c", "d " * 9, "e"], ["A", "B", " ", "D", "E"]
+    english = ["a", "", "c", "d " * 9, "e"]
+    german = ["A", "B", " ", "D", "E"]
     for split in ("train", "valid"):
         write(text / f"{split}.en", english + ["f" * 200_000] * (split == "train"))
         write(text / f"{split}.de", german + ["F"] * (split == "train"))

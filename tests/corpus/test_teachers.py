@@ -59,7 +59,8 @@ def test_given_translations_stay_beside_their_sources(few, tmp_path):
     assert_refused(natlev(*command, write(tmp_path / "t", lines[:5]), check=False), "5 lines for 6")
     for shard in (1, 0):
         natlev(*command, write(tmp_path / "t", lines), "--num-shards", 2, "--shard-id", shard)
-    out, given = DataFolder(tmp_path / "out"), lines_of(tmp_path / "text/train.en")
+    out = DataFolder(tmp_path / "out")
+    given = lines_of(tmp_path / "text/train.en")
     assert out.references("train") == ["der hund", "die maus", "das pferd"]
     assert [out.as_text(s, 0) for s in out.read("train")[0].block(0, 9).sentences()] == [
         given[n] for n in (0, 3, 5)
@@ -124,7 +125,8 @@ def test_checkpoints_of_fairseq_0_9(few, tmp_path, monkeypatch, arch):
 def test_ctranslate2_takes_hydras_checkpoint_and_fairseq_stands_in_if_it_fails(
     few, teacher, tmp_path, monkeypatch
 ):
-    ctranslate2, state = pytest.importorskip("ctranslate2"), torch.load(teacher)
+    ctranslate2 = pytest.importorskip("ctranslate2")
+    state = torch.load(teacher)
     sources = [Source(0, "", ids) for ids in few.read("train")[0].block(0, 9).sentences()]
     state["cfg"]["model"] = {
         k: v for k, v in vars(state["cfg"]["model"]).items() if isinstance(v, int | float | str)

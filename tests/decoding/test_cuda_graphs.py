@@ -32,7 +32,8 @@ def network(kind, device, **settings):
 def every_output(backend, lengths):
     random = np.random.default_rng(lengths)
     source, target = (random.integers(4, 40, length).tolist() for length in lengths)
-    encoding, found = backend.encode([source]), []
+    encoding = backend.encode([source])
+    found = []
     backend.encode([source[::-1]])  # a later sentence must leave this encoding alone
     if backend.info.max_fertility is not None:
         copies = sorted(random.integers(0, len(source), len(target)).tolist())
@@ -69,16 +70,19 @@ def every_output(backend, lengths):
 )
 def test_padding_changes_no_number(kind, settings, device):
     model = network(kind, device, **settings)
-    graphed, plain = GraphedBackend(model), TorchBackend(model)
+    graphed = GraphedBackend(model)
+    plain = TorchBackend(model)
     for lengths in LENGTHS:
-        found, expected = every_output(graphed, lengths), every_output(plain, lengths)
+        found = every_output(graphed, lengths)
+        expected = every_output(plain, lengths)
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 @needs_gpu
 def test_graphs_serve_threads_and_follow_the_weights():
     model = network("levenshtein", "cuda", fertility_start=True)
-    graphed, plain = torch_backend(model), TorchBackend(model)
+    graphed = torch_backend(model)
+    plain = TorchBackend(model)
     assert isinstance(graphed, GraphedBackend)
     for change in (lambda: None, lambda: model.output_table.data.mul_(2), model.double):
         change()
@@ -96,13 +100,15 @@ def test_a_teachers_steps_are_those_of_one_pass(settings, is_encoded, device, mo
     model = network("teacher", device, **settings)
     if model.decoder.relative_positions is not None:
         torch.nn.init.normal_(model.decoder.relative_positions.table)
-    teacher, random = TorchTeacher(model, shares_encoder=True), np.random.default_rng(0)
+    teacher = TorchTeacher(model, shares_encoder=True)
+    random = np.random.default_rng(0)
     sources = [random.integers(4, 40, length).tolist() for length in (5, 7, 40)]
     targets = random.integers(4, 40, (3, 72))
     states = [model.encode([source]).states if is_encoded else None for source in sources]
     caches = [teacher.begin([source], [s]) for source, s in zip(sources, states, strict=True)]
     assert all(isinstance(cache, GraphedCache) for cache in caches)
-    inputs, found = np.insert(targets, 0, model.start_token, 1), np.zeros((3, 72))
+    inputs = np.insert(targets, 0, model.start_token, 1)
+    found = np.zeros((3, 72))
     # The lines take turns on the same graphs, outgrow their room, and read some tokens twice.
     for start, end in [(0, 1), (1, 2), (2, 10), (5, 13), (13, 60), (60, 68), (68, 72)]:
         for row, cache in enumerate(caches):

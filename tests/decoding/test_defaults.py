@@ -69,7 +69,8 @@ def test_the_search_on_a_checkpoint_takes_cached_tables_from_its_data(
     data = shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns(".*"))
     expected = Translator.load(exported(kind), search=True, search_weight=2).translate(sources)
     assert expected != Translator.load(exported(kind)).translate(sources)
-    before, seen = set(data.rglob("*")), []
+    before = set(data.rglob("*"))
+    seen = []
     for _ in range(2):
         assert (
             generate(data, kind, checkpoint(kind), "--search", "--search-weight", 2).best

@@ -32,7 +32,8 @@ def test_output_ignores_entry_point_batch_and_order(
     data, checkpoint, exported, teacher, sources, kind, options
 ):
     options = options | {"teacher": teacher} if "teacher" in options else options
-    flags, translator = as_flags(options), Translator.load(exported(kind), **options)
+    flags = as_flags(options)
+    translator = Translator.load(exported(kind), **options)
     expected = translator.translate(sources, batch_size=1)
     assert len(set(expected)) > 30
     order = random.Random(0).sample(range(len(sources)), len(sources))
@@ -58,7 +59,8 @@ def test_output_ignores_entry_point_batch_and_order(
 
 
 def test_drafts_through_every_entry_point(data, corpus, checkpoint, exported, sources, tmp_path):
-    drafts, model = (corpus / "test.mt").read_text().splitlines(), exported("levenshtein")
+    drafts = (corpus / "test.mt").read_text().splitlines()
+    model = exported("levenshtein")
     expected = Translator.load(model).translate(sources, drafts)
     assert expected != Translator.load(model).translate(sources)
     assert (
@@ -75,7 +77,8 @@ def test_drafts_through_every_entry_point(data, corpus, checkpoint, exported, so
 
 
 def test_a_fertility_model_supplies_the_drafts(exported, sources):
-    editor, drafter = exported("levenshtein"), exported("fertility")
+    editor = exported("levenshtein")
+    drafter = exported("fertility")
     drafts = Translator.load(drafter, collapse_repeats=True).translate(sources)
     flags = ("--draft-model", drafter, "--collapse-repeats")
     found = natlev("translate", editor, *flags, stdin=text_of(sources)).lines

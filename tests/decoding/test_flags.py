@@ -38,12 +38,14 @@ def parsed(parser, *arguments):
 
 def decoded(kind, *flags):
     """What fairseq-generate does with a frozen model, in this process: each line's hypotheses."""
-    path, task = FROZEN / f"{kind}.pt", ("--task", f"natlev_{kind}")
+    path = FROZEN / f"{kind}.pt"
+    task = ("--task", f"natlev_{kind}")
     args = parsed(options.get_generation_parser(), FROZEN / "data", "--path", path, *task, *flags)
     task = tasks.setup_task(args)
     models = [load_model([path], task.folder())]
     task.load_dataset("test")
-    generator, dataset = task.build_generator(models, args), task.dataset("test")
+    generator = task.build_generator(models, args)
+    dataset = task.dataset("test")
     batch = dataset.collater([dataset[number] for number in range(len(dataset))])
     prefix = batch["target"][:, : args.prefix_size] if args.prefix_size else None
     return task.inference_step(generator, models, batch, prefix), batch

@@ -96,7 +96,8 @@ def test_with_blanks_a_text_scores_all_the_ways_to_write_it(tables):
         scores = np.log([[*slot.values()] for slot in slots], dtype=np.float32)
         return text_of(*searcher([[4]], [len(slots)], Choices(tokens, scores), has_blanks=True))
 
-    unsure, zero = {"<unk>": 0.6, "▁le": 0.4}, {"0": 0.99, "<unk>": 0.01}
+    unsure = {"<unk>": 0.6, "▁le": 0.4}
+    zero = {"0": 0.99, "<unk>": 0.01}
     blank = {"<unk>": 0.99, "0": 0.01}
     assert text(unsure, zero) == "0"
     assert text(unsure, unsure, zero) == "▁le 0"  # 0.64, though blanks are the likeliest path
@@ -181,7 +182,8 @@ def test_a_margin_loses_only_classes_that_are_far_behind(seed, classes, penalty)
 def test_it_mends_a_weak_models_words_and_needs_its_tables(raw_models, kind):
     model = raw_models["fertility"].parents[1] / f"{kind}-model"
     lines = (model.parent / "input.en").read_text().splitlines()
-    known, unknown = ModelFolder(model).tables, []
+    known = ModelFolder(model).tables
+    unknown = []
     for search in (False, True):
         found = Translator.load(model, search=search, eos_penalty=4).translate(lines)
         unknown.append(sum(not known.has_word(word) for line in found for word in line.split()))

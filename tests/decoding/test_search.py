@@ -38,7 +38,8 @@ def rows_seen_by(module):
 @torch.no_grad()
 def naive_refinement(model, source, tokens, iterations):
     """Three passes an iteration, one sentence at a time, nothing reused."""
-    memory, seen = model.encode([source]).source_cache, [tokens]
+    memory = model.encode([source]).source_cache
+    seen = [tokens]
 
     def read(tokens):
         return model.read(*pack([tokens], model.device), memory, model.token_layers)
@@ -74,7 +75,8 @@ def test_the_shortcuts_change_nothing(editor, sources, references):
 def test_passes_are_reused_and_finished_sentences_leave(exported, sources):
     translator = on_torch(exported("levenshtein"))
     model = translator.generator.models[0]
-    encoder_rows, decoder_rows = rows_seen_by(model.encoder), rows_seen_by(model.decoder)
+    encoder_rows = rows_seen_by(model.encoder)
+    decoder_rows = rows_seen_by(model.decoder)
     results = translator.translate_detailed(sources)
     assert encoder_rows == [len(sources)]
     assert decoder_rows[-1] < len(sources)
@@ -100,7 +102,8 @@ def test_limits_are_kept_and_reported(exported, sources, kind):
     results = translator.translate_detailed(sources)
     unlimited = Translator.load(exported(kind), max_iter=0).translate_detailed(sources)
     for result, free in zip(results, unlimited, strict=True):
-        limit, wanted = len(ids(translator, 0, result.source)) // 2 + 1, len(free.steps[-1].tokens)
+        limit = len(ids(translator, 0, result.source)) // 2 + 1
+        wanted = len(free.steps[-1].tokens)
         assert len(result.steps[-1].tokens) == min(limit, wanted)
         assert result.hit_length_limit == (wanted > limit)
         assert (result.iterations, result.converged) == (1, kind == "fertility")
@@ -202,7 +205,8 @@ def test_terms_appear_whole_and_in_order_in_a_drafters_text(unchanging, sources,
 
 
 def test_a_term_takes_a_drafters_word_but_none_of_the_users(unchanging, editor, sources):
-    drafts, terms = unchanging.translate(sources), [["Zürich"]] * 40
+    drafts = unchanging.translate(sources)
+    terms = [["Zürich"]] * 40
     alone = editor.with_options(unchanging.generator.options)
     pairs = zip(
         unchanging.translate(sources, terms=terms),
@@ -248,7 +252,8 @@ def test_the_winner_is_the_teachers_favourite(exported, teacher, sources, kind):
     )
     translator = Translator.load(exported(kind), teacher=teacher, nbest=6, **several)
     requests = [Request(ids(translator, 0, source)) for source in sources]
-    stock, results = translator.generator.teacher.model, translator.generator.generate(requests)
+    stock = translator.generator.teacher.model
+    results = translator.generator.generate(requests)
     assert max(map(len, results)) > 2
     for request, ranked in zip(requests, results, strict=True):
         alone = []
@@ -281,7 +286,8 @@ def test_npd_encodes_once_and_decodes_each_plan_once_in_bounded_passes(
 ):
     expected = npd(exported, teacher, npd_samples=3000).translate(sources[:3])
     monkeypatch.setattr(fertility_generator, "TOKENS_PER_PASS", 200)
-    translator, decoded = npd(exported, teacher, npd_samples=3000, backend="torch"), []
+    translator = npd(exported, teacher, npd_samples=3000, backend="torch")
+    decoded = []
     student = translator.generator.models[0]
     encoders = [
         rows_seen_by(student.encoder),
@@ -319,7 +325,8 @@ def test_int8_and_plain_torch_give_nearly_the_same(exported, sources, kind, back
         results = translator.translate_detailed(sources, batch_size=batch_size)
         return [result.text for result in results], [result.score for result in results]
 
-    exact, rounded = decode(backend), decode(backend, int8=True)
+    exact = decode(backend)
+    rounded = decode(backend, int8=True)
     assert sum(a == b for a, b in zip(exact[0], rounded[0], strict=True)) >= 28
     assert rounded[1] != pytest.approx(exact[1], abs=1e-4)
     assert decode("torch") == (exact[0], pytest.approx(exact[1], abs=1e-4))

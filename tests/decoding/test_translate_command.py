@@ -61,7 +61,8 @@ def test_refusals_come_before_any_output(model, expected, tmp_path):
         == expected
     )
     for side in ("--drafts", "--terms"):
-        short, page = write(tmp_path / "short", LINES[:2]), ("--html", tmp_path / "page")
+        short = write(tmp_path / "short", LINES[:2])
+        page = ("--html", tmp_path / "page")
         result = natlev("translate", model, side, short, *page, stdin=SAME["clean"], check=False)
         assert_refused(result, "standard input has 3", "short has 2")
         assert [path.name for path in tmp_path.iterdir()] == ["short"]
@@ -187,16 +188,15 @@ def test_trace_is_coloured_on_a_terminal(model):
 
 
 def test_the_page_holds_users_text_as_text(exported, kind, tmp_path):
-    line, page, tags, text = (
-        '<script>alert("x")</script> & <img src=x> the dog',
-        tmp_path / "page.html",
-        set(),
-        [],
-    )
+    line = '<script>alert("x")</script> & <img src=x> the dog'
+    page = tmp_path / "page.html"
+    tags = set()
+    text = []
     drafts = ["--drafts", write(tmp_path / "drafts", [line])] * (kind == "levenshtein")
     natlev("translate", exported(kind), *drafts, "--html", page, stdin=line)
     parser = HTMLParser()
-    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), text.append
+    parser.handle_starttag = lambda tag, _: tags.add(tag)
+    parser.handle_data = text.append
     parser.feed(page.read_text())
     assert line in text
     assert tags <= set("html meta title style p section table tr th td del ins mark sub".split())
@@ -204,10 +204,8 @@ def test_the_page_holds_users_text_as_text(exported, kind, tmp_path):
 
 
 def test_raw_text_is_tokenised_and_detokenised(tmp_path):
-    english, german = (
-        ['He said: "Hello, world!"', "It's (very) late."],
-        ["Er sagte: Hallo, Welt!", "Es ist (sehr) spät."],
-    )
+    english = ['He said: "Hello, world!"', "It's (very) late."]
+    german = ["Er sagte: Hallo, Welt!", "Es ist (sehr) spät."]
     for split in ("train", "valid"):
         write(tmp_path / f"{split}.en", english * 200)
         write(tmp_path / f"{split}.de", german * 200)

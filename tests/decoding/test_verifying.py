@@ -40,10 +40,13 @@ PROMPT = "translate English to German:"
 class Copier:
     """A teacher that copies its source, if it has read all of its own text so far."""
 
-    start_token, unknown_tokens, limits = EOS, frozenset(), (99, 99)
+    start_token = EOS
+    unknown_tokens = frozenset()
+    limits = (99, 99)
 
     def __init__(self, width, write=lambda source, done: [*source, EOS][min(done, len(source))]):
-        self.lookahead, self.write = lambda lines: width, write
+        self.lookahead = lambda lines: width
+        self.write = write
 
     def begin(self, sources, states):
         self.rows = [SimpleNamespace(source=source, read=[]) for source in sources]
@@ -63,7 +66,8 @@ class Copier:
 
 def verified(teacher, sources, drafts, margin=0, limit=90):
     given = [Hypothesis(draft, [0.0], 0) for draft in drafts]
-    nothing, limits = [None] * len(sources), [limit] * len(sources)
+    nothing = [None] * len(sources)
+    limits = [limit] * len(sources)
     return verify(teacher, sources, nothing, given, limits, margin, False)
 
 
@@ -262,7 +266,8 @@ def test_a_model_with_no_teacher_marks_those_lines(exported, kind, usual):
 
 
 def test_both_commands_give_the_teachers_text(carrying, data, teacher, sources):
-    model, expected = carrying("fertility"), generate(data, None, teacher, "--beam", 1).best
+    model = carrying("fertility")
+    expected = generate(data, None, teacher, "--beam", 1).best
     found = natlev("translate", model, "--verify", "always", "--trace", stdin=text_of(sources))
     assert found.lines == expected
     assert ("verified by the teacher" in found.err, "verified 100%" in found.err) == (True, True)

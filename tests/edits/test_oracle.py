@@ -26,7 +26,8 @@ def edit_cost(hypothesis, reference):
     """The plain dynamic programme for the fewest deletions plus insertions."""
     costs = list(range(len(reference) + 1))
     for row, token in enumerate(hypothesis, 1):
-        above, costs = costs, [row]
+        above = costs
+        costs = [row]
         for column, wanted in enumerate(reference):
             edit = 1 + min(above[column + 1], costs[column])
             costs.append(min(edit, above[column]) if token == wanted else edit)
@@ -124,8 +125,10 @@ def test_longest_pair_and_one_more():
 def test_threads_and_strides_change_nothing():
     rng = random.Random(0)
     rows = [[rng.randrange(4, 20) for _ in range(rng.randrange(400))] for _ in range(400)]
-    hypothesis, reference = framed(rows[:200]), framed(rows[200:])
-    expected, found = oracle_actions(hypothesis, reference), []
+    hypothesis = framed(rows[:200])
+    reference = framed(rows[200:])
+    expected = oracle_actions(hypothesis, reference)
+    found = []
 
     def label():
         torch.set_num_threads(4)
@@ -173,7 +176,8 @@ def test_capped_gaps_keep_label_and_input_in_step(pairs, limit):
 
 
 def test_random_drop_covers_none_to_all_and_ignores_the_batch():
-    target, ids = framed([[4, 5, 6]] * 2000), torch.arange(2000)
+    target = framed([[4, 5, 6]] * 2000)
+    ids = torch.arange(2000)
     dropped = drop_random_share(target, SentenceRandom.for_update(ids, 1, 7))
     assert all(420 < count < 580 for count in (dropped > 2).sum(1).bincount())
     wider = framed([[4, 5, 6]] * 9 + [[4] * 9])

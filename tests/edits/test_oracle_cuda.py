@@ -14,7 +14,8 @@ def batch(size, width, vocabulary, seed):
     generator = torch.Generator().manual_seed(seed)
     tokens = torch.randint(4, 4 + vocabulary, (size, width), generator=generator)
     lengths = torch.randint(2, width + 1, (size, 1), generator=generator)
-    lengths[0], tokens[:, 0] = width, 0
+    lengths[0] = width
+    tokens[:, 0] = 0
     return tokens.scatter(1, lengths - 1, 2).masked_fill(torch.arange(width) >= lengths, 1)
 
 
@@ -36,7 +37,8 @@ def test_same_labels_as_the_cpu(shape, vocabulary):
 
 @needs_gpu
 def test_runs_on_the_current_stream_without_waiting():
-    hypothesis, reference = batch(256, 100, 9, 1).cuda(), batch(256, 100, 9, 2).cuda()
+    hypothesis = batch(256, 100, 9, 1).cuda()
+    reference = batch(256, 100, 9, 2).cuda()
     expected = oracle_actions(hypothesis, reference)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):

@@ -48,7 +48,8 @@ def test_a_planted_error_drops_doubles_or_replaces_a_word():
 
 
 def test_the_chances_of_two_equal_words_add_up():
-    marks, margins = [0, STARTS_WORD, JOINED, STARTS_WORD, JOINED, 0], [0, -0.3, -2, -0.3, -2, 0]
+    marks = [0, STARTS_WORD, JOINED, STARTS_WORD, JOINED, 0]
+    margins = [0, -0.3, -2, -0.3, -2, 0]
     canvas = MarkedCanvas(0, Request([4]), [0, 4, 6, 4, 6, 2], 9, None, marks=marks, words=None)
     canvas.add_up_doubled_words(margins)
     assert [margin > 1 for margin in margins[1:-1]] == [False, False, True, False]

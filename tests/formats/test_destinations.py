@@ -18,10 +18,8 @@ def copy(data, tmp_path):
 
 
 def test_a_new_split_leaves_the_others(copy, corpus, tmp_path):
-    before, subwords = (
-        contents(copy),
-        ("--srcdict", copy / "dict.en.txt", "--bpe-codes", copy / "codes"),
-    )
+    before = contents(copy)
+    subwords = ("--srcdict", copy / "dict.en.txt", "--bpe-codes", copy / "codes")
     write(tmp_path / "new/test.en", ["the dog ."])
     write(tmp_path / "new/test.de", ["der hund ."])
     prepare(tmp_path / "new", copy, *subwords, "--overwrite")
@@ -30,10 +28,8 @@ def test_a_new_split_leaves_the_others(copy, corpus, tmp_path):
     splits = DataFolder(copy).manifest.splits
     assert [splits[split].pairs for split in ("train", "test")] == [1500, 1]
 
-    before, train = (
-        contents(copy),
-        ("--trainpref", corpus / "train", "--destdir", copy, "--overwrite"),
-    )
+    before = contents(copy)
+    train = ("--trainpref", corpus / "train", "--destdir", copy, "--overwrite")
     result = natlev("prepare", "-s", "en", "-t", "de", *train, "--bpe-merges", 9, check=False)
     assert_refused(result, "test and valid", "no longer fit", one_line=False)
     result = natlev("prepare", "-s", "en", "-t", "mt", *train, *subwords, check=False)
@@ -54,7 +50,9 @@ def test_a_folder_of_another_kind_is_never_replaced(copy, corpus, checkpoint, ex
 
 @pytest.mark.parametrize("failing", range(6))
 def test_the_old_result_returns_if_any_rename_fails(tmp_path, monkeypatch, failing):
-    names, rename, calls = ("natlev.json", "a", "b"), Path.rename, []
+    names = ("natlev.json", "a", "b")
+    rename = Path.rename
+    calls = []
     for name in names:
         write(tmp_path / "out" / name, ["old"])
     before = contents(tmp_path)

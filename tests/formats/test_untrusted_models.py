@@ -59,7 +59,8 @@ def test_export_ships_nothing_that_a_link_leads_to(model, private, tmp_path):
 
 
 def test_a_hub_caches_links_load(model, tmp_path):
-    expected, snapshot = Translator.load(model).translate(LINES), tmp_path / "repo/snapshots/abc"
+    expected = Translator.load(model).translate(LINES)
+    snapshot = tmp_path / "repo/snapshots/abc"
     for number, (name, content) in enumerate(contents(model).items()):
         blob = write(tmp_path / f"repo/blobs/{number}", [])
         blob.write_bytes(content)
@@ -80,7 +81,8 @@ def test_a_path_out_of_the_folder(model, private, field):
 def test_tables_of_the_wrong_size_with_right_checksums(model):
     manifest = ModelFolder(model).manifest
     for path in sorted(model.glob("tables/*.npy")):
-        whole, name = np.load(path), f"tables/{path.name}"
+        whole = np.load(path)
+        name = f"tables/{path.name}"
         for cut in (whole[:0], whole[:2], whole[: len(whole) // 3]):
             np.save(path, cut)
             manifest.checksums[name] = file_checksum(path)
@@ -107,7 +109,8 @@ def test_one_writer_at_a_time_and_a_loaded_model_keeps_its_text(model, data, che
     with sole_writer(model):
         assert_refused(natlev(*command, check=False), "another process")
         assert_refused(tune(model, check=False), "another process")
-    expected, loaded = Translator.load(model).translate(LINES), Translator.load(model)
+    expected = Translator.load(model).translate(LINES)
+    loaded = Translator.load(model)
     natlev(*command)
     assert loaded.translate(LINES) == expected != Translator.load(model).translate(LINES)
 

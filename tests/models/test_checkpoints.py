@@ -27,7 +27,8 @@ from fairseq_natlev.tasks.scorer import TransformerScorer
 
 
 def test_the_stock_checkpoint_gives_the_stock_output(real_data, tmp_path):
-    stock, text = real_data / "stock", real_data / "multi30k/tok/test"
+    stock = real_data / "stock"
+    text = real_data / "multi30k/tok/test"
     subwords = ("--srcdict", stock / "dict.txt", "--bpe-codes", stock / "codes")
     natlev(
         "prepare",
@@ -84,10 +85,8 @@ def test_stock_variants_convert_exactly(data, tmp_path, flags):
         "encoder_out": encoded,
         "prev_output_tokens": torch.tensor([[0, 5, 3, 2]]),
     }
-    memory, canvas = (
-        ours.encode([[7, 8, 9]]).source_cache,
-        pack([[0, 5, ours.placeholder, 2]], ours.device),
-    )
+    memory = ours.encode([[7, 8, 9]]).source_cache
+    canvas = pack([[0, 5, ours.placeholder, 2]], ours.device)
     for theirs, head, layers in (
         (stock.decoder.forward_word_del(**inputs)[0][0], ours.deletion_head, ours.deletion_layers),
         (stock.decoder.forward_mask_ins(**inputs)[0][0], ours.gap_logits, ours.placeholder_layers),
@@ -109,7 +108,8 @@ def test_the_teacher_scores_as_fairseq_does(data, tmp_path, flags):
     teacher = TransformerScorer.load(tmp_path / "teacher.pt", DataFolder(data))
     assert (teacher.network is None) == (flags == "--layernorm-embedding")
     # Some begin alike, for one source or for two, and the last spans two blocks of logits.
-    sources, rows = [[5, 6, 7, 8], [9]], [1, 0, 1, 1, 0, 1, 1, 1]
+    sources = [[5, 6, 7, 8], [9]]
+    rows = [1, 0, 1, 1, 0, 1, 1, 1]
     outputs = [[4, 5, 6], [7], [], [4, 5], [4, 5, 6], [4, 5, 6, 7], [4, 8, 6], [4, 5, 9] * 40]
     for row, output, scores in zip(
         rows, outputs, teacher.read(sources).token_scores(rows, outputs), strict=True
@@ -173,7 +173,8 @@ class Trap:
 
 @pytest.mark.parametrize("fault", ["cut", "foreign", "newer"])
 def test_bad_checkpoints_are_refused_everywhere(data, checkpoint, exported, tmp_path, fault):
-    bad, state = tmp_path / "bad.pt", torch.load(checkpoint("levenshtein"))
+    bad = tmp_path / "bad.pt"
+    state = torch.load(checkpoint("levenshtein"))
     changes = {
         "foreign": {"args": Trap(tmp_path / "ran")},
         "newer": {"task_state": {"natlev_format": 99}},

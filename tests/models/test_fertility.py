@@ -51,7 +51,8 @@ def test_a_capped_fertility_keeps_label_and_input_in_step():
 
 def test_glancing_reveals_its_share_of_the_errors_in_training_only():
     schedule = {"glancing_ratio": 0.5, "glancing_final_ratio": 0.25, "glancing_updates": 10}
-    model, batch = make_model(**schedule), (torch.tensor([[4, 2]]), torch.tensor([[*[9] * 8, 2]]))
+    model = make_model(**schedule)
+    batch = (torch.tensor([[4, 2]]), torch.tensor([[*[9] * 8, 2]]))
 
     def trained_tokens():
         return len(model(*batch, random_for(1), [[8]]).token.labels)
@@ -101,13 +102,15 @@ class ForcedPlan:
 
 
 def test_reinforce_averages_to_the_exact_gradient():
-    model, source = make_model(max_fertility=2), [4, 5, 6]
+    model = make_model(max_fertility=2)
+    source = [4, 5, 6]
     encoded = model.encode([source])
     logits = model.plan_logits(encoded)
     chances = logits[0].softmax(1)
     weights = [model.plan_head.weight, model.encoder.layers[0].feed_forward.input.weight]
 
-    expected_reward, estimates = 0, []
+    expected_reward = 0
+    estimates = []
     for plan in map(list, itertools.product(range(3), repeat=3)):
         chance = chances[range(3), plan].prod()
         with torch.no_grad():
@@ -126,12 +129,11 @@ def test_reinforce_averages_to_the_exact_gradient():
 
 
 def test_padding_passes_no_reinforce_gradient():
-    model, captured = make_model(max_fertility=2), []
+    model = make_model(max_fertility=2)
+    captured = []
     model.plan_head.register_forward_hook(lambda _, __, logits: captured.append(logits))
-    sources, targets = (
-        torch.tensor([[4, 5, 6, 7, 2], [1, 1, 8, 9, 2]]),
-        torch.tensor([[7, 2], [8, 2]]),
-    )
+    sources = torch.tensor([[4, 5, 6, 7, 2], [1, 1, 8, 9, 2]])
+    targets = torch.tensor([[7, 2], [8, 2]])
     output = model(sources, targets, random_for(2), [[1, 0, 0, 0], [0, 1]], judge)
     (gradient,) = torch.autograd.grad(reinforce_loss(output), captured)
     assert (gradient.abs().sum(2) > 0).tolist() == [[True] * 4, [True, True, False, False]]

@@ -94,7 +94,8 @@ def test_one_pass_for_both_insertion_heads_gives_what_two_would(
 ):
     monkeypatch.setattr("fairseq_natlev.modules.layout.keeps_padding", lambda _: keeps_padding)
     monkeypatch.setattr("fairseq_natlev.modules.cpu.is_training", lambda _: not keeps_padding)
-    model, passes = step(**settings)[0], []
+    model = step(**settings)[0]
+    passes = []
     if model.decoder.relative_positions is not None:
         torch.nn.init.normal_(model.decoder.relative_positions.table)
     source_cache = model.encode([[4, 5], [6], [7, 8, 9]][:rows]).source_cache

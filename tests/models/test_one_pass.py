@@ -39,7 +39,8 @@ SENTENCES = st.lists(st.sampled_from(WORDS), min_size=1, max_size=7)
 def wanting_the_source(heads, encoding, rows, sequences, are_own):
     """The proposals of heads and a reader that always want the source itself."""
     for row, tokens in zip(rows, sequences, strict=True):
-        wanted, fills = [BOS, *encoding[row], EOS], [PAD] * len(tokens)
+        wanted = [BOS, *encoding[row], EOS]
+        fills = [PAD] * len(tokens)
         logits = np.tile(np.float32([1, -1, 1, -1]), (len(tokens), 1))
         blocks = Indel.editops(tokens, wanted).as_matching_blocks()
         for (a, b, size), (next_a, next_b, _) in itertools.pairwise(blocks):
@@ -74,7 +75,8 @@ def test_no_limit_on_iterations_leaves_a_broken_word(draft, wanted, max_iter):
 
 
 def test_a_finished_edit_stays_beside_one_that_is_undone():
-    draft, wanted = [4, 4, 12, 12, 10, 7, 12], [4, 12, 12, 6, 13, 15, 17, 12]
+    draft = [4, 4, 12, 12, 10, 7, 12]
+    wanted = [4, 12, 12, 6, 13, 15, 17, 12]
     found = edited(draft, wanted, 1)
     assert (found.tokens, found.converged) == ([4, 12, 12, 10, 7, 12], True)
     assert found.steps[-1].tokens == found.tokens
@@ -140,7 +142,8 @@ def test_only_the_heads_train_and_the_reader_is_the_teachers_decoder(work, sourc
     network, teacher = (
         load_network(ModelFolder(paths[1]), f"{p}model.pt") for p in ("", "teacher/")
     )
-    source, target = [5, 9, 20], [BOS, 7, 30]
+    source = [5, 9, 20]
+    target = [BOS, 7, 30]
     teacher.start_token = BOS
     with torch.no_grad():
         states = Reader(network).states(network.encode([source]), [0], [target])

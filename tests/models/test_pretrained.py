@@ -16,7 +16,8 @@ from fairseq_natlev.convert.pretrained import Pretrained, load_pretrained
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.tasks.checkpoints import load_model
 
-SOURCE, TARGET = "the old dog sees the mice .", "der alte hund sieht die maus ."
+SOURCE = "the old dog sees the mice ."
+TARGET = "der alte hund sieht die maus ."
 
 
 @pytest.fixture(scope="module", params=["T5", "gated T5", "Marian"])
@@ -53,7 +54,8 @@ def test_the_imported_teacher_has_the_originals_states_and_scores(original, fold
     prompt_ids = " ".join(map(str, folder.as_ids(prompt, 0)))
     scorer = TorchTeacher(Pretrained(original).network(folder, prompt_ids))
     states, logits, labels = theirs(original, prompt)
-    source, target = folder.as_ids(SOURCE, 0), folder.as_ids(TARGET)
+    source = folder.as_ids(SOURCE, 0)
+    target = folder.as_ids(TARGET)
     assert torch.allclose(scorer.network.encode([source]).states, states, atol=1e-4)
     # Ours has no class for padding, nor for the rows that fill up T5's table.
     ids = Pretrained(original).ids()
@@ -74,7 +76,8 @@ def test_the_pruned_rival_trains_and_is_the_same_network_as_a_t5(original, folde
     def states():
         return rival.read_targets(pairs[1], rival.encode(pairs[0]).source_cache).detach()
 
-    before, settings = states(), Namespace(tokens_per_update=99, minutes=1, lr=0.1)
+    before = states()
+    settings = Namespace(tokens_per_update=99, minutes=1, lr=0.1)
     clock = SimpleNamespace(process_time=itertools.count(step=20).__next__)
     monkeypatch.setattr(t5_baseline, "time", clock)
     assert t5_baseline.train(rival, teacher, pairs, settings) == 2
@@ -94,7 +97,8 @@ def test_another_vocabulary_is_refused(original, data):
 def test_a_student_takes_its_sizes_and_weights_and_runs_on_each_back_end(
     original, folder, kind, tmp_path
 ):
-    name, prompt = f"natlev_{kind}", PROMPT if "T5" in original.name else ""
+    name = f"natlev_{kind}"
+    prompt = PROMPT if "T5" in original.name else ""
     flags = ["--user-dir", "fairseq_natlev", "--task", name, "--arch", name, "--criterion", name]
     flags += [
         "--teacher",

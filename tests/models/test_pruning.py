@@ -18,12 +18,14 @@ def test_the_kept_units_stand_in_for_their_twins_and_idle_units_go(activation):
         return FertilityNAT(settings, Vocabularies(40, 40, True)).eval()
 
     torch.manual_seed(0)
-    origin, student = network(24), network(8)
+    origin = network(24)
+    student = network(8)
     for name, weight in origin.decoder.named_parameters():
         if "attention.output" in name:  # untrained attention would make all states alike
             weight.zero_()
     block = origin.decoder.layers[0].feed_forward
-    incoming, outgoing = block.input.weight.view(-1, 3, 8, 128), block.output.weight.view(128, 3, 8)
+    incoming = block.input.weight.view(-1, 3, 8, 128)
+    outgoing = block.output.weight.view(128, 3, 8)
     incoming[:, 0] = incoming[:, 2]
     outgoing[:, 0], outgoing[:, 1], outgoing[:, 2] = 0.1 * outgoing[:, 2], 0, outgoing[:, 2].clone()
     sentences = torch.randint(4, 40, (40, 9)).tolist()

@@ -25,10 +25,8 @@ TARGETS = [[5], [6, 7, 8, 9, 4], [9, 8]]
 
 def network(pre_norm=True, layers=2, **options):
     torch.manual_seed(0)
-    shape, embed = (
-        StackShape(32, 45, 2, layers, pre_norm),
-        Embedder(make_table(10, 32), 99, False, 0),
-    )
+    shape = StackShape(32, 45, 2, layers, pre_norm)
+    embed = Embedder(make_table(10, 32), 99, False, 0)
     return torch.nn.ModuleList([Encoder(shape, embed), Decoder(shape, embed, 32, **options)]).eval()
 
 
@@ -62,7 +60,8 @@ def test_keeping_the_padding_as_a_gpu_does_changes_no_state_or_gradient(mask_kin
         states = decode(stacks, SOURCES, TARGETS)
         return states, *torch.autograd.grad(states.sin().sum(), [*stacks.parameters()])
 
-    expected, rows = states_and_gradients(), []
+    expected = states_and_gradients()
+    rows = []
     monkeypatch.setattr("fairseq_natlev.modules.layout.keeps_padding", lambda device: True)
     monkeypatch.setattr("fairseq_natlev.modules.cpu.is_training", lambda states: False)
     stacks[1].layers[0].feed_forward.register_forward_hook(lambda *call: rows.append(len(call[2])))
@@ -76,7 +75,8 @@ def test_keeping_the_padding_as_a_gpu_does_changes_no_state_or_gradient(mask_kin
 )
 def test_which_positions_attention_reads(mask_kind, expected):
     decoder = network(mask_kind=mask_kind)[1]
-    layout, block = Layout([2], torch.device("cpu")), decoder.layers[0].self_attention
+    layout = Layout([2], torch.device("cpu"))
+    block = decoder.layers[0].self_attention
     jacobian = torch.autograd.functional.jacobian(
         lambda states: block(states, layout) - states, torch.randn(2, 32)
     )
@@ -90,7 +90,8 @@ def test_which_positions_attention_reads(mask_kind, expected):
 def test_int8_projections_of_any_shape(shape):
     torch.manual_seed(0)
     rows, inputs, outputs = shape
-    layer, states = Projection(inputs, outputs), torch.randn(inputs, rows).T
+    layer = Projection(inputs, outputs)
+    states = torch.randn(inputs, rows).T
     rounded = Int8Projection(layer.weight, layer.bias)(states)
     assert torch.allclose(rounded, layer(states), atol=0.06)
     assert rows < 2 or not torch.allclose(rounded, layer(states), atol=1e-4)
@@ -154,7 +155,8 @@ def test_a_decoder_pass_never_waits_for_the_gpu():
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 @pytest.mark.parametrize("rows", [0, 7])
 def test_loss_and_gradient_match_torch(smoothing, rows):
-    logits, labels = torch.randn(rows, 11, requires_grad=True), torch.randint(11, (rows,))
+    logits = torch.randn(rows, 11, requires_grad=True)
+    labels = torch.randint(11, (rows,))
     ours = smoothed_cross_entropy(logits, labels, smoothing)[0]
     theirs = F.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
     assert torch.allclose(ours, theirs)
@@ -165,8 +167,10 @@ def test_loss_and_gradient_match_torch(smoothing, rows):
 @pytest.mark.parametrize("rows", [0, 5, 64, 150])
 def test_a_projection_under_bfloat16_has_the_values_and_gradients_of_float32(rows):
     torch.manual_seed(0)
-    layer, states = Projection(16, 9), torch.randn(rows, 16, requires_grad=True)
-    weights, found = torch.randn(rows, 9), []
+    layer = Projection(16, 9)
+    states = torch.randn(rows, 16, requires_grad=True)
+    weights = torch.randn(rows, 9)
+    found = []
     for enabled in (False, True):
         with torch.autocast("cpu", torch.bfloat16, enabled):
             result = layer(states).float()

@@ -167,7 +167,8 @@ def test_for_marian_the_name_is_enough(text, hub_model):
 
 
 def test_adapting_a_shipped_model_keeps_its_words_and_learns_new_ones(raw_models, tmp_path):
-    shipped, text = raw_models["fertility"], tmp_path / "text"
+    shipped = raw_models["fertility"]
+    text = tmp_path / "text"
     sources = lines_of(shipped.parents[1] / "raw.en")
     before = Translator.load(shipped).translate(sources)
     for split in ("train", "valid"):

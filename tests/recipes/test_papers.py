@@ -86,7 +86,8 @@ def test_each_ablation_differs_from_its_paper_only_in_what_its_section_says(pape
     for name, section in all_jobs.recipe.trained.items():
         if name != "autoregressive":
             plain = all_jobs.finetuned(main) if section.finetune else all_jobs.student(main)
-            ours, theirs = parsed(all_jobs.student(name)), parsed(plain)
+            ours = parsed(all_jobs.student(name))
+            theirs = parsed(plain)
             changed = {n for n in ours if ours[n] != theirs.get(n)} - {"save_dir"}
             assert changed <= {
                 *section.flags,
@@ -184,7 +185,8 @@ def test_the_nats_report_compares_like_with_like(text, data, teacher, capsys):
     lent = load_state(teacher)["model"]["decoder.layers.1.fc1.weight"]
     assert "decoder.layers.1.fc1.weight" not in rival
     assert rival["decoder.layers.0.fc1.weight"].allclose(lent, atol=1e-3)
-    model, sources = Translator.load(work / "models/fertility"), lines_of(text / "test.en")
+    model = Translator.load(work / "models/fertility")
+    sources = lines_of(text / "test.en")
     assert model.options.changed() == {}
     assert model.translate(sources) == lines_of(work / "output/fertility-alone.txt")
     assert model.translate(sources) != lines_of(work / "output/fertility.txt")

@@ -62,12 +62,10 @@ def test_raw_text_and_given_translations_to_tuned_models_and_a_page(corpus, tmp_
     for name in ("train.en", "train.de", "valid.en", "valid.de"):
         lines = lines_of(corpus / name)[: 80 if "train" in name else 4]
         write(tmp_path / "text" / name, [f"<script>{lines[0]}", *lines[1:]])
-    work, settings = (
-        tmp_path / "work",
-        f"""corpus.target=de corpus.sentencepiece_size=400
+    work = tmp_path / "work"
+    settings = f"""corpus.target=de corpus.sentencepiece_size=400
         teacher.translations={tmp_path}/text/train.de fertility.updates=2 shallow.updates=2
-        ctc.updates=2""".split(),
-    )
+        ctc.updates=2""".split()
     command = ("run", "fast", "--corpus", tmp_path / "text", "--workdir", work, "--set", *settings)
     natlev(*command, f"training.shape={' '.join(SMALL)}", "tuning.eos_penalties=0")
     again = natlev(*command, f"training.shape={' '.join(SMALL)}", "tuning.eos_penalties=2")

@@ -144,7 +144,8 @@ def test_an_untrained_teacher_is_refused_unless_the_user_insists(text, tmp_path)
 def test_an_adapted_model_appears_once_it_is_tuned_and_keeps_its_settings(
     raw_models, text, tmp_path
 ):
-    start, work = tmp_path / "start", tmp_path / "work"
+    start = tmp_path / "start"
+    work = tmp_path / "work"
     stored = ("--int8", "--max-len-b", 40, "--protect-pattern", "Rex")
     model = raw_models["fertility"]
     natlev("export", model, "--path", model / "model.pt", "--destdir", start, *stored)

@@ -24,7 +24,8 @@ def run(tmp_path):
 
 
 def test_two_changes_keep_every_training_and_going_back_finds_it(run, tmp_path):
-    checkpoints, only = tmp_path / "work/checkpoints/levenshtein", "run.stages=levenshtein"
+    checkpoints = tmp_path / "work/checkpoints/levenshtein"
+    only = "run.stages=levenshtein"
     assert run() == []
     first = contents(checkpoints)
     assert run("levenshtein.updates=1", only) == ["levenshtein"]
@@ -52,7 +53,8 @@ def test_results_follow_todays_settings_alone(run, tmp_path):
 
 
 def test_an_input_that_the_run_may_replace_is_refused(run, tmp_path):
-    before, own = contents(tmp_path), "levenshtein.checkpoint=work/models/levenshtein/model.pt"
+    before = contents(tmp_path)
+    own = "levenshtein.checkpoint=work/models/levenshtein/model.pt"
     command = ("run", "recipe.toml", "--corpus", "corpus", "--workdir", "work", "--set", own)
     assert_refused(natlev(*command, cwd=tmp_path, check=False), "model.pt", "copy it out")
     assert contents(tmp_path) == before
@@ -66,7 +68,8 @@ def test_a_folder_that_no_run_made_is_refused(tmp_path, name):
 
 
 def test_a_stage_is_redone_only_for_its_settings_and_inputs(tmp_path):
-    given, ran = write(tmp_path / "input", ["a"]), []
+    given = write(tmp_path / "input", ["a"])
+    ran = []
 
     def run(b=1, fails=None):
         def stage(name, settings, after):

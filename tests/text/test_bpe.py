@@ -61,7 +61,8 @@ def test_the_back_ends_agree_on_real_text(both, real_data):
 @pytest.mark.parametrize("segmenter", [None, Segmenter(MERGES)], ids=["words", "subwords"])
 @given(st.lists(words))
 def test_control_words_stay_text(segmenter, sentence):
-    pipeline, line = TextPipeline("en", None, segmenter), " ".join(sentence)
+    pipeline = TextPipeline("en", None, segmenter)
+    line = " ".join(sentence)
     tokens = pipeline.encode(line)
     assert not set(tokens) & set(CONTROL_SYMBOLS)
     assert pipeline.decode(tokens) == line
@@ -96,7 +97,8 @@ def test_any_codes_work_or_are_refused(codes, text):
 
 
 def test_moses_round_trip_keeps_typed_words():
-    pipeline, line = TextPipeline("en", "moses", None), 'She said "C++ & co." at 5 km/h, twice.'
+    pipeline = TextPipeline("en", "moses", None)
+    line = 'She said "C++ & co." at 5 km/h, twice.'
     assert "," in pipeline.encode(line)
     assert pipeline.decode(pipeline.encode("It's late, (very) late.")) == "It's late, (very) late."
     assert "C++" in pipeline.decode(pipeline.encode(line), ["C++"])

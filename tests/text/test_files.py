@@ -63,7 +63,8 @@ def test_every_compression_whatever_the_name(tmp_path):
 
 
 def test_blank_lines_at_the_end_of_one_side(tmp_path):
-    plain, padded = write(tmp_path / "a", LINES), write(tmp_path / "b", [*LINES, "", " "])
+    plain = write(tmp_path / "a", LINES)
+    padded = write(tmp_path / "b", [*LINES, "", " "])
     assert reader.read_texts([plain, padded]) == reader.read_texts([padded, plain]) == [LINES] * 2
     with pytest.raises(NatlevError, match=r"a has 3, .*b has 5"):
         reader.read_texts([plain, write(padded, [*LINES, "", "more", ""])])
@@ -118,7 +119,8 @@ def test_word_links_are_spread_over_subwords(tmp_path):
 
 
 def test_warnings_for_a_glossary_as_terms_and_a_draft_without_a_source(raw_models, tmp_path):
-    model, terms = raw_models["levenshtein"], write(tmp_path / "terms", ["dog\thund", "cat\tkatze"])
+    model = raw_models["levenshtein"]
+    terms = write(tmp_path / "terms", ["dog\thund", "cat\tkatze"])
     assert "--glossary" in natlev("translate", model, "--terms", terms, stdin="A cat.\nA dog.").err
     assert_refused(
         natlev("translate", model, "--terms", terms, stdin="A.", check=False), "--glossary"
@@ -129,7 +131,8 @@ def test_warnings_for_a_glossary_as_terms_and_a_draft_without_a_source(raw_model
 
 
 def test_two_fifos_from_one_writer(raw_models, tmp_path):
-    names, lines = (tmp_path / "input", tmp_path / "drafts"), ["", " " * 40_000] * 3
+    names = (tmp_path / "input", tmp_path / "drafts")
+    lines = ["", " " * 40_000] * 3
     for name in names:
         os.mkfifo(name)
 

@@ -59,10 +59,8 @@ def test_separate_codes_and_dictionaries_and_lower_casing(tmp_path):
 
 
 def test_moses_follows_the_dictionary_and_regional_codes():
-    line, escaped = (
-        'A well-known "dog" isn\'t.',
-        TextPipeline("en", "moses", None, symbols=["&quot;", "@-@"]),
-    )
+    line = 'A well-known "dog" isn\'t.'
+    escaped = TextPipeline("en", "moses", None, symbols=["&quot;", "@-@"])
     assert escaped.encode(line) == "A well @-@ known &quot; dog &quot; isn &apos;t .".split()
     assert escaped.decode(escaped.encode(line)) == line
     assert '"' in TextPipeline("en", "moses", None).encode(line)
@@ -71,10 +69,8 @@ def test_moses_follows_the_dictionary_and_regional_codes():
 
 
 def test_typed_text_keeps_its_spacing_and_case():
-    moses, draft = (
-        TextPipeline("de", "moses", None, lowercase=True),
-        "Sie zahlt 10 € (netto) heute.",
-    )
+    moses = TextPipeline("de", "moses", None, lowercase=True)
+    draft = "Sie zahlt 10 € (netto) heute."
     tokens = [*moses.encode(draft)[:-2], "und", "5", "%", "um", "10", ":", "30", "."]
     assert (
         moses.decode(tokens, ["5 %", "10:30"], draft) == "Sie zahlt 10 € (netto) und 5 % um 10:30."
@@ -84,7 +80,8 @@ def test_typed_text_keeps_its_spacing_and_case():
 def test_capitals_are_translated_and_unknown_characters_counted(exported, raw_models, sources):
     lower = Translator.load(exported("fertility"))
     assert lower.translate([sources[0].upper()]) == lower.translate(sources[:1])
-    cased, line = Translator.load(raw_models["fertility"]), "The old dog sees the cat at 12."
+    cased = Translator.load(raw_models["fertility"])
+    line = "The old dog sees the cat at 12."
     assert cased.translate([line.upper()]) == [cased.translate([line])[0].upper()]
     assert "2 unknown characters" in natlev("translate", exported("fertility"), stdin="the ЖЖ").err
 

@@ -159,25 +159,29 @@ register_with_sizes(Backwards, "backwards")
 def naive_mask_predict(network, source, passes):
     cache = network.encode([source]).source_cache
     length = 1 + int(network.counts_at_gaps(torch.tensor([[0, 2]]), cache)[0, 1:].argmax())
-    tokens, scores = torch.zeros(length, dtype=torch.long), torch.zeros(length)
+    tokens = torch.zeros(length, dtype=torch.long)
+    scores = torch.zeros(length)
     for done in range(passes):
         places = scores.argsort()[: length * (passes - done) // passes].sort().values
         tokens[places] = network.placeholder
         logits = network.words_at_placeholders(torch.tensor([[0, *tokens, 2]]), cache)
         best = logits.log_softmax(1).max(1)
-        tokens[places], scores[places] = best.indices + 3, best.values
+        tokens[places] = best.indices + 3
+        scores[places] = best.values
     return tokens.tolist()
 
 
 def test_mask_predict_has_its_own_decoding_and_option(
     data, sources, checkpoint, exported, teacher, tmp_path
 ):
-    plugin, last = ("--user-dir", ROOT / "examples/mask_predict"), tmp_path / "checkpoint_last.pt"
+    plugin = ("--user-dir", ROOT / "examples/mask_predict")
+    last = tmp_path / "checkpoint_last.pt"
     own = ("--arch", "mask_predict_tiny", "--criterion", "mask_predict", "--lr", 0.002)
     train(
         data, "levenshtein", tmp_path, 60, *plugin, *own, "--start-from", checkpoint("levenshtein")
     )
-    model, stored = tmp_path / "m", ("--mask-iterations", 1, "--candidates", 3)
+    model = tmp_path / "m"
+    stored = ("--mask-iterations", 1, "--candidates", 3)
     natlev("export", data, "--path", last, "--destdir", model, "--no-tune", *plugin, *stored)
 
     def translate(*flags, **options):
@@ -192,7 +196,8 @@ def test_mask_predict_has_its_own_decoding_and_option(
     assert generate(data, "levenshtein", last, *plugin, *flags).best == refined
     assert_refused(translate(model, "--mask-iterations", 0, check=False), "from 1 to 1000")
     translator = Translator.load(model, user_dir=plugin[1], mask_iterations=4, candidates=1)
-    network, folder = translator.generator.models[0], translator.folder
+    network = translator.generator.models[0]
+    folder = translator.folder
     naive = [naive_mask_predict(network, folder.as_ids(source, 0), 4) for source in sources]
     assert translator.translate(sources) == list(map(folder.as_text, naive))
     history = generate(data, "levenshtein", last, *plugin, "--retain-iter-history", check=False)

@@ -35,7 +35,8 @@ from fairseq_natlev.tasks.scorer import TransformerScorer
 
 
 def test_attention_never_tries_cudnn(monkeypatch):
-    attend, enabled = F.scaled_dot_product_attention, []
+    attend = F.scaled_dot_product_attention
+    enabled = []
     monkeypatch.setattr(
         F,
         "scaled_dot_product_attention",
@@ -48,7 +49,8 @@ def test_attention_never_tries_cudnn(monkeypatch):
 
 
 def test_the_output_product_keeps_the_dictionarys_size(monkeypatch):
-    linear, rows = F.linear, []
+    linear = F.linear
+    rows = []
     monkeypatch.setattr(
         F, "linear", lambda x, weight, *_: rows.append(len(weight)) or linear(x, weight)
     )
@@ -57,7 +59,8 @@ def test_the_output_product_keeps_the_dictionarys_size(monkeypatch):
 
 
 def test_running_out_of_memory_is_not_remembered(monkeypatch):
-    device, pairs = torch.device("cpu"), oracle._self_check_pairs
+    device = torch.device("cpu")
+    pairs = oracle._self_check_pairs
     oracle.cuda_fault.cache_clear()
 
     def full():
@@ -71,10 +74,8 @@ def test_running_out_of_memory_is_not_remembered(monkeypatch):
 
 
 def test_decoding_leaves_the_teachers_precision(data, checkpoint, teacher):
-    student, judge = (
-        checkpoints.load_model([checkpoint("fertility")], DataFolder(data)),
-        TransformerScorer.load(teacher, DataFolder(data)),
-    )
+    student = checkpoints.load_model([checkpoint("fertility")], DataFolder(data))
+    judge = TransformerScorer.load(teacher, DataFolder(data))
     judge.follow(student.half().device)
     assert next(judge.model.parameters()).dtype == torch.float32
 
@@ -116,7 +117,8 @@ def test_distillation_fits_itself_to_the_device(monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=16 << 30)
     )
-    options, devices = TeacherOptions(), map(torch.device, ("cpu", "cuda"))
+    options = TeacherOptions()
+    devices = map(torch.device, ("cpu", "cuda"))
     fitted = [(options.precision_on(device), options.batch_tokens(device)) for device in devices]
     assert fitted == [("float32", 2000), ("float16", 8000)]
     assert options.precision_on(torch.device("cuda"), is_t5=True) == "float32"

@@ -102,7 +102,8 @@ def test_weights_that_lie_end_to_end_get_the_same_steps():
 
 
 def test_workers_use_only_the_time_that_they_have_agreed_on():
-    rates, clock = [], SimpleNamespace(seconds=900.0)
+    rates = []
+    clock = SimpleNamespace(seconds=900.0)
     optimizer = SimpleNamespace(set_lr=rates.append, get_lr=lambda: rates[-1])
     trainer = SimpleNamespace(
         cfg=SimpleNamespace(optimization=SimpleNamespace(lr=[1.0], stop_time_hours=1)),
@@ -118,7 +119,8 @@ def test_workers_use_only_the_time_that_they_have_agreed_on():
     assert first.step_update(0) == 0.5
     trainer._cumulative_training_time = clock.seconds
     assert first.step_update(1) == 0.75
-    trainer._cumulative_training_time, clock.seconds = None, 1800.0
+    trainer._cumulative_training_time = None
+    clock.seconds = 1800.0
     resumed.load_state_dict(first.state_dict())
     assert resumed.step_update(1) == 0.75
     trainer._cumulative_training_time = clock.seconds = 4000.0

@@ -60,7 +60,8 @@ def test_a_term_is_never_glued_to_a_neighbour():
     output = Output("", "cas d'ESB", None)
     output.replace_word((4, 6), "cachés")
     assert output.render() == "cas cachés ESB"
-    source, text = "bar man", "bar-abc"
+    source = "bar man"
+    text = "bar-abc"
     output = Output(source, text, lambda: even_links(text, source))
     apply_terms([Hit((4, 7), "man", ("herr",))], output, lowercase=True)
     assert output.render() == "bar herr"

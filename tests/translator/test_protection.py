@@ -173,7 +173,8 @@ def test_a_line_that_fails_is_named_and_the_rest_are_written(raw_models, tmp_pat
 
 
 def test_a_users_pattern_is_kept_and_can_be_stored(raw_models, tmp_path):
-    model, line = shutil.copytree(raw_models["fertility"], tmp_path / "m"), "The dog sees old Rex."
+    model = shutil.copytree(raw_models["fertility"], tmp_path / "m")
+    line = "The dog sees old Rex."
     text = ("--input", write(tmp_path / "a", [line]), "--reference", write(tmp_path / "b", ["Der"]))
     natlev("tune", model, *text, "--try", "eos-penalty=0", "--protect-pattern", "old [A-Z][a-z]+")
     found = json.loads(natlev("translate", model, "--json", stdin=line).out)
@@ -205,10 +206,8 @@ def test_a_line_of_spans_is_refused_without_a_pass(raw_models):
 
 
 def test_sentences_are_translated_apart_and_joined(raw_models, kind):
-    parts, translator = (
-        ["The dog sees the cat.", "The king can hear the mice now."],
-        Translator.load(raw_models[kind]),
-    )
+    parts = ["The dog sees the cat.", "The king can hear the mice now."]
+    translator = Translator.load(raw_models[kind])
     joined = " ".join(translator.translate(parts))
     assert translator.translate([" ".join(parts), ""]) == [joined, ""]
     assert Translator.load(raw_models[kind], split_sentences=False).translate(
@@ -234,7 +233,8 @@ def editor(request, raw_models, exported):
 @given(st.lists(st.sampled_from(WORDS), min_size=1, max_size=7))
 def test_edits_leave_no_cut_word(editor, words):
     (result,) = editor.translate_detailed(["The dog sees the old cat."], [" ".join(words)])
-    text, kept = editor.folder.pipelines[1], list(words)
+    text = editor.folder.pipelines[1]
+    kept = list(words)
     for step in result.steps[1:2]:
         marks = iter(step.marks if step.action == "delete" else [0] * 999)
         verdicts = [{next(marks) for _ in text.encode(word)} for word in words]
@@ -252,7 +252,8 @@ def test_a_shared_name_or_number_is_kept(editor):
 
 
 def test_placing_a_term_in_a_long_draft_reads_it_a_few_times(exported, references):
-    translator, read = Translator.load(exported("levenshtein"), max_iter=0), []
+    translator = Translator.load(exported("levenshtein"), max_iter=0)
+    read = []
     edit_pass = translator.generator.backend.edit_pass
     translator.generator.backend.edit_pass = lambda *a: read.extend(a[2]) or edit_pass(*a)
     (found,) = translator.translate(["the dog ."], [" ".join(references * 2)], [["Zürich"]])

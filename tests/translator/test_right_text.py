@@ -29,7 +29,8 @@ def finished(language, source, text):
     folder = SimpleNamespace(languages=("en", language), pipelines=(plain, plain))
     folder.manifest = SimpleNamespace(tuned=None)
     finisher = Finisher(folder, DecodingOptions(protect=True), SimpleNamespace(kind=""))
-    segment, found = Segment(source, Masker({}).mask(source)), Translation(source, text, 0, 1, True)
+    segment = Segment(source, Masker({}).mask(source))
+    found = Translation(source, text, 0, 1, True)
     return finisher.finish(segment, found, lambda: even_links(text, segment.source.text))
 
 

@@ -34,7 +34,8 @@ from fairseq_natlev.options.tuning import best_options
 from fairseq_natlev.symbols import FIRST_WORD
 
 V2 = Path(__file__).parents[1] / "frozen/v2"
-SOURCES, SEQUENCES = [[4, 5, 6], [7], [8, 9, 4, 5, 6, 7]], [[0, 5, 2], [0, 2], [0, 6, 40, 8, 9, 2]]
+SOURCES = [[4, 5, 6], [7], [8, 9, 4, 5, 6, 7]]
+SEQUENCES = [[0, 5, 2], [0, 2], [0, 6, 40, 8, 9, 2]]
 
 T5 = {
     "t5_layers": True,
@@ -65,7 +66,9 @@ def in_onnx(model, folder, int8=False, fine_tables=False):
 
 
 def every_output(backend):
-    encoding, rows, found = backend.encode(SOURCES), [2, 0, 0], []
+    encoding = backend.encode(SOURCES)
+    rows = [2, 0, 0]
+    found = []
     if backend.info.max_fertility is not None:
         found.append(backend.plan_logits(encoding)[2])
         states = backend.copy_pass(encoding, rows, [[0, 0, 3, 5], [1], [0, 2]])
@@ -88,7 +91,8 @@ def every_output(backend):
 @pytest.mark.parametrize("count", [1, 8])
 def test_the_native_shortlist_chooses_as_torch_does(count, tmp_path):
     model = network("levenshtein", fertility_start=True, no_share_embeddings=True, output_bias=True)
-    random, copies = np.random.default_rng(0), [[0, 1, 2] * 6, [0], [5, 0, 3]]
+    random = np.random.default_rng(0)
+    copies = [[0, 1, 2] * 6, [0], [5, 0, 3]]
     shortlist = Shortlist(np.arange(37) < 9, random.integers(0, 37, (40, 3), np.int32))
 
     def choices(backend):
@@ -195,7 +199,8 @@ def test_torch_export_of_the_encoder_and_each_head():
             self.model = network("levenshtein", fertility_start=True)
 
         def forward(self, source, target):
-            model, layouts = self.model, [Layout(n, source.device) for n in ([3, 2], [2, 4])]
+            model = self.model
+            layouts = [Layout(n, source.device) for n in ([3, 2], [2, 4])]
             encoded = model.encoder(source, layouts[0])
             memory = model.decoder.project_source(encoded, layouts[0])
             states = model.read(target, layouts[1], memory, model.token_layers)
@@ -242,10 +247,8 @@ def test_a_flag_overrides_what_is_stored(raw_models):
 
 
 def test_pickles_threads_and_workers_give_the_same_text(raw_models):
-    translator, lines = (
-        Translator.load(raw_models["levenshtein"], int8=True),
-        lines_of(V2 / "raw.en") * 4,
-    )
+    translator = Translator.load(raw_models["levenshtein"], int8=True)
+    lines = lines_of(V2 / "raw.en") * 4
     expected = translator.translate(lines)
     assert pickle.loads(pickle.dumps(translator)).translate(lines) == expected
     with ThreadPoolExecutor(4) as pool:
@@ -355,10 +358,8 @@ def test_a_carried_teacher_ranks_as_its_checkpoint_does(
 
 
 def test_target_text_gives_an_old_model_the_search(tmp_path):
-    old, text = (
-        V2.with_name("v1") / "fertility-model",
-        write(tmp_path / "text", ["der wauwau ."] * 3),
-    )
+    old = V2.with_name("v1") / "fertility-model"
+    text = write(tmp_path / "text", ["der wauwau ."] * 3)
     with pytest.raises(NatlevError, match="--target-text"):
         Translator.load(old, search=True)
     flags = ("--target-text", text, "--search", "--destdir", tmp_path / "model")

@@ -31,7 +31,8 @@ def pair_keys(words: Sequence[int]) -> list[int]:
 
 class KnownText:
     def __init__(self, tables: Tables) -> None:
-        self._keys, joints = tables["known_words"], tables["source_joints"]
+        self._keys = tables["known_words"]
+        joints = tables["source_joints"]
         self._shortest = int(tables["shortest"][0])
         self._boundaries = WordBoundaries(len(joints), joints.item)
 

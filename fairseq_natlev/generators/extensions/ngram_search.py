@@ -29,7 +29,8 @@ PIECES_PER_POSITION = 8
 class NgramSearch:
     def __init__(self, tables: Tables, options: GeneratorOptions) -> None:
         self._tables = tables  # keeps the addresses alive
-        ngrams, absent = tables["ngrams"], (None, 0)
+        ngrams = tables["ngrams"]
+        absent = (None, 0)
         has_buckets = ngrams.dtype == BUCKET
         self._native = native.SearchTables(
             *((native.address(ngrams), len(ngrams)) if has_buckets else absent),
@@ -52,7 +53,8 @@ class NgramSearch:
     ) -> tuple[Choices, bytes]:
         """Each slot's one choice among its options, and a 1 for each slot that is not dropped."""
         slots, count = options.classes.shape
-        chosen, is_kept = Choices.empty(slots, 1), ctypes.create_string_buffer(slots)
+        chosen = Choices.empty(slots, 1)
+        is_kept = ctypes.create_string_buffer(slots)
         native.library().natlev_search(
             ctypes.byref(self._native),
             *native.batch(lengths, sources),

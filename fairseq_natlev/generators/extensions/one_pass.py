@@ -32,7 +32,9 @@ class _Editing:
     """A canvas that remembers how it began."""
 
     def __init__(self, canvas: MarkedCanvas) -> None:
-        self.canvas, self.tokens, self.scores = canvas, [*canvas.tokens], [*canvas.scores]
+        self.canvas = canvas
+        self.tokens = [*canvas.tokens]
+        self.scores = [*canvas.scores]
         self.origins = list(range(len(canvas.tokens)))
         """For each token, its place at the start, or _NEW."""
 
@@ -42,7 +44,8 @@ class _Editing:
 
     def edit(self, deletes: list[bool], counts: list[int], proposal: Proposal, slot: int) -> None:
         """Both lists are for the tokens as they were read. `slot` is the placeholder."""
-        canvas, kept = self.canvas, [place for place, goes in enumerate(deletes) if not goes]
+        canvas = self.canvas
+        kept = [place for place, goes in enumerate(deletes) if not goes]
         canvas.delete(deletes)
         counts = [
             counts[place] * self.may_insert(gap, proposal.fills[place])
@@ -59,7 +62,9 @@ class _Editing:
 
     def undo_unfinished(self, deletes: list[bool], counts: list[int]) -> None:
         """Each stretch of words that the heads would still change goes back to how it began."""
-        canvas, tokens, scores = self.canvas, list[int](), list[float]()
+        canvas = self.canvas
+        tokens = list[int]()
+        scores = list[float]()
         starts = [
             word_starts([canvas.request.boundary(token, canvas.words) for token in side])
             for side in (self.tokens, canvas.tokens)
@@ -78,7 +83,8 @@ class _Editing:
         if canvas.steps is not None:
             steps = steps_between(canvas.iterations + 1, canvas.tokens[1:-1], tokens[1:])
             canvas.steps += [step for step in steps if any(step.marks)]
-        canvas.tokens[:-1], canvas.scores[:-1] = tokens, scores
+        canvas.tokens[:-1] = tokens
+        canvas.scores[:-1] = scores
 
 
 @dataclass

@@ -34,7 +34,8 @@ class Terms:
         terms = [list(term) for term in request.terms if term]
         if not terms or EOS in request.prefix:
             return
-        cursor, shift = 1 + len(request.prefix), 0
+        cursor = 1 + len(request.prefix)
+        shift = 0
         is_start = word_starts([request.boundary(token, self.boundaries) for token in tokens])
         found = _locate(terms, tokens, cursor, is_start)
         for index, term in enumerate(terms):
@@ -47,7 +48,8 @@ class Terms:
                 ranges = free if request.is_own_draft and free else [(p, p) for p in places]
                 read = (known(side, request.unknown_as) for side in (tokens, term))
                 start, stop = self._best_range(ranges, row, encoding, *read)
-                tokens[start:stop], is_start[start:stop] = term, [True] * len(term)
+                tokens[start:stop] = term
+                is_start[start:stop] = [True] * len(term)
                 marks[start : stop + 1] = [0] * len(term) + [marks[stop] & ~DRAFT_GAP]
                 shift += len(term) - (stop - start)
             cursor = start + len(term)

@@ -18,7 +18,8 @@ from ..base import Generator, Hypothesis, Request, Wrapper, steps_between
 from .doubt import Doubt
 
 # A teacher's pass reads one token of each line, so it pools the doubtful lines of several batches.
-_POOLED_BATCHES, TEACHERS_BATCHES = 8, 3
+_POOLED_BATCHES = 8
+TEACHERS_BATCHES = 3
 
 
 class Verifying(Wrapper):
@@ -51,12 +52,14 @@ class Verifying(Wrapper):
         # A draft is of no use where the teacher writes its own text, one token in each pass.
         wants_drafts = trace or options.verify_margin or teacher.lookahead(len(requests)) > 1
         drafted = [row for row in range(len(requests)) if wants_drafts or row not in certain]
-        ranked, states = [[Hypothesis([], [0.0], 0)] for _ in requests], dict[int, States]()
+        ranked = [[Hypothesis([], [0.0], 0)] for _ in requests]
+        states = dict[int, States]()
         for rows in _batches(requests, drafted, backend.tokens_at_once):
             encoding = backend.encode([requests[row].source for row in rows])
             drafts = self.inner.decode([requests[row] for row in rows], encoding, trace)
             for number, row in enumerate(rows):
-                ranked[row], states[row] = drafts[number], backend.encoder_states(encoding, number)
+                ranked[row] = drafts[number]
+                states[row] = backend.encoder_states(encoding, number)
                 best = ranked[row][0]
                 best.is_doubtful = is_new[row] or self._doubt.after_decoding(requests[row], best)
 
@@ -64,7 +67,8 @@ class Verifying(Wrapper):
         for rows in _batches(requests, doubted, TEACHERS_BATCHES * backend.tokens_at_once):
             sources = [requests[row].source for row in rows]
             limits = [options.length_limit(len(source), teacher.limits[1]) for source in sources]
-            encoded, texts = [states.get(row) for row in rows], [ranked[row][0] for row in rows]
+            encoded = [states.get(row) for row in rows]
+            texts = [ranked[row][0] for row in rows]
             found = verify(teacher, sources, encoded, texts, limits, options.verify_margin, trace)
             for row, hypothesis in zip(rows, found, strict=True):
                 ranked[row] = [hypothesis]
@@ -154,7 +158,8 @@ def verify(
         _Line(source, [UNK if t in unknown else t for t in draft.tokens], limit, unknown)
         for source, draft, limit in zip(sources, drafts, limits, strict=True)
     ]
-    cache, active = teacher.begin(sources, states), lines
+    cache = teacher.begin(sources, states)
+    active = lines
     while active:
         width = teacher.lookahead(len(active)) if any(line.draft for line in active) else 1
         width = min(width, *(teacher.limits[1] + 1 - len(line.tokens) for line in active))

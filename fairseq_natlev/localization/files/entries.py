@@ -8,7 +8,8 @@ from typing import NamedTuple, Protocol
 from ...messages import NatlevError
 from ...text.languages import base_language, script_of
 
-PO, XLIFF = (".po", ".pot"), (".xlf", ".xliff", ".sdlxliff", ".mqxliff")
+PO = (".po", ".pot")
+XLIFF = (".xlf", ".xliff", ".sdlxliff", ".mqxliff")
 CATALOGUES = (*PO, *XLIFF)
 """The endings of the files that can be filled in."""
 _COMPRESSED = (".gz", ".xz", ".bz2", ".zst")

@@ -50,7 +50,8 @@ class Plurals:
 
 def paired_forms(entry: Entry, serves: Sequence[int], count: int) -> list[str]:
     """For each of a file's forms, the entry's one for the same numbers. Empty if it has several."""
-    pairs, texts = set(zip(serves, entry.serves, strict=True)), dict(enumerate(entry.plural[1:]))
+    pairs = set(zip(serves, entry.serves, strict=True))
+    texts = dict(enumerate(entry.plural[1:]))
     found = ({texts.get(old, "") for new, old in pairs if new == form} for form in range(count))
     return [texts.pop() if len(texts) == 1 else "" for texts in found]
 
@@ -88,7 +89,8 @@ def _parsed(lines: Sequence[str], path: Path) -> Any:
 
 def _pieces(lines: Iterable[str], size: int) -> Iterator[list[str]]:
     """Whole messages, in pieces of more than `size` lines."""
-    piece, is_complete = list[str](), False
+    piece = list[str]()
+    is_complete = False
     for line in lines:
         start = line.lstrip().removeprefix("#~").lstrip()
         if re.match(r"[#|]|msgctxt|msgid(?!_)", start):
@@ -130,7 +132,8 @@ def _entries(
     for unit in units:
         if unit.isheader():
             continue
-        (sources, forms), context = texts(unit), unit.getcontext()
+        (sources, forms) = texts(unit)
+        context = unit.getcontext()
         if unit.isfuzzy() or unit.isobsolete():
             reading.skipped += 1
         elif len(sources) == 1:
@@ -166,21 +169,26 @@ class PoCatalogue:
     """Each message is parsed apart, so the text of the others is never written anew."""
 
     def __init__(self, reading: Reading) -> None:
-        self._reading, self._codec = reading, _codec(reading)
+        self._reading = reading
+        self._codec = _codec(reading)
         whole = _parsed(list(_lines(reading)), reading.path)
         with open_bytes(reading.path) as stream:
             self._bytes = stream.read()
         self._text = self._bytes.decode(self._codec)
         lines = io.StringIO(self._text.removeprefix("\ufeff"), newline="").readlines()
-        self._pieces, self._new = list(_pieces(lines, 0)), dict[int, str]()
+        self._pieces = list(_pieces(lines, 0))
+        self._new = dict[int, str]()
         self._ending = lines[0][len(lines[0].rstrip("\r\n")) :] if lines[1:] else "\n"
-        header, self._has_header = whole.parseheader(), whole.header() is not None
+        header = whole.parseheader()
+        self._has_header = whole.header() is not None
         self._missing = self._missing_fields(header, any(u.hasplural() for u in whole.units))
         rule = self._missing.get("Plural_Forms") or header.get("Plural-Forms")
         self._plurals = Plurals(rule, reading.path)
         entries = (entry for entry in _entries(iter(whole.units), header, reading) if entry.target)
         self.finished = [entry._replace(origin=reading.path.name) for entry in entries]
-        self.messages, self.left_alone, line = list[Message](), 0, 1
+        self.messages = list[Message]()
+        self.left_alone = 0
+        line = 1
         for number, piece in enumerate(self._pieces):
             for unit in _parsed(piece, reading.path).units:
                 if unit.source and not unit.isobsolete():
@@ -194,7 +202,8 @@ class PoCatalogue:
     def _missing_fields(self, header: dict[str, str], has_plurals: bool) -> dict[str, str]:
         from babel.messages.plurals import get_plural
 
-        missing, language = {}, self._reading.languages[1]
+        missing = {}
+        language = self._reading.languages[1]
         if not re.search(r"charset=(?!CHARSET|(US-)?ASCII)", header.get("Content-Type", ""), re.I):
             missing["Content_Type"] = f"text/plain; charset={self._codec.upper()}"
         if header.get("Language") == "" or (missing and "Language" not in header):

@@ -38,7 +38,8 @@ def _in_folder(reading: Reading) -> Iterator[Entry]:
         for path in sorted(reading.path.rglob("*"))
         if path.is_file() and ending_of(path) in READERS.keys() - {".xml"} and _is_shown(path)
     ]
-    others, tables = 0, []
+    others = 0
+    tables = []
     for path in files:
         part = replace(reading, path=path, used=0, skipped=0)
         try:

@@ -16,7 +16,8 @@ from .entries import Entry, OtherLanguages, Reading, ending_of, pick_language
 
 Rows = Iterator[tuple[int, list[str]]]
 
-_SAMPLED_LINES, _LINES_IN_A_CELL = 200, 50
+_SAMPLED_LINES = 200
+_LINES_IN_A_CELL = 50
 # A quoted cell may hold line breaks or tabs. With both, it is a stray quote and some rows.
 _TAB_CELL = re.compile(r'"((?:[^"\t]|"")*|(?:[^"\n]|"")*)"(?=[\t\n])|([^\t\n]*)')
 
@@ -64,9 +65,11 @@ def _delimiter(head: list[str], is_csv: bool) -> str:
 
 def _tab_rows(lines: Iterator[str]) -> Rows:
     """Quotes are text, unless they enclose a whole cell as a spreadsheet writes it."""
-    ahead, number = deque(itertools.islice(lines, _LINES_IN_A_CELL)), 1
+    ahead = deque(itertools.islice(lines, _LINES_IN_A_CELL))
+    number = 1
     while ahead:
-        cells, used = ahead[0][:-1].split("\t"), 1
+        cells = ahead[0][:-1].split("\t")
+        used = 1
         if '"' in ahead[0]:
             cells, used = _quoted_cells("".join(ahead))
         if len(cells) == used == 1:
@@ -80,7 +83,8 @@ def _tab_rows(lines: Iterator[str]) -> Rows:
 
 def _quoted_cells(text: str) -> tuple[list[str], int]:
     """The first row's cells, and how many lines it takes."""
-    cells, cursor = list[str](), 0
+    cells = list[str]()
+    cursor = 0
     while not cells or text[cursor - 1] == "\t":
         cell = _TAB_CELL.match(text, cursor)
         assert cell is not None
@@ -226,7 +230,8 @@ def _is_a_code(text: str) -> bool:
 def _language_named(heading: str, reading: Reading) -> str:
     """The code of the language that a heading names, or nothing."""
     words = [word for word in _core(heading).split() if word not in set().union(*_ROLES)]
-    core, names = " ".join(words), _names(("en", *reading.languages))
+    core = " ".join(words)
+    names = _names(("en", *reading.languages))
     for language in reading.languages:
         if pick_language([core], language) is not None:
             return core

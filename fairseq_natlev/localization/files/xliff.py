@@ -55,7 +55,8 @@ def _segments(unit: Any) -> list[_Segment]:
     whole = [
         _Segment(parent, _child(parent, "source"), _child(parent, "target")) for parent in holders
     ]
-    sources, targets = _marks(_child(unit, "seg-source")), _marks(_child(unit, "target"))
+    sources = _marks(_child(unit, "seg-source"))
+    targets = _marks(_child(unit, "target"))
     if sources and (targets or not _words(whole[0].target) or whole[0].is_a_copy):
         return [_Segment(unit, mark, targets.get(mid)) for mid, mark in sources.items()]
     return [segment for segment in whole if segment.source is not None]
@@ -94,7 +95,8 @@ def entries(reading: Reading) -> Iterator[Entry]:
 
 
 def _is_open(segment: _Segment) -> bool:
-    holder, mid = segment.holder, segment.source.get("mid")
+    holder = segment.holder
+    mid = segment.source.get("mid")
     is_locked = (
         _inherited(holder, "translate") == "no"
         or holder.get("approved") == "yes"
@@ -114,11 +116,15 @@ def _is_open(segment: _Segment) -> bool:
 
 class XliffCatalogue:
     def __init__(self, reading: Reading) -> None:
-        self._tree, self._reading, self._changed = whole_tree(reading.path), reading, list[Any]()
+        self._tree = whole_tree(reading.path)
+        self._reading = reading
+        self._changed = list[Any]()
         root = self._tree.getroot()
         if name_of(root) != "xliff":
             raise NatlevError(f"{reading.path}: not XLIFF: it begins with <{name_of(root)}>")
-        self.messages, self.left_alone, self.finished = list[Message](), 0, list[Entry]()
+        self.messages = list[Message]()
+        self.left_alone = 0
+        self.finished = list[Entry]()
         for unit in root.iter("{*}trans-unit", "{*}unit"):
             _check_languages(unit, reading)
             for segment in _segments(unit):
@@ -162,7 +168,8 @@ def _new(like: Any, name: str, **attributes: str) -> Any:
 
 
 def _emptied_target(segment: _Segment) -> Any:
-    holder, mid = segment.holder, segment.source.get("mid")
+    holder = segment.holder
+    mid = segment.source.get("mid")
     source = next(
         node for node in map(holder.find, ("{*}seg-source", "{*}source")) if node is not None
     )
@@ -172,11 +179,14 @@ def _emptied_target(segment: _Segment) -> Any:
             target.set(XML_SPACE, space)
         source.addnext(target)
         before = source.getprevious()
-        target.tail, source.tail = source.tail, holder.text if before is None else before.tail
+        target.tail = source.tail
+        source.tail = holder.text if before is None else before.tail
     if mid is not None and not _marks(target):
-        target.text, target[:] = source.text, list(map(copy.deepcopy, source))
+        target.text = source.text
+        target[:] = list(map(copy.deepcopy, source))
         for mark in _marks(target).values():
-            mark.text, mark[:] = None, []
+            mark.text = None
+            mark[:] = []
     if mid is not None and mid not in _marks(target):
         target.append(_new(source, "mrk", mtype="seg", mid=mid))
     target = target if mid is None else _marks(target)[mid]
@@ -212,9 +222,11 @@ def _annotate(unit: Any, holder: Any, is_finished: bool, comments: Sequence[str]
 
 def _write(text: str, target: Any, codes: Codes) -> None:
     """The text, with the source's own elements in place of their tags."""
-    open_elements, target.text = [target], ""
+    open_elements = [target]
+    target.text = ""
     for piece in re.split(r"(</?[gx]\d+/?>)", text):
-        parent, element = open_elements[-1], codes.elements.get(piece)
+        parent = open_elements[-1]
+        element = codes.elements.get(piece)
         is_around_text = element is not None and codes.is_around_text(piece)
         if element is None and len(parent):
             parent[-1].tail = (parent[-1].tail or "") + piece

@@ -19,7 +19,8 @@ _TAG = re.compile(
     re.DOTALL,
 )
 _AROUND_TEXT = {"g", "hi", "mrk", "pc"}
-_OPENING, _CLOSING = {"bpt", "bx", "sc"}, {"ept", "ex", "ec"}
+_OPENING = {"bpt", "bx", "sc"}
+_CLOSING = {"ept", "ex", "ec"}
 
 
 def name_of(element: Any) -> str:
@@ -53,8 +54,12 @@ def spliced(original: bytes, tree: Any, changed: list[Any], missing: tuple[str, 
     from lxml import etree
 
     codec = marked_codec(original) or tree.docinfo.encoding
-    text, elements, edits = original.decode(codec), tree.iter(etree.Element), []
-    ending, unclosed, wanted = "\r\n" if "\r\n" in text else "\n", list[Any](), set(changed)
+    text = original.decode(codec)
+    elements = tree.iter(etree.Element)
+    edits = []
+    ending = "\r\n" if "\r\n" in text else "\n"
+    unclosed = list[Any]()
+    wanted = set(changed)
     for tag in (tag for tag in _TAG.finditer(text) if tag["name"]):
         if not tag["end"] and not unclosed:
             element = next(elements)
@@ -94,7 +99,8 @@ class Codes:
     """The inline codes of one unit. Its source gives them tags, which its target shares."""
 
     def __init__(self, path: Path, shows_native_code: bool = False) -> None:
-        self._path, self._shows_native_code = path, shows_native_code
+        self._path = path
+        self._shows_native_code = shows_native_code
         self.elements: dict[str, Any] = {}
         """The source's, by their tags. An element around text has two."""
         self._numbers: dict[tuple[str, str], int] = {}
@@ -134,7 +140,8 @@ class Codes:
                 return native if native in self.elements else ""
         pair = next(filter(None, map(child.get, ("startRef", "rid", "i", "id", "x"))), None)
         if name == "x" and (pair or "").startswith(("START_", "CLOSE_")):  # Angular's pairs
-            name, pair = "bx" if child.get("id").startswith("START_") else "ex", None
+            name = "bx" if child.get("id").startswith("START_") else "ex"
+            pair = None
         kind = "g" if is_around_text or name in _OPENING | _CLOSING else "x"
         counts[name] = counts.get(name, 0) + 1
         key = (kind + "w" * is_around_text, pair or f"#{counts[name]}")

@@ -100,7 +100,8 @@ def spare_copies(
 
     There are always enough slots for the target, and never the dozens of an untrained head.
     """
-    wanted, copies = mean_fertilities(logits.detach().float().cpu().numpy()) + spare, []
+    wanted = mean_fertilities(logits.detach().float().cpu().numpy()) + spare
+    copies = []
     for slots, source, target in zip(wanted, sources, _writable(targets), strict=True):
         slots = slots[: len(source)]
         needed = max(1, len(target) + sum(a == b for a, b in itertools.pairwise(target)))
@@ -115,7 +116,8 @@ class Alignments:
 
     def __init__(self, targets: Sentences, layout: Layout, words: np.ndarray | None = None) -> None:
         """The logits are for the sorted tokens `words`, or else for all the output classes."""
-        targets, self.layout = _writable(targets), layout
+        targets = _writable(targets)
+        self.layout = layout
         lengths = [len(target) for target in targets]
         self.lengths: tuple[Any, Any] = list(layout.lengths), lengths  # lists stay on the host
         # CTC sees only each sentence's own classes: the blank, then its target's tokens.

@@ -17,7 +17,8 @@ class Imitation:
     """It is no module, so that checkpoints do not hold the original."""
 
     def __init__(self, network: Network, original: Network) -> None:
-        self._encoder, self._info = original.encoder.eval(), original.info
+        self._encoder = original.encoder.eval()
+        self._info = original.info
         for name, weight in network.encoder.named_parameters():
             if name != "embed.table":  # that one follows --freeze-embeddings
                 weight.requires_grad_()

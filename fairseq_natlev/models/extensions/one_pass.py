@@ -25,7 +25,9 @@ from ...symbols import BLANK, BOS, EOS, FIRST_WORD, PAD
 from ..levenshtein import Batch, LevenshteinOutput, LevenshteinTransformer, Step
 from .rollins import has_planted_errors
 
-_WIDTH, _LAYERS, _STATE_DROPOUT = 64, 3, 0.2
+_WIDTH = 64
+_LAYERS = 3
+_STATE_DROPOUT = 0.2
 _ITERATIONS = 3
 """A training step follows each draft for so many."""
 
@@ -84,7 +86,8 @@ class Reader:
     @torch.no_grad()
     def copy_from(self, teacher: Network, name: str) -> None:
         """Raises NatlevError unless the student, `name`, has kept the teacher's encoder."""
-        ours, theirs = self.model.encoder.state_dict(), teacher.encoder.state_dict()
+        ours = self.model.encoder.state_dict()
+        theirs = teacher.encoder.state_dict()
         ours["embed.table"] = self.model.output_table[FIRST_WORD : self.model.target_size]
         # The blank started as </s>, so the reader writes it for the end of a line.
         theirs["embed.table"] = teacher.output_table[
@@ -101,7 +104,8 @@ class Reader:
         weights = teacher.decoder.state_dict()
         weights = {key: weights[key] for key in weights if key != "embed.table"}
         self.model.reader.load_state_dict(weights, strict=False)
-        bias, their_bias = self.model.reader_output.bias, teacher.word_output.bias
+        bias = self.model.reader_output.bias
+        their_bias = teacher.word_output.bias
         assert bias is not None and their_bias is not None
         bias.copy_(their_bias)
         bias[BLANK] = their_bias[EOS]
@@ -179,7 +183,8 @@ class OnePassStep(Step):
         logits = Reader(model).edit_logits(read.states.clone(), read.evidence, read.windows)
 
         # The expert counts the gaps after its deletions. Here a kept token stands for its gap.
-        actions, is_token = model.expert(batch, target), batch != PAD
+        actions = model.expert(batch, target)
+        is_token = batch != PAD
         has_a_gap = F.pad(gaps(batch), (0, 1)) & ~actions.delete
         gap_numbers = (has_a_gap.cumsum(1) - 1).clamp(max=batch.shape[1] - 2)
         inserts = has_a_gap & (actions.placeholders.gather(1, gap_numbers) > 0)

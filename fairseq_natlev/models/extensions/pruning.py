@@ -72,7 +72,8 @@ def _moments(
 
 def _read(network: Network, sources: Sentences, targets: Sentences) -> None:
     """Runs the network on inputs like those that its decoder usually gets."""
-    encoded, info = network.encode(sources), network.info
+    encoded = network.encode(sources)
+    info = network.info
     if info.has_fertility_pass:
         copies = [
             uniform_copy_indices(len(source), len(target) + round(info.spare_slots * len(source)))

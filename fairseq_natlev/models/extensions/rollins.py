@@ -156,12 +156,14 @@ def with_errors(sentence: Sentences, others: Sentences, draws: Sequence[float]) 
 
     `draws` are PLANTING_DRAWS uniform numbers.
     """
-    changed, draw = list(sentence), iter(draws)
+    changed = list(sentence)
+    draw = iter(draws)
 
     def pick(count: int) -> int:
         return int(next(draw) * count)
 
     for _ in range(_ERROR_COUNTS[pick(len(_ERROR_COUNTS))]):
-        place, other = pick(len(sentence)), others[pick(len(others))]
+        place = pick(len(sentence))
+        other = others[pick(len(others))]
         changed[place] = ([], [*sentence[place]] * 2, other)[pick(3)]
     return [token for word in changed for token in word]

@@ -120,7 +120,8 @@ def _require_same_stack(
     shared = ("activation_fn", "t5_layers", "attention_head_dim")
     may_shrink = (f"{side}_layers", f"{side}_ffn_embed_dim")
     for option in (*(f"{side}_{size}" for size in sizes), *shared):
-        theirs, ours = getattr(origin, option), getattr(student, option)
+        theirs = getattr(origin, option)
+        ours = getattr(student, option)
         if theirs != ours and not (option in may_shrink and ours < theirs):
             raise NatlevError(f"{flag(option)} is {ours}, but {theirs} in {name}")
     if origin.shape(side).pre_norm != student.shape(side).pre_norm:
