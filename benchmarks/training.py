@@ -18,6 +18,7 @@ from fairseq.trainer import Trainer
 
 from fairseq_natlev.backends.torch_loading import choose_device
 from fairseq_natlev.modules.config import SIZES
+from fairseq_natlev.modules.cpu import has_fast_bfloat16
 from fairseq_natlev.recipes.settings import as_arguments
 from fairseq_natlev.recipes.timing import hardware, interleaved
 
@@ -25,14 +26,15 @@ _COMMON = """--user-dir fairseq_natlev --share-all-embeddings --label-smoothing 
     --distributed-world-size 1 --num-workers 0 --fp16-init-scale 1"""
 _STOCK = "--task translation_lev --arch levenshtein_transformer --criterion nat_loss"
 _OURS = "--task natlev_levenshtein --arch natlev_levenshtein --criterion natlev_levenshtein"
-_PAPER = f"{_OURS} --rollin-own 0"
+_PAPER = f"{_OURS} --preset paper"
 SYSTEMS = {
     "Stock": f"{_STOCK} --optimizer adam",
-    "Ours, stock's roll-in": f"{_PAPER} --rollin-beta 0 --rollin-argmax --optimizer adam",
+    "Ours, stock's roll-in": f"{_OURS} --preset stock --optimizer adam",
     "Ours, the paper's roll-in": f"{_PAPER} --optimizer adam",
     "Ours, the paper's roll-in, Muon": f"{_PAPER} --optimizer muon",
     "Ours, default roll-in": f"{_OURS} --optimizer adam",
 }
+_IN_BFLOAT16 = {"Ours, the paper's roll-in, bfloat16": f"{_PAPER} --optimizer adam --bf16-autocast"}
 _BATCHES = 10
 
 
@@ -62,13 +64,16 @@ class Training:
 def trainings(
     data: Path, size: str, device: torch.device, max_tokens: int, batches: int = _BATCHES
 ) -> dict[str, Training]:
-    """In fp16 on a GPU, and in float32 on a CPU."""
+    """In fp16 on a GPU, and in float32 on a CPU. Stock has no bfloat16 for a CPU."""
     flags = SIZES[size] | {
         "max_tokens": max_tokens,
         "fp16" if device.type == "cuda" else "cpu": True,
     }
     common = [str(data), *_COMMON.split(), *as_arguments(flags)]
-    return {name: Training(common + own.split(), batches) for name, own in SYSTEMS.items()}
+    systems = dict(SYSTEMS)
+    if device.type == "cpu" and has_fast_bfloat16(device):
+        systems |= _IN_BFLOAT16
+    return {name: Training(common + own.split(), batches) for name, own in systems.items()}
 
 
 def measure(found: Mapping[str, Training], repeats: int) -> list[dict[str, Any]]:

@@ -1,5 +1,7 @@
 """The manual's examples, run as they are printed."""
 
+import functools
+import os
 import re
 import shlex
 import shutil
@@ -8,6 +10,12 @@ from pathlib import Path
 
 import pytest
 from commands import ROOT, SMALL, run, spawn, write
+
+from fairseq_natlev.cli import build_parser
+from fairseq_natlev.recipes.idle import refuse_idle_settings
+from fairseq_natlev.recipes.reading import read_layers, recipe_of
+from fairseq_natlev.recipes.running import plan
+from fairseq_natlev.recipes.work import Work
 
 FROZEN = Path(__file__).with_name("frozen")
 
@@ -59,3 +67,28 @@ def test_fairseqs_commands(page, folder, data, tmp_path):
     train, decode = (command for command in commands_of(block) if command[0].startswith("fairseq-"))
     run(*train, *SMALL, "--max-update", 2, "--max-tokens", 300, "--num-workers", 0, cwd=tmp_path)
     assert "BLEU" in run(*decode, "--max-len-b", 20, "--num-workers", 0, cwd=tmp_path).log
+
+
+def test_every_recipe_command_has_only_settings_that_act(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NATLEV_DATA", ".")
+    monkeypatch.setenv("TESTS", "report.tests=varied/everyday")
+    monkeypatch.setenv("VARIED", "corpus.extra_sources=MORE")
+    prefixes = ("CORPUS/train", "CORPUS/valid", "varied/everyday", "varied/health")
+    names = [f"{prefix}.{end}" for prefix in prefixes for end in ("en", "de", "fr", "ro", "draft")]
+    names += ["MORE", "FRENCH", "varied/train.en.gz", "stock/teacher.pt", "stock/codes"]
+    for name in (*names, "stock/dict.txt"):
+        write(tmp_path / name, [])
+    for name in ("MODEL", "STUDENT", "work/t5/models/fertility"):
+        shutil.copytree(FROZEN / "v4/t5-model", tmp_path / name)
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    found = [block for page in pages for block in blocks(page, "bash") if "natlev run" in block]
+    lines = [line for block in found for line in commands_of(block)]
+    runs = [line[1:] for line in lines if line[:2] == ["natlev", "run"] and line[2] != "RECIPE"]
+    assert len(runs) > 20
+    for words in runs:
+        args = build_parser().parse_args([*map(os.path.expandvars, words)])
+        planner = functools.partial(plan, corpus=Path("CORPUS"), work=Work(args.workdir))
+        layers = read_layers(args.recipe, args.changes)
+        assert planner(recipe_of(layers))
+        refuse_idle_settings(layers, planner)

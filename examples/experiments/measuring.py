@@ -1,9 +1,9 @@
 """What the two papers' figures share: a finished work folder, timing, tables and plots."""
 
 import argparse
+import functools
 import json
 import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from fairseq_natlev.distillation.distill import DistillSettings, open_teacher
 from fairseq_natlev.distillation.teachers import TeacherOptions, translate_lines
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.generators import Request
+from fairseq_natlev.recipes.timing import interleaved
 from fairseq_natlev.text.metrics import bleu_tokenizer
 from fairseq_natlev.text.reader import read_texts
 from fairseq_natlev.text.tables import as_markdown, table_of
@@ -86,8 +87,9 @@ class Run:
         """Each line's milliseconds at batch 1. The systems take turns, so noise hits all alike."""
         times: dict[str, list[float]] = {name: [] for name in systems}
         for line in self.sources:
-            for name, system in systems.items():
-                times[name].append(min(_milliseconds(system, line) for _ in range(_ROUNDS)))
+            jobs = {name: functools.partial(system, [line]) for name, system in systems.items()}
+            for name, seconds in interleaved(jobs, _ROUNDS).items():
+                times[name].append(1e3 * seconds)
         return times
 
     def by_length(self, values: Sequence[float]) -> Curve:
@@ -117,9 +119,3 @@ class Run:
         plot.grid(alpha=0.3)
         plot.legend(fontsize=8)
         figure.savefig(self.figures / f"{name}.png", dpi=100)
-
-
-def _milliseconds(system: System, line: str) -> float:
-    started = time.perf_counter()
-    system([line])
-    return 1e3 * (time.perf_counter() - started)

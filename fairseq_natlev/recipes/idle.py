@@ -70,7 +70,8 @@ def _idle_keys(layers: Sequence[Layer], number: int, keys: Any, plan: Plan) -> I
     for key in keys:
         section, name = recipe.place_of(key)
         value = getattr(section, name)
-        if key in CHANGE_NO_STAGE:
+        asks_for_what_holds = key == "teacher.distill" and not value
+        if key in CHANGE_NO_STAGE or asks_for_what_holds:
             continue
         others = {name: given for name, given in layers[number].values.items() if name != key}
         without = [*layers[:number], layers[number]._replace(values=others), *layers[number + 1 :]]

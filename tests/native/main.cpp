@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "aligner.h"
+#include "attention.h"
 #include "oracle.h"
 #include "oracle_warp.h"
 #include "search.h"
@@ -247,9 +248,31 @@ void check_search_with_empty_tables(bool has_buckets) {
   require(kept == std::vector<std::uint8_t>{1, 0, 1, 1}, "a slot with an unknown word is dropped");
 }
 
+// Where all the values are 1, any mixture is 1, and no query or key can change it.
+void check_attention(int length, int head_width) {
+  const int heads = 2;
+  const std::int64_t width = heads * head_width;
+  std::vector<float> queries(length * width);
+  std::normal_distribution<float> normal;
+  for (float& number : queries) number = normal(generator);
+  std::vector<float> ones(queries.size(), 1.0f);
+  std::vector<std::vector<float>> outputs(4, std::vector<float>(queries.size()));
+  const auto rows = [&](std::vector<float>& matrix) { return Rows{matrix.data(), width}; };
+  const Span span{0, length, 0, length};
+  const Attention attention{
+      &span, 1, heads, head_width, Mask::kEarlier, false, rows(queries), rows(queries), rows(ones)};
+  attend(attention, rows(outputs[0]), 2);
+  attend_backward(attention, rows(ones), rows(outputs[1]), rows(outputs[2]), rows(outputs[3]), 2);
+  for (const float mixed : outputs[0]) require(std::abs(mixed - 1) < 1e-4, "weights sum to 1");
+  for (const float slope : outputs[1]) require(std::abs(slope) < 1e-3, "queries get no gradient");
+}
+
 }  // namespace
 
 int main() {
+  for (const int length : {1, 15, 16, 17, 70}) {
+    for (const int head_width : {3, 16, 139}) check_attention(length, head_width);
+  }
   for (const int classes : {1, 8, 15, 16, 17, 100, 4053}) {
     for (const int count : {1, 8}) check_best(classes, std::min(count, classes));
   }

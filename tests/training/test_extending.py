@@ -1,6 +1,7 @@
 """What researchers build on: hydra, numbered splits, `from_pretrained`, and models of their own."""
 
 import json
+import re
 import shutil
 
 import torch
@@ -207,3 +208,18 @@ def test_mask_predict_has_its_own_decoding_and_option(
     assert_refused(reranked, "reranker", one_line=False)
     plain = exported("levenshtein")
     assert_refused(translate(plain, "--mask-iterations", 10, check=False), "needs a model of")
+
+
+def test_the_fertility_models_plugin_changes_training_alone(data, checkpoint, sources, tmp_path):
+    plugin = ("--user-dir", ROOT / "examples/noisy_copies")
+    flags = (*plugin, "--arch", "noisy_copies_tiny", "--start-from", checkpoint("fertility"))
+    flags += ("--lr", 1e-9, "--log-interval", 1)
+    logs = [
+        train(data, "fertility", tmp_path / n, 1, *flags, "--copy-dropout", n).log for n in "01"
+    ]
+    whole, blanked = (float(re.search(r'"token_loss": "(.*?)"', log)[1]) for log in logs)
+    assert blanked > whole + 1
+    last = tmp_path / "1/checkpoint_last.pt"
+    natlev("export", data, "--path", last, "--no-tune", "--destdir", tmp_path / "m", *plugin)
+    found = Translator.load(tmp_path / "m", backend="onnx").translate(sources)
+    assert found == generate(data, "fertility", checkpoint("fertility")).best
