@@ -1,6 +1,7 @@
 """What `Translator` returns when asked for more than text."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Match:
     """The name of the memory that holds it."""
 
 
-class Review:
-    """The reasons to look at a translation."""
+class Review(StrEnum):
+    """The reasons to look at a translation. The wording may change, but a name never does."""
 
     GUESSED = "a protected part was placed by guess"
     NUMBERED = "arguments changed their order, so they got numbers"
@@ -80,7 +81,12 @@ class Translation:
     review: tuple[str, ...] = ()
     """The reasons to look at it, from `Review`. Empty if there is none."""
     verified: bool = False
-    """Whether the teacher read it, or one of its sentences."""
+    """Whether the teacher read all its sentences."""
+
+    @property
+    def review_codes(self) -> tuple[str, ...]:
+        """The names of the reasons in `Review`, such as DOUBTFUL."""
+        return tuple(Review(reason).name for reason in self.review)
 
 
 def too_long(source: str) -> Translation:

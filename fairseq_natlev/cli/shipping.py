@@ -34,7 +34,9 @@ def add_export(parser: Parser) -> None:
     add("--teacher", type=Path, help="carry this checkpoint, T5 or Marian (default: its start)")
     add("--no-teacher", action="store_const", const=False, dest="teacher", help="carry none")
     add("--target-text", type=Path, metavar="FILE", help="real text for the search's tables")
-    add("--compact", action="store_true", help="only 16-bit weights and subwords, for sharing")
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--compact", action="store_true", help="only 16-bit weights and subwords, for sharing")
+    form("--for-serving", action="store_true", help="only what the light wheel reads")
     text = parser.add_argument_group("text", "needed only where DATA does not record them")
     add_shared(text, "--bpe-codes", "--target-bpe-codes", "--sentencepiece-model")
     add_shared(text, "--tokenizer", "--lowercase")

@@ -270,7 +270,7 @@ def translate_block(
 
 def _as_line(result: Translation, settings: StreamSettings) -> str:
     if settings.json:
-        return json.dumps(asdict(result), ensure_ascii=False)
+        return json.dumps(_as_fields(result), ensure_ascii=False)
     # A match may hold line breaks and tabs.
     texts = (re.sub(_BREAKS, " ", found.text) for found in (result, *result.alternatives))
     return "\t".join(texts)
@@ -293,3 +293,8 @@ def _warn(row: Row, result: Translation, number: int, settings: StreamSettings) 
     else:
         return
     note(f"natlev: warning: {name_of(settings.input)}, line {number}: {cause}")
+
+
+def _as_fields(result: Translation) -> dict[str, object]:
+    alternatives = list(map(_as_fields, result.alternatives))
+    return asdict(result) | {"alternatives": alternatives, "review_codes": result.review_codes}

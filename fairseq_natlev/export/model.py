@@ -14,7 +14,7 @@ from ..formats.data_folder import DataFolder
 from ..formats.destinations import inside, new_folder, sole_writer, write_manifest
 from ..formats.folder import Folder
 from ..formats.manifests import MANIFEST, Graphs, ModelManifest, check_direction
-from ..formats.model_files import file_checksum
+from ..formats.model_files import file_checksum, is_needed_to_serve
 from ..formats.model_folder import (
     DRAFTER,
     GRAPHS,
@@ -53,6 +53,7 @@ class ExportSettings:
     teacher: Path | Literal[False] | None = None
     """None carries the one that the student started from, if there is one."""
     compact: bool = False
+    for_serving: bool = False
     like: Path | None = None
     """The shipped model that training started from."""
     target_text: Path | None = None
@@ -113,7 +114,18 @@ def export(
             tune_on_sample(translator, data, fixed=options.keys())
         elif options.get("int8"):
             check_int8(translator, valid_sample(translator, data))
+        if settings.for_serving:
+            _keep_what_serves(ModelFolder(path))
     note(f"wrote {destdir}: a {model.kind} model from {len(paths)} checkpoint(s)")
+
+
+def _keep_what_serves(model: ModelFolder) -> None:
+    if model.manifest.network is None:
+        raise NatlevError("--for-serving needs a plain model, since the light wheel has no torch")
+    int8 = bool(model.manifest.decoding.get("int8"))
+    for path in list(model.path.rglob("*")):
+        if not is_needed_to_serve(path.as_posix(), int8):
+            path.unlink()
 
 
 def _export_compact(

@@ -20,6 +20,11 @@ _LARGE = 1 << 23
 _OPTIONAL = (".pt", ".float32.onnx", "/float32.weights")
 
 
+def is_needed_to_serve(name: str, int8: bool) -> bool:
+    """Whether ONNX Runtime reads the file of this name."""
+    return not name.endswith(_OPTIONAL if int8 else ".pt")
+
+
 def file_checksum(path: Path) -> str:
     checksum = xxhash.xxh3_64()
     with path.open("rb", buffering=0) as stream:

@@ -1,7 +1,7 @@
 """A translator's glossaries and memories, read from the files that the user names."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -29,7 +29,7 @@ class Resources:
     @classmethod
     def read(
         cls,
-        glossaries: Files,
+        glossaries: Files | Mapping[str, str],
         memories: Files,
         languages: Sequence[str],
         encoding: str | None,
@@ -47,7 +47,13 @@ class Resources:
 
         if columns and not (glossaries or memories):
             raise NatlevError("--columns needs --glossary or --memory")
-        if glossaries:
+        if isinstance(glossaries, Mapping):
+            if not all(
+                isinstance(t, str) and t.strip() for pair in glossaries.items() for t in pair
+            ):
+                raise NatlevError("a glossary must map each source term to one target, as text")
+            resources.glossary = Glossary(glossaries.items())
+        elif glossaries:
             files = ([entry[:2] for entry in entries] for entries in each(glossaries))
             resources.glossary = Glossary(chain(*map(without_habitual_capitals, files)))
             if homonyms := resources.glossary.homonyms():

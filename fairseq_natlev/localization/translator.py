@@ -76,7 +76,7 @@ class Translator:
         draft_model: "str | Path | Translator | bool | None" = None,
         backend: str = "auto",
         threads: int | None = None,
-        glossary: Files = None,
+        glossary: Files | Mapping[str, str] = None,
         memory: Files = None,
         columns: str | Sequence[str] | None = None,
         encoding: str | None = None,

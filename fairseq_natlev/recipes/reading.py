@@ -91,7 +91,7 @@ def _for_the_corpus(layers: Sequence[Layer]) -> list[Layer]:
     target = _corpus_setting(layers, "target", ["", name])
     tables = [layer.corpus for layer in layers if layer.corpus]
     known = dict.fromkeys(_DIRECTION.sub("", table) for table in tables)
-    if tables and name not in (*known, *tables):
+    if tables and name not in known:
         raise NatlevError(f"set corpus.name to one of {', '.join(known)}")
     return [layer for layer in layers if layer.corpus in ("", name, f"{name}-{source}-{target}")]
 

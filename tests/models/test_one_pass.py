@@ -154,7 +154,7 @@ def test_only_the_heads_train_and_the_reader_is_the_teachers_decoder(work, sourc
 
 def test_the_report_sets_the_editor_beside_its_student(work):
     rows = json.loads((work / "editor/results.json").read_text())["rows"]
-    assert [row["system"] for row in rows] == ["student", "levenshtein"]
+    assert [row["system"] for row in rows] == ["student", "levenshtein", "levenshtein-verified"]
 
 
 @pytest.fixture(scope="module")

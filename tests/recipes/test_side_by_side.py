@@ -79,7 +79,7 @@ def test_the_recipe_for_one_gpu(text, data, teacher, tmp_path):
     settings = [f"teacher.path={teacher}", f"corpus.dictionary={data / 'dict.en.txt'}"]
     settings += [f"corpus.bpe_codes={data / 'codes'}", "corpus.sentencepiece_size=0"]
     settings += ["corpus.target=de", "training.shape=", "training.tokens_per_update=300"]
-    settings += ["teacher.engine=natlev", "tuning.eos_penalties=0", "tuning.npd_samples="]
+    settings += ["teacher.engine=natlev", "tuning.eos_penalties=0"]
     settings += ["fertility.minutes=0", "levenshtein.minutes=0.01", "stock.minutes=0.01"]
     # An untrained LevT would write long texts ten times over.
     settings += ["levenshtein.decoding=--max-iter 1"]

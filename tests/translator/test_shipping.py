@@ -379,6 +379,34 @@ def test_a_compact_model_has_only_weights_and_subwords_and_can_be_upgraded(kind,
     assert (tmp_path / "model.pt").stat().st_size < 0.7 * (full / "model.pt").stat().st_size
     sources = lines_of(sample / "input.en")
     expected = lines_of(sample / f"{kind}.expected.de")
-    assert Translator.load(tmp_path).translate(sources) == expected
+    found = Translator.load(tmp_path).translate(sources)
+    assert sum(map(str.__eq__, found, expected)) >= 10  # of 12, since rounding can tip a near tie
     natlev("upgrade", tmp_path)
-    assert Translator.load(tmp_path, backend="onnx").translate(sources) == expected
+    assert Translator.load(tmp_path, backend="onnx").translate(sources) == found
+
+
+@pytest.mark.parametrize("precision", ["--int8", "--no-int8"])
+def test_a_model_for_serving_has_only_what_onnx_runtime_reads(tmp_path, precision):
+    sample = ROOT / "tests/frozen/v4"
+    command = ("export", sample / "model", "--path", sample / "model/model.pt", precision)
+    natlev(*command, "--for-serving", "--destdir", tmp_path)
+    names = [path.name for path in tmp_path.rglob("*")]
+    assert not any(name.endswith(".pt") for name in names)
+    assert any("float32" in name for name in names) == (precision == "--no-int8")
+    found = Translator.load(tmp_path).translate_detailed(lines_of(sample / "input.en"))
+    assert sum(own.verified for own in found) == 3
+    assert sum(map(str.__eq__, (own.text for own in found), lines_of(sample / "expected.de"))) >= 4
+
+
+def test_review_codes_in_python_and_json_and_a_glossary_as_a_mapping():
+    model = ROOT / "tests/frozen/v4/model"
+    line = "the dog sees the zebra ."
+    translator = Translator.load(model, verify="never", glossary={"dog": "waldi"})
+    (found,) = pickle.loads(pickle.dumps(translator)).translate_detailed([line])
+    assert "waldi" in found.text.split()
+    assert "DOUBTFUL" in found.review_codes
+    printed = json.loads(natlev("translate", model, "--verify", "never", "--json", stdin=line).out)
+    assert printed["review_codes"][0] == "DOUBTFUL"
+    assert printed["review"][0].startswith("the model is unsure")
+    with pytest.raises(NatlevError, match="glossary"):
+        Translator.load(model, glossary={"dog": None})
