@@ -393,9 +393,11 @@ def test_a_model_for_serving_has_only_what_onnx_runtime_reads(tmp_path, precisio
     names = [path.name for path in tmp_path.rglob("*")]
     assert not any(name.endswith(".pt") for name in names)
     assert any("float32" in name for name in names) == (precision == "--no-int8")
-    found = Translator.load(tmp_path).translate_detailed(lines_of(sample / "input.en"))
+    sources = lines_of(sample / "input.en")
+    found = Translator.load(tmp_path).translate_detailed(sources)
     assert sum(own.verified for own in found) == 3
-    assert sum(map(str.__eq__, (own.text for own in found), lines_of(sample / "expected.de"))) >= 4
+    natlev(*command, "--destdir", tmp_path / "whole")
+    assert [own.text for own in found] == Translator.load(tmp_path / "whole").translate(sources)
 
 
 def test_review_codes_in_python_and_json_and_a_glossary_as_a_mapping():
