@@ -9,8 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import ROOT, SMALL, run, spawn, write
+from commands import ROOT, SMALL, lines_of, run, spawn, write
+from sacrebleu import corpus_bleu
 
+from fairseq_natlev import Translator
 from fairseq_natlev.cli import build_parser
 from fairseq_natlev.recipes.idle import refuse_idle_settings
 from fairseq_natlev.recipes.reading import read_layers, recipe_of
@@ -92,3 +94,20 @@ def test_every_recipe_command_has_only_settings_that_act(tmp_path, monkeypatch):
         layers = read_layers(args.recipe, args.changes)
         assert planner(recipe_of(layers))
         refuse_idle_settings(layers, planner)
+
+
+def test_the_readmes_example_models_print_what_it_shows(tmp_path):
+    (block,) = (block for block in blocks("README.md", "bash") if "examples/models" in block)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shown = re.findall(r"^# (.*)", block, re.MULTILINE)
+    assert spawn("bash", "-ec", block, cwd=tmp_path).lines == shown
+
+
+@pytest.mark.parametrize(("name", "bleu"), [("levenshtein", 36.7), ("fertility", 34.4)])
+def test_the_example_models_have_their_published_bleu(real_data, name, bleu):
+    model = ROOT / "examples/models" / name
+    assert sum(path.stat().st_size for path in model.iterdir()) < 6e6
+    sources, references = (lines_of(real_data / f"multi30k/tok/test.{end}") for end in ("en", "de"))
+    found = Translator.load(model).translate(sources)
+    score = corpus_bleu(found, [references], tokenize="none", force=True).score
+    assert score == pytest.approx(bleu, abs=0.15)
