@@ -412,3 +412,12 @@ def test_review_codes_in_python_and_json_and_a_glossary_as_a_mapping():
     assert printed["review"][0].startswith("the model is unsure")
     with pytest.raises(NatlevError, match="glossary"):
         Translator.load(model, glossary={"dog": None})
+
+
+def test_a_stored_int8_gives_way_to_the_users_gpu(tmp_path, monkeypatch):
+    shutil.unpack_archive(ROOT / "tests/frozen/v4/pruned.tar.xz", tmp_path)
+    model = tmp_path / "model"
+    natlev("export", model, "--path", model / "model.pt", "--int8", "--destdir", tmp_path / "m")
+    monkeypatch.setattr("fairseq_natlev.backends.torch_loading.place", lambda network, *_: network)
+    assert Translator.load(tmp_path / "m", device="cpu").options.int8
+    assert not Translator.load(tmp_path / "m", device="cuda", fp16=True).options.int8
