@@ -71,6 +71,9 @@ def export(
 
     Raises NatlevError if the parts do not fit each other, and then leaves `destdir` as it was.
     """
+    is_in_place = any(Path(path).resolve().is_relative_to(destdir.resolve()) for path in paths)
+    if is_in_place and (settings.compact or settings.for_serving):
+        raise NatlevError(f"{destdir}: holds the weights that this would lose; choose another")
     if settings.compact:
         _export_compact(data, paths, destdir, settings)
         return

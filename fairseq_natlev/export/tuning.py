@@ -174,9 +174,11 @@ def _try_options(
     folder = translator.folder
     is_known = folder.tables.has_word if "words" in folder.tables else None
     metrics = metrics_for(folder, sources, references, is_known)
-    for model in filter(None, [translator, translator.drafter]):
-        if len(sources) <= _MOST_CACHED_LINES:
+    if len(sources) <= _MOST_CACHED_LINES:
+        for model in filter(None, [translator, translator.drafter]):
             model.generator.backend = CachingBackend(model.generator.backend)
+        if translator.drafter is not None:  # its generator's parts still hold the plain back end
+            translator.drafter = translator.drafter.with_options()
 
     def values(name: str, options: DecodingOptions) -> Sequence[Any]:
         use = translator.use._replace(options=options, has_drafts=bool(drafts))

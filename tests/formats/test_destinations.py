@@ -97,3 +97,12 @@ def test_two_runs_cannot_share_a_page(raw_models, tmp_path):
         )
     assert_refused(second, "another process")
     assert (tmp_path / "page").read_text() == "ours"
+
+
+@pytest.mark.parametrize("form", ["--compact", "--for-serving"])
+def test_a_smaller_export_never_replaces_its_own_weights(raw_models, tmp_path, form):
+    model = shutil.copytree(raw_models["fertility"], tmp_path / "m")
+    before = contents(model)
+    command = ("export", model, "--path", model / "model.pt", form, "--destdir", model)
+    assert_refused(natlev(*command, "--overwrite", check=False), "would lose")
+    assert contents(model) == before
