@@ -6,7 +6,7 @@ from ..backends.base import Backend, Scorer
 from ..formats.tables import Tables
 from ..options import GeneratorOptions
 from ..symbols import FIRST_WORD
-from .base import BestTokens, Generator
+from .base import BestTokens, Generator, length_limits
 from .boundaries import WordBoundaries
 from .extensions import ctc, first_guess
 from .extensions.drafts import MarkedStart
@@ -79,9 +79,7 @@ class Assembly:
     def _start(self) -> Start:
         options = self.options
         model = self.backend.info
-        limit = model.target_limit
-        if self.teacher is not None:
-            limit = min(limit, self.teacher.limits[1])
+        _, limit = length_limits(self.backend, self.teacher)
         heads = Heads(self.backend)
         if model.edits_in_one_pass:
             heads = OnePassHeads(self.backend, self.boundaries)

@@ -137,6 +137,14 @@ def best_distinct(hypotheses: Sequence[Hypothesis], count: int) -> list[Hypothes
     return list(distinct.values())[:count]
 
 
+def length_limits(backend: Backend, teacher: Scorer | None) -> tuple[int, int]:
+    """The longest source and target that both the model and a ranking teacher can read."""
+    info = backend.info
+    if teacher is None:
+        return info.source_limit, info.target_limit
+    return min(info.source_limit, teacher.limits[0]), min(info.target_limit, teacher.limits[1])
+
+
 class BestTokens:
     """The `count` likeliest tokens for each of a pass's states."""
 
@@ -192,11 +200,7 @@ class Generator:
         self.teacher = teacher
         self.tables = tables
         self.best_tokens = BestTokens(backend, boundaries, options.unkpen)
-        self.source_limit = backend.info.source_limit
-        self.target_limit = backend.info.target_limit
-        if teacher is not None:
-            self.source_limit = min(self.source_limit, teacher.limits[0])
-            self.target_limit = min(self.target_limit, teacher.limits[1])
+        self.source_limit, self.target_limit = length_limits(backend, teacher)
 
     def names_read(self) -> frozenset[str]:
         return names_read_by(type(self))
