@@ -18,7 +18,6 @@ from rapidfuzz.distance import Levenshtein
 from sacrebleu import corpus_bleu
 
 from fairseq_natlev import Translator
-from fairseq_natlev.backends.caching import CachingBackend
 from fairseq_natlev.corpus.align import train_aligner
 from fairseq_natlev.formats.binarized import Block
 from fairseq_natlev.generators.assembly import Assembly
@@ -84,7 +83,9 @@ def _by_iteration(model: Translator) -> dict[str, Translator]:
         return {"first pass": model}
     own = model.generator
     first_pass = Assembly(own.backend, own.options, own.boundaries, None, own.tables).first_pass()
-    found = {"first pass": Translator(model.folder, first_pass)}
+    plain = model.plain.with_options()
+    plain.generator = first_pass
+    found = {"first pass": Translator(plain)}
     return found | {f"--max-iter {n}": model.with_options(max_iter=n) for n in _MAX_ITERS}
 
 
@@ -95,11 +96,9 @@ def iterations(data: Path, model: Translator) -> dict[str, Any]:
     taken = times(timed, spread(_europarl(data, "test")[0], 50), 1, 3)
     rows: dict[str, Any] = {name: {"ms": round(median(taken[name]), 1)} for name in timed}
     note("the timings are done, and the scores need no idle machine")
-    backend = model.generator.backend
     for test, pattern in TESTS.items():
         sources, references = read_texts([data / pattern.format(side) for side in ("en", "fr")])
-        model.generator.backend = CachingBackend(backend)  # the settings share their passes
-        for name, translator in _by_iteration(model).items():
+        for name, translator in _by_iteration(model.remembering()).items():
             rows[name][test] = bleu(translator.translate(sources), references)
     return rows
 

@@ -32,7 +32,7 @@ def ours(translator: Translator) -> System:
 def without_drafts(model: Path, **options: Any) -> Translator:
     """Its teacher's plain greedy search, which parts our runtime's gain from the student's."""
     translator = Translator.load(model, verify="always", **options)
-    translator.generator.carried.lookahead = lambda lines: 1  # type: ignore[union-attr, method-assign]
+    translator.plain.networks.carried.lookahead = lambda lines: 1  # type: ignore[union-attr, method-assign]
     return translator
 
 
@@ -44,8 +44,7 @@ def passes(translator: Translator, sources: Sequence[str]) -> float:
 
 def with_resources(translator: Translator, **resources: Any) -> Translator:
     """With a glossary or a memory that is loaded already."""
-    parts = translator.folder, translator.generator, translator.drafter
-    return Translator(*parts, Resources(**resources))
+    return Translator(translator.plain, translator.drafter, Resources(**resources))
 
 
 def _through_tokens(folder: Folder, decode: Callable[[list[list[str]]], list[list[str]]]) -> System:

@@ -30,8 +30,8 @@ from fairseq_natlev.modules.cpu import linear
 from fairseq_natlev.modules.network import ScoringNetwork, Vocabularies
 from fairseq_natlev.modules.scoring import smoothed_cross_entropy
 from fairseq_natlev.optimizers.relative_adam import RelativeAdam, RelativeAdamConfig
+from fairseq_natlev.processes import keep_freed_memory
 from fairseq_natlev.symbols import EOS
-from fairseq_natlev.tasks.base import keep_freed_memory
 
 Pairs = tuple[Sentences, Sentences]
 _WARMUP_SHARE = 0.02
@@ -81,8 +81,8 @@ def train(rival: Any, teacher: ScoringNetwork, pairs: Pairs, args: argparse.Name
             break
         optimizer.set_lr(args.lr * min(done / _WARMUP_SHARE, 1 - done))
         with torch.autocast("cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported()):
-            error, encoded = imitation(rival, rival.encode(sources))
-            error = error / len(sources)
+            encoded, losses = imitation(rival, sources)
+            error = losses["encoder_error"] / len(sources)
             logits = linear(rival.read_targets(targets, encoded.source_cache), table)
         labels = seen.searchsorted(flatten([[*target, EOS] for target in targets]))
         loss = smoothed_cross_entropy(logits, torch.from_numpy(labels), 0)[0] / len(labels)

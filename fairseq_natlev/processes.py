@@ -1,4 +1,4 @@
-"""Child processes that never outlive their parent."""
+"""What we ask of the C library: children that end with their parent, and memory that is kept."""
 
 import ctypes
 import functools
@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 _libc = ctypes.CDLL(None)
 
 
@@ -25,3 +27,11 @@ def start_python(module: str, arguments: Sequence[str], **options: Any) -> "subp
     command = [sys.executable, "-u", "-m", module, *arguments]
     in_child = functools.partial(end_with_parent, os.getpid())
     return subprocess.Popen(command, preexec_fn=in_child, text=True, **options)
+
+
+def keep_freed_memory() -> None:
+    """Otherwise each step gets its large tensors anew from the kernel, at half of its time."""
+    mallopt = getattr(_libc, "mallopt", None)
+    if mallopt is not None:
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..formats.folder import Folder
-from ..formats.manifests import Graphs, check_dictionaries, checkpoint_stamp, is_our_checkpoint
+from ..formats.manifests import check_dictionaries, checkpoint_stamp, is_our_checkpoint
 from ..formats.model_folder import MODEL_FILE, TEACHER, ModelFolder
 from ..messages import NatlevError
 from ..models.extensions.assembly import NETWORKS
@@ -130,11 +130,19 @@ def place(
     return network.to(device, half if fp16 else torch.float32)
 
 
-def load_teacher(folder: ModelFolder, graphs: Graphs, student: Network) -> TorchTeacher:
-    """The teacher that a model carries, on the student's device and in its precision."""
-    network = load_network(folder, f"{TEACHER}/{MODEL_FILE}").to(student.output_table)
-    network.start_token = graphs.info.start_token
-    return TorchTeacher(network, "encoder" in graphs.shares)
+def load_teachers_network(folder: ModelFolder) -> Any:
+    """That of a model which carries its teacher."""
+    assert folder.manifest.teacher is not None
+    network = load_network(folder, f"{TEACHER}/{MODEL_FILE}")
+    network.start_token = folder.manifest.teacher.info.start_token
+    return network
+
+
+def load_teacher(folder: ModelFolder, student: Network) -> TorchTeacher:
+    """On the student's device, and in its precision."""
+    assert folder.manifest.teacher is not None
+    network = load_teachers_network(folder).to(student.output_table)
+    return TorchTeacher(network, "encoder" in folder.manifest.teacher.shares)
 
 
 def torch_backend(model: Any, int8: bool = False) -> TorchBackend:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..formats.folder import split_paths
+from ..messages import NatlevError
 from ..options import OPTIONS, type_of
 from ..options.flags import add_decoding_flags, decoding_options
 from .arguments import Arguments, Parser, add_data, add_shared, given
@@ -98,14 +99,24 @@ def add_tune(parser: Parser) -> None:
 
 
 def _tune(args: Arguments) -> None:
-    from ..export.tuning import TuneSettings, tune
+    from ..export.tuning import Tuning, store, tune
     from ..formats.destinations import sole_writer
     from ..formats.model_folder import ModelFolder
+    from ..localization.translator import Translator
+    from ..text.reader import read_texts
 
-    chosen: dict[str, Any] = {"grid": dict(args.tries or ()), "options": decoding_options(args)}
+    paths = [args.input, args.reference, *filter(None, [args.drafts])]
+    texts = read_texts(paths, args.encoding)
+    for path, lines in zip(paths[:2], texts, strict=False):
+        if not any(lines):
+            raise NatlevError(f"{path}: holds no text")
+    options = decoding_options(args)
+    loading = {name: getattr(args, name) for name in ("memory", "encoding", "device", "threads")}
     with sole_writer(args.model):
-        if ModelFolder(args.model).manifest.version == 1:  # it has no checksums to store
+        if not ModelFolder(args.model).manifest.can_store_settings:
             from ..export.model import upgrade
 
             upgrade(args.model)
-        tune(TuneSettings(**given(args, TuneSettings), **chosen))
+        translator = Translator.load(args.model, **loading, **options)
+        tried = tune(translator, texts, Tuning(dict(args.tries or ()), options))
+        store(translator.folder, tried, texts, print)

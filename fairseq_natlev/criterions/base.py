@@ -25,8 +25,8 @@ class NatlevCriterion(FairseqCriterion):
     counters: ClassVar[tuple[str, ...]]
     """Logged as sums."""
     sentence_means: ClassVar[tuple[str, ...]] = ()
-    extra_means: ClassVar[tuple[str, ...]] = ()
-    """Logged like those, but only in a training that has them."""
+    extra_losses: ClassVar[tuple[str, ...]] = ("encoder_error",)
+    """Those that a model's output may name. They are logged like `sentence_means`."""
 
     cfg: Any
     """Its `CriterionConfig`, with a value for every setting."""
@@ -71,6 +71,9 @@ class NatlevCriterion(FairseqCriterion):
         for name, prediction, is_smoothed in getattr(output, "extra_heads", ()):
             smoothing = self.cfg.label_smoothing if is_smoothed else 0.0
             loss = loss + self.head_loss(name, prediction, log, smoothing)
+        for name, extra in getattr(output, "extra_losses", {}).items():
+            log[name] = extra.detach()
+            loss = loss + extra
         log.update(loss=loss.detach().clone(), ntokens=sample["ntokens"], nsentences=len(target))
         return loss, size, log
 
@@ -79,7 +82,7 @@ class NatlevCriterion(FairseqCriterion):
         """Every worker must log the same keys, of the same types, in the same order."""
         heads = (*cls.heads, *cls.extra_heads)
         per_head = [f"{head}_{part}" for head in heads for part in ("loss", "correct")]
-        tensors = ["loss", *per_head, *cls.sentence_means, *cls.extra_means]
+        tensors = ["loss", *per_head, *cls.sentence_means, *cls.extra_losses]
         counts = ["sample_size", "ntokens", "nsentences", *(f"{h}_count" for h in heads)]
         zero = torch.zeros((), device=device)
         return dict.fromkeys(tensors, zero) | dict.fromkeys([*counts, *cls.counters], 0)
@@ -114,7 +117,7 @@ class NatlevCriterion(FairseqCriterion):
                 continue
             log_mean(f"{head}_loss", total[f"{head}_loss"] / math.log(2), total[f"{head}_count"])
             log_mean(f"{head}_accuracy", 100 * total[f"{head}_correct"], total[f"{head}_count"], 1)
-        for name in (*cls.sentence_means, *filter(total.get, cls.extra_means)):
+        for name in (*cls.sentence_means, *filter(total.get, cls.extra_losses)):
             log_mean(name, total[name], total["nsentences"])
         for name in cls.counters:
             metrics.log_scalar_sum(name, total[name])

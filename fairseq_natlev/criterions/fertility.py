@@ -18,18 +18,13 @@ class FertilityCriterion(NatlevCriterion):
     kind = "fertility"
     heads = ("fertility", "token")
     counters = ("capped_fertilities",)
-    extra_means = ("encoder_error",)
 
     def loss(self, output: FertilityOutput, log: Log) -> Tensor:
         """Equation 9: the fertility loss and the translation loss."""
         log["capped_fertilities"] = output.labels.capped
         fertility = self.head_loss("fertility", output.fertility, log)
         token = self.head_loss("token", output.token, log, self.cfg.label_smoothing)
-        loss: Tensor = self.cfg.fertility_weight * fertility + token
-        if output.encoder_error is None:
-            return loss
-        log["encoder_error"] = output.encoder_error.detach()
-        return loss + output.encoder_error
+        return self.cfg.fertility_weight * fertility + token
 
 
 @register_criterion("natlev_fertility_finetune", dataclass=FinetuneCriterionConfig)

@@ -14,9 +14,9 @@ from ..formats.data_folder import DataFolder
 from ..formats.manifests import kind_of
 from ..generators import Hypothesis, Request
 from ..generators.extensions.verifying import TEACHERS_BATCHES, verify
-from ..localization.translator import Translator
 from ..messages import NatlevError
 from ..symbols import UNK
+from ..translator.plain import PlainTranslator
 from .teachers import Answer, Dropped, Source, length_limit
 
 # The teacher keeps a token whose logit is so near its best. At 4, broken sentences get through.
@@ -29,11 +29,11 @@ class PostEditor:
     def __init__(self, student: Path, data: DataFolder, device: torch.device) -> None:
         if kind_of(student) != "model":
             raise NatlevError(f"{student}: --post-edit needs an exported student")
-        translator = Translator.load(student, device=device, verify="never")
+        translator = PlainTranslator.load(student, device, verify="never")
         if translator.folder.symbols != data.symbols:
             raise NatlevError(f"{data.path}: prepare it with --vocabulary-from {student}")
         self.student = translator.generator
-        teacher = translator.generator.carried
+        teacher = translator.networks.carried
         if teacher is None or not teacher.can_verify:
             raise NatlevError(f"{student}: carries no teacher; see `natlev export --teacher`")
         self.teacher = teacher

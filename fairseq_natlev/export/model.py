@@ -5,19 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
-
-from ..backends.torch_loading import save_network, store_in_half_precision
 from ..corpus import tables as training_text
 from ..corpus.ngrams import MOST_NGRAMS
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import inside, new_folder, sole_writer, write_manifest
 from ..formats.folder import Folder
-from ..formats.manifests import MANIFEST, Graphs, ModelManifest, check_direction
+from ..formats.manifests import MANIFEST, ModelManifest
 from ..formats.model_files import file_checksum, is_needed_to_serve
 from ..formats.model_folder import (
     DRAFTER,
-    GRAPHS,
     MODEL_FILE,
     ModelFolder,
     export_of,
@@ -26,20 +22,15 @@ from ..formats.model_folder import (
 from ..formats.tables import FOLDER as TABLES
 from ..formats.tables import Tables
 from ..generators import generator_class_of, names_read_by
-from ..localization.translator import Translator
 from ..messages import NatlevError, note
-from ..models import NatlevModel
-from ..models.extensions.assembly import NETWORKS
-from ..modules.network import Network, Vocabularies
+from ..modules.network import Network
 from ..options import OPTIONS, Use, overriding
-from ..tasks.checkpoints import load_model, load_state
-from ..tasks.stored import settings_of_the_loss
+from ..tasks.checkpoints import load_model
 from ..text.settings import TextSettings, segmented_elsewhere
-from .graphs import WeightFiles, write_graphs
+from ..translator.plain import PlainTranslator
+from .network import write_compact, write_network
 from .teacher import teacher_of, write_teacher
 from .tuning import check_int8, tune_on_sample, valid_sample
-
-Groups = dict[str, dict[str, Any]]
 
 
 @dataclass
@@ -74,52 +65,55 @@ def export(
     is_in_place = any(Path(path).resolve().is_relative_to(destdir.resolve()) for path in paths)
     if is_in_place and (settings.compact or settings.for_serving):
         raise NatlevError(f"{destdir}: holds the weights that this would lose; choose another")
-    if settings.compact:
-        _export_compact(data, paths, destdir, settings)
-        return
+    if settings.compact and (settings.teacher or settings.target_text):
+        raise NatlevError("--compact has no room for --teacher or --target-text")
     text = _text_settings(data, settings)
     with new_folder(destdir, settings.overwrite, "model", parts_of_model(destdir)) as path:
         model = load_model(paths, data)
-        earlier = export_of(paths[0])
-        manifest = ModelManifest(
-            **data.copy_text_settings(path, text),
-            kind=model.kind,
-            checkpoints=[Path(checkpoint).name for checkpoint in paths],
-        )
+        manifest = ModelManifest(**data.copy_text_settings(path, text), kind=model.kind)
         folder = Folder(path, manifest)
-        tables = _write_tables(data, folder, settings, model)
+        earlier = export_of(paths[0])
         # An earlier export has its settings, and stock's checkpoint must give stock's text.
-        is_tuned = settings.tune and earlier is None and not model.is_converted
+        is_tuned = settings.tune and not (earlier or model.is_converted or settings.compact)
+        tables = Tables() if settings.compact else _write_tables(data, folder, settings, model)
         can_search = "ngrams" in tables and "search" in names_read_by(generator_class_of(model))
         stored = text_options(text) | {"search": is_tuned and can_search}
         if earlier is not None:
-            stored = _carry_over(earlier, manifest, settings) | _new_text_options(earlier, text)
-        options = settings.options
-        if earlier is not None and earlier.manifest.drafter:
-            upgrade(inside(earlier.path, DRAFTER), path / DRAFTER)
-            manifest.drafter = True
-        decoding = overriding(stored, options)
+            stored = earlier.manifest.decoding | _new_text_options(earlier, text)
+        decoding = overriding(stored, settings.options)
         decoding.check_for(model.info, "ngrams" in tables)
         manifest.decoding = decoding.changed()
-        teacher = teacher_of(paths[0]) if settings.teacher is None else settings.teacher
-        manifest.network, files = write_network(model, paths[0], data, path, bool(teacher))
-        manifest.architecture = None if manifest.network else model.name
-        if teacher:
-            manifest.teacher = write_teacher(teacher, model, data, path, files)
-        if isinstance(data, ModelFolder):
-            manifest.familiar_spans = data.manifest.familiar_spans
-        elif isinstance(data, DataFolder) and folder.pipelines[0].reads_raw_text:
-            manifest.familiar_spans = training_text.familiar_spans(data, folder)
+        if settings.compact:
+            write_compact(model, paths[0], data, path)
+        else:
+            manifest.checkpoints = [Path(checkpoint).name for checkpoint in paths]
+            manifest.familiar_spans = _familiar_spans(data, folder)
+            teacher = teacher_of(paths[0]) if settings.teacher is None else settings.teacher
+            manifest.network, files = write_network(model, paths[0], data, path, bool(teacher))
+            manifest.architecture = None if manifest.network else model.name
+            if teacher:
+                manifest.teacher = write_teacher(teacher, model, data, path, files)
+            if earlier is not None:
+                _carry_over(earlier, manifest, path, settings)
         manifest.checksums = _checksums(path)
         write_manifest(path, manifest)
-        translator = Translator.load(path, device="cpu")  # refuses options that it cannot follow
+        translator = PlainTranslator.load(path)  # refuses options that it cannot follow
         if is_tuned:
-            tune_on_sample(translator, data, fixed=options.keys())
-        elif options.get("int8"):
-            check_int8(translator, valid_sample(translator, data))
+            tune_on_sample(translator, data, fixed=settings.options.keys())
+        elif settings.options.get("int8"):
+            check_int8(translator.folder, valid_sample(translator.folder, data))
         if settings.for_serving:
             _keep_what_serves(ModelFolder(path))
-    note(f"wrote {destdir}: a {model.kind} model from {len(paths)} checkpoint(s)")
+    advice = "; `natlev upgrade` makes it faster" * settings.compact
+    note(f"wrote {destdir}: a {model.kind} model from {len(paths)} checkpoint(s){advice}")
+
+
+def _familiar_spans(data: Folder, model: Folder) -> list[tuple[str, str]]:
+    if isinstance(data, ModelFolder):
+        return data.manifest.familiar_spans
+    if isinstance(data, DataFolder) and model.pipelines[0].reads_raw_text:
+        return training_text.familiar_spans(data, model)
+    return []
 
 
 def _keep_what_serves(model: ModelFolder) -> None:
@@ -129,32 +123,6 @@ def _keep_what_serves(model: ModelFolder) -> None:
     for path in list(model.path.rglob("*")):
         if not is_needed_to_serve(path.as_posix(), int8):
             path.unlink()
-
-
-def _export_compact(
-    data: Folder, paths: Sequence[str | Path], destdir: Path, settings: ExportSettings
-) -> None:
-    """It holds nothing of the training text but its subwords."""
-    if settings.teacher or settings.target_text:
-        raise NatlevError("--compact has no room for --teacher or --target-text")
-    text = _text_settings(data, settings)
-    with new_folder(destdir, settings.overwrite, "model", parts_of_model(destdir)) as path:
-        model = load_model(paths, data)
-        if changed := _changes_to_decoding(model, data):
-            raise NatlevError(f"--compact needs a plain model, and this has its own {changed}")
-        manifest = ModelManifest(**data.copy_text_settings(path, text), kind=model.kind)
-        stored = text_options(text)
-        if earlier := export_of(paths[0]):
-            stored |= earlier.manifest.decoding
-        decoding = overriding(stored, settings.options)
-        decoding.check_for(model.info, has_ngrams=False)
-        manifest.decoding = decoding.changed()
-        _save_plain(model, _settings_of_the_loss(model, paths[0], data), data, path)
-        store_in_half_precision(path / MODEL_FILE)
-        manifest.checksums = _checksums(path)
-        write_manifest(path, manifest)
-        Translator.load(path, device="cpu")  # refuses options that it cannot follow
-    note(f"wrote {destdir}: a compact {model.kind} model; `natlev upgrade` makes it faster")
 
 
 def upgrade(model: Path, destdir: Path | None = None, overwrite: bool = False) -> None:
@@ -203,12 +171,14 @@ def _new_text_options(earlier: ModelFolder, text: TextSettings) -> dict[str, Any
 
 
 def _carry_over(
-    earlier: ModelFolder, manifest: ModelManifest, settings: ExportSettings
-) -> dict[str, Any]:
-    """Takes an earlier export's scores. Returns its decoding options."""
+    earlier: ModelFolder, manifest: ModelManifest, path: Path, settings: ExportSettings
+) -> None:
+    """Takes an earlier export's drafter, and its scores if they still hold."""
     if not (settings.options or settings.target_text):
         manifest.tuned = earlier.manifest.tuned
-    return dict(earlier.manifest.decoding)
+    if earlier.manifest.drafter:
+        upgrade(inside(earlier.path, DRAFTER), path / DRAFTER)
+        manifest.drafter = True
 
 
 def _write_tables(
@@ -256,58 +226,3 @@ def _checksums(folder: Path) -> dict[str, str]:
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     listed = (name for name in names if name != MANIFEST and not name.startswith(f"{DRAFTER}/"))
     return {name: file_checksum(folder / name) for name in listed}
-
-
-# A subclass that overrides one of these decodes differently. The others only train.
-_USED_IN_DECODING = {*dir(Network)} - {*dir(torch.nn.Module), "num_updates", "as_in_decoding"}
-_USED_IN_DECODING |= {"plan_logits", "copyable", "slot_inputs", "slots", "decode"}
-_USED_IN_DECODING |= {"read", "deletion_logits", "gap_logits", "generate"}
-_OUR_CODE = ("fairseq_natlev.", "fairseq.", "torch.", "builtins")
-
-
-def write_network(
-    model: NatlevModel, checkpoint: str | Path, data: Folder, folder: Path, has_teacher: bool
-) -> tuple[Graphs | None, WeightFiles]:
-    """A user's own network gets no graphs."""
-    groups = _settings_of_the_loss(model, checkpoint, data)
-    if changed := _changes_to_decoding(model, data):
-        save_network(model, model.name, data, folder / MODEL_FILE, of_the_loss=groups)
-        note(f"{model.name} has its own {changed}, so it runs on torch alone, with --user-dir")
-        return None, {}
-    if model.name != f"natlev_{model.kind}":
-        note(f"{model.name} changes only training, so it is written as a plain {model.kind} model")
-    _save_plain(model, groups, data, folder)
-    return write_graphs(model, folder / GRAPHS, fine_tables=has_teacher)
-
-
-def _settings_of_the_loss(model: NatlevModel, checkpoint: str | Path, data: Folder) -> Groups:
-    if model.is_converted:
-        return {}
-    state = load_state(checkpoint)
-    check_direction(state.get("task_state") or {}, data.languages, str(checkpoint))
-    return settings_of_the_loss(state)
-
-
-def _save_plain(model: NatlevModel, groups: Groups, data: Folder, folder: Path) -> None:
-    name = f"natlev_{model.kind}"
-    if groups and groups["criterion"]["_name"] != name:  # it would need the plugin
-        del groups["criterion"]
-    save_network(model, name, data, folder / MODEL_FILE, plain=True, of_the_loss=groups)
-
-
-def _changes_to_decoding(model: NatlevModel, data: Folder) -> str:
-    """What a user's subclass has that the plain network's decoding would lack."""
-    network_class, settings_class = NETWORKS[model.kind]
-    classes = (base for base in type(model).__mro__ if not base.__module__.startswith(_OUR_CODE))
-    if overridden := _USED_IN_DECODING.intersection(n for base in classes for n in vars(base)):
-        return ", ".join(sorted(overridden))
-    if type(model).__module__.startswith(_OUR_CODE):
-        return ""
-    with torch.random.fork_rng([]):
-        plain = network_class(settings_class.rebuild(model.cfg), Vocabularies.of(*data.symbols))
-
-    def parts(network: torch.nn.Module) -> list[Any]:
-        modules = [(name, type(m), m.extra_repr()) for name, m in network.named_modules()]
-        return modules[1:] + [(name, w.shape) for name, w in network.state_dict().items()]
-
-    return "" if parts(plain) == parts(model) else "modules"

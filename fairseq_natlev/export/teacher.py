@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends.torch_loading import load_network, save_network
+from ..backends.torch_loading import load_teachers_network, save_network
 from ..convert.pretrained import Pretrained, is_hub_model
 from ..formats.data_folder import DataFolder
 from ..formats.folder import Folder
@@ -67,8 +67,7 @@ def _load(origin: Path, model: ModelFolder | None, student: Any, data: Folder) -
     if model is not None:
         if model.manifest.teacher is None or model.symbols != data.symbols:
             raise NatlevError(f"{origin}: carries no teacher for this dictionary")
-        network = load_network(model, f"{TEACHER}/{MODEL_FILE}")
-        network.start_token = model.manifest.teacher.info.start_token
+        network = load_teachers_network(model)
     elif is_hub_model(origin):
         network = Pretrained(origin).network(data, student.cfg.prompt_ids)
     elif (network := TransformerScorer.load(origin, data).network) is None:

@@ -1,23 +1,24 @@
 """The decoding settings that do best on a valid set, stored in the model."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from sacrebleu.metrics import CHRF
 
-from ..backends.caching import CachingBackend
 from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG, DataFolder
-from ..formats.destinations import sole_writer, write_manifest
+from ..formats.destinations import write_manifest
 from ..formats.folder import Folder
-from ..localization.translator import Translator
-from ..messages import NatlevError, note
-from ..options import DecodingOptions
+from ..formats.model_folder import ModelFolder
+from ..messages import note
+from ..options import DecodingOptions, Use
 from ..options.tuning import best_options, tuning_values
+from ..results import Translation
 from ..text.metrics import Metrics
-from ..text.reader import read_texts
+from ..translator.plain import PlainTranslator
 
+Texts = Sequence[list[str]]
+"""Sources, references and perhaps drafts."""
 Grid = dict[str, Sequence[Any]]
 Scores = dict[str, Any]
 Trials = dict[DecodingOptions, Scores]
@@ -47,25 +48,32 @@ def by_bleu(scores: Scores) -> float:
     return float(scores["bleu"])
 
 
+class Tunable(Protocol):
+    """The plain translator, or the public one that a command has put around it."""
+
+    folder: ModelFolder
+    options: DecodingOptions
+
+    @property
+    def use(self) -> Use: ...
+
+    def remembering(self) -> "Tunable": ...
+
+    def with_options(self, options: DecodingOptions | None = None, **changes: Any) -> "Tunable": ...
+
+    def translate_detailed(
+        self, sentences: Sequence[str], drafts: Sequence[str] | None = None, *, steps: bool = False
+    ) -> list[Translation]: ...
+
+
 @dataclass
-class TuneSettings:
-    model: Path
-    input: str
-    reference: str
-    drafts: str | None = None
-    memory: str | Sequence[str] | None = None
-    encoding: str | None = None
-    device: str | None = None
-    threads: int | None = None
-    user_dir: str | None = None
+class Tuning:
     grid: Grid = field(default_factory=dict)
-    """Values to try, in place of the usual ones."""
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """Decoding options that are stored as they are, and not searched."""
-    start: Mapping[str, Any] | None = None
-    """Options to start from, in place of the stored ones."""
-    stores: bool = True
+    """Values to choose from, in place of the usual ones."""
+    fixed: Collection[str] = ()
+    """The options that stay as they are."""
     merit: Callable[[Scores], float] = objective
+    is_quick: bool = False
 
 
 def metrics_for(
@@ -83,104 +91,21 @@ def summary(options: DecodingOptions, scores: Scores) -> str:
     return f"BLEU {scores['bleu']:.2f}{chrf}{garbled}, {length}: {options.as_flags()}"
 
 
-def tune(settings: TuneSettings) -> Trials:
-    """`natlev tune`. Raises NatlevError for bad input, or if another process writes the model."""
-    paths = [settings.input, settings.reference, *filter(None, [settings.drafts])]
-    texts = read_texts(paths, settings.encoding)
-    for path, lines in zip(paths[:2], texts, strict=False):
-        if not any(lines):
-            raise NatlevError(f"{path}: holds no text")
-    with sole_writer(settings.model):
-        keywords = ("memory", "encoding", "device", "threads", "user_dir")
-        given = {name: getattr(settings, name) for name in keywords}
-        translator = Translator.load(
-            settings.model, **given, **settings.options, stored=settings.start
-        )
-        grid: Grid = {
-            name: sorted(v) for name, v in settings.grid.items() if name not in settings.options
-        }
-        start = translator.options
-        # A given grid is all that may be chosen from.
-        start = replace(start, **{n: v[0] for n, v in grid.items() if getattr(start, n) not in v})
-        grid |= dict.fromkeys(settings.options, ())
-        tried = _try_options(translator, start, texts, grid, settings.merit, is_quick=False)
-        if settings.stores:
-            _store(translator, tried, texts, print)
-        return tried
-
-
-def tune_on_sample(translator: Translator, data: Folder, fixed: Collection[str]) -> None:
-    """Tunes a new export quickly."""
-    if not (sample := valid_sample(translator, data)):
-        note(f"{data.path} has no valid set, so the model is not tuned; run `natlev tune`")
-        return
-    if translator.generator.backend.info.needs_drafts and len(sample) < 3:
-        note(f"{data.path} has no drafts, so the model is not tuned; run `natlev tune --drafts`")
-        return
-    grid: Grid = dict.fromkeys(["search", *fixed], ())
-    tried = _try_options(translator, translator.options, sample, grid, objective, is_quick=True)
-    _store(translator, tried, sample, note)
-
-
-def valid_sample(translator: Translator, data: Folder) -> list[list[str]]:
-    """Some sources, references and perhaps drafts. Nothing if there is no valid set."""
-    if not (isinstance(data, DataFolder) and data.has("valid", data.target_lang)):
-        return []
-    model = translator.folder
-    draft_lang = data.manifest.draft_lang
-    # The model may know subwords or a tokeniser that its data folder does not record.
-    texts = [list(data.sources("valid")), data.references("valid")]
-    if model.text_settings != data.text_settings:
-        sides = (side.block(0, len(side)).sentences() for side in data.read("valid"))
-        texts = [[model.as_text(ids, n) for ids in side] for n, side in enumerate(sides)]
-    has_drafts = draft_lang not in (None, MEMORY_LANG, FIRST_PASS_LANG)
-    if has_drafts and translator.kind == "levenshtein" and not translator.drafter:
-        texts.append(list(data.texts("valid", str(draft_lang))))
-    step = max(1, len(texts[0]) / _SAMPLE_LINES)
-    rows = [int(n * step) for n in range(min(len(texts[0]), _SAMPLE_LINES))]
-    return [[side[row] for row in rows] for side in texts]
-
-
-def check_int8(translator: Translator, texts: list[list[str]]) -> None:
-    """A model that stores int8 loses it again if its text, or its teacher's, is much worse so."""
-    folder = translator.folder
-    if not (texts and folder.manifest.decoding.get("int8")):
-        return
-    sources, references, *drafts = (side[:_INT8_LINES] for side in texts)
-    exact = Translator.load(folder.path, device="cpu", int8=False)
-
-    def chrf(model: Translator, verify: str) -> float:
-        lines = model.with_options(verify=verify).translate(sources, next(iter(drafts), None))
-        return float(CHRF().corpus_score(lines, [references]).score)
-
-    modes = ["never", "always"] if translator.generator.verifier else ["never"]
-    losses = [chrf(exact, verify) - chrf(translator, verify) for verify in modes]
-    is_close = max(losses) <= _MOST_INT8_LOSS
-    note(f"int8 costs {max(losses):.1f} chrF on valid, so it is {'' if is_close else 'not '}stored")
-    if not is_close:
-        del folder.manifest.decoding["int8"]
-        write_manifest(folder.path, folder.manifest)
-
-
-def _try_options(
-    translator: Translator,
-    start: DecodingOptions,
-    texts: list[list[str]],
-    grid: Grid,
-    merit_of: Callable[[Scores], float],
-    is_quick: bool,
-) -> Trials:
+def tune(translator: Tunable, texts: Texts, tuning: Tuning) -> Trials:
+    """It starts from the translator's options, and stores nothing."""
     (sources, references, *drafts) = texts
     folder = translator.folder
     is_known = folder.tables.has_word if "words" in folder.tables else None
     metrics = metrics_for(folder, sources, references, is_known)
     if len(sources) <= _MOST_CACHED_LINES:
-        for model in filter(None, [translator, translator.drafter]):
-            model.generator.backend = CachingBackend(model.generator.backend)
-        if translator.drafter is not None:  # its generator's parts still hold the plain back end
-            translator.drafter = translator.drafter.with_options()
+        translator = translator.remembering()
+    grid = {name: sorted(v) for name, v in tuning.grid.items() if name not in tuning.fixed}
+    start = translator.options
+    start = replace(start, **{n: v[0] for n, v in grid.items() if getattr(start, n) not in v})
 
     def values(name: str, options: DecodingOptions) -> Sequence[Any]:
+        if name in tuning.fixed:
+            return ()
         use = translator.use._replace(options=options, has_drafts=bool(drafts))
         return grid[name] if name in grid else tuning_values(name, use)
 
@@ -188,26 +113,76 @@ def _try_options(
 
     def merit(options: DecodingOptions) -> tuple[bool, float]:
         # The settings are the student's, so the teacher must not hide what they do.
-        alone = translator.with_options(options, verify="never")
-        results = alone.translate_detailed(sources, drafts[0] if drafts else None, steps=False)
-        scores = tried[options] = metrics([result.text for result in results], chrf=not is_quick)
+        unverified = translator.with_options(options, verify="never")
+        results = unverified.translate_detailed(sources, *drafts, steps=False)
+        scores = metrics([result.text for result in results], chrf=not tuning.is_quick)
         ranked = sorted(result.score for result in results if result.match is None) or [0]
         scores["low_score"] = round(ranked[int(_LOW_SHARE * len(ranked))], 3)
-        if not is_quick:
+        tried[options] = scores
+        if not tuning.is_quick:
             note(summary(options, scores))
         # What is chosen never has less BLEU than the start.
-        return scores["bleu"] >= tried[start]["bleu"], merit_of(scores)
+        return scores["bleu"] >= tried[start]["bleu"], tuning.merit(scores)
 
-    return {options: tried[options] for options in best_options(start, values, merit, is_quick)}
+    ranked = best_options(start, values, merit, tuning.is_quick)
+    return {options: tried[options] for options in ranked}
 
 
-def _store(
-    translator: Translator, tried: Trials, texts: list[list[str]], say: Callable[[str], None]
-) -> None:
+def store(model: ModelFolder, tried: Trials, texts: Texts, say: Callable[[str], None]) -> None:
     (best, scores) = next(iter(tried.items()))
-    folder = translator.folder
     say(f"stored {summary(best, scores)}")
-    folder.manifest.decoding = best.changed()
-    folder.manifest.tuned = scores
-    write_manifest(folder.path, folder.manifest)
-    check_int8(translator.with_options(best), texts)
+    model.manifest.decoding = best.changed()
+    model.manifest.tuned = scores
+    write_manifest(model.path, model.manifest)
+    check_int8(model, texts)
+
+
+def tune_on_sample(translator: PlainTranslator, data: Folder, fixed: Collection[str]) -> None:
+    """Tunes a new export quickly."""
+    sample = valid_sample(translator.folder, data)
+    if not sample:
+        note(f"{data.path} has no valid set, so the model is not tuned; run `natlev tune`")
+    elif translator.use.model.needs_drafts and len(sample) < 3:
+        note(f"{data.path} has no drafts, so the model is not tuned; run `natlev tune --drafts`")
+    else:
+        tried = tune(translator, sample, Tuning(fixed=["search", *fixed], is_quick=True))
+        store(translator.folder, tried, sample, note)
+
+
+def valid_sample(model: ModelFolder, data: Folder) -> Texts:
+    """Nothing if there is no valid set."""
+    if not (isinstance(data, DataFolder) and data.has("valid", data.target_lang)):
+        return []
+    draft_lang = data.manifest.draft_lang
+    # The model may know subwords or a tokeniser that its data folder does not record.
+    texts = [list(data.sources("valid")), data.references("valid")]
+    if model.text_settings != data.text_settings:
+        sides = (side.block(0, len(side)).sentences() for side in data.read("valid"))
+        texts = [[model.as_text(ids, n) for ids in side] for n, side in enumerate(sides)]
+    has_drafts = draft_lang not in (None, MEMORY_LANG, FIRST_PASS_LANG)
+    if has_drafts and model.manifest.kind == "levenshtein":
+        texts.append(list(data.texts("valid", str(draft_lang))))
+    step = max(1, len(texts[0]) / _SAMPLE_LINES)
+    rows = [int(n * step) for n in range(min(len(texts[0]), _SAMPLE_LINES))]
+    return [[side[row] for row in rows] for side in texts]
+
+
+def check_int8(model: ModelFolder, texts: Texts) -> None:
+    """A model that stores int8 loses it again if its text, or its teacher's, is much worse so."""
+    if not (texts and model.manifest.decoding.get("int8")):
+        return
+    sources, references, *drafts = (side[:_INT8_LINES] for side in texts)
+    rounded = PlainTranslator.load(model.path)
+    exact = PlainTranslator.load(model.path, int8=False)
+
+    def chrf(translator: PlainTranslator, verify: str) -> float:
+        results = translator.with_options(verify=verify).translate_detailed(sources, *drafts)
+        return float(CHRF().corpus_score([own.text for own in results], [references]).score)
+
+    modes = ["never", "always"] if rounded.generator.verifier else ["never"]
+    loss = max(chrf(exact, verify) - chrf(rounded, verify) for verify in modes)
+    is_close = loss <= _MOST_INT8_LOSS
+    note(f"int8 costs {loss:.1f} chrF on valid, so it is {'' if is_close else 'not '}stored")
+    if not is_close:
+        del model.manifest.decoding["int8"]
+        write_manifest(model.path, model.manifest)

@@ -156,6 +156,11 @@ class ModelManifest(TextManifest, kw_only=True, tag="model"):
         return self.network is not None and "ranks" in self.network.tables
 
     @property
+    def can_store_settings(self) -> bool:
+        """Version 1 has no checksums, which every manifest that we write must have."""
+        return self.version > 1
+
+    @property
     def needs_upgrade(self) -> bool:
         lacks_graphs = self.network is None and self.architecture is None
         return lacks_graphs or self.version < VERSIONS["model"]

@@ -26,6 +26,7 @@ __all__ = [
     "OnePassGenerator",
     "Request",
     "WordBoundaries",
+    "backend_of",
     "generator_class_of",
     "make_generator",
     "names_read_by",
@@ -59,7 +60,7 @@ def make_generator(
     model's own teacher, which verifies lines and ranks in the absence of another. Raises
     NatlevError for an option that these cannot follow.
     """
-    backend = together([_as_backend(model, options.int8) for model in models])
+    backend = backend_of(models, options.int8)
     tables = tables or Tables()
     options.check_for(backend.info, "ngrams" in tables)
     boundaries = boundaries or WordBoundaries(backend.info.target_size, lambda token: 0)
@@ -80,7 +81,6 @@ def make_generator(
         generator = Verifying(generator, carried)
     elif "known_words" in tables:
         generator = Doubting(generator)
-    generator.carried = carried
     if (options.verify == "always" or options.verify_margin) and generator.verifier is None:
         name = "--verify always" if options.verify == "always" else "--verify-margin"
         if options.ranks_candidates:
@@ -92,7 +92,10 @@ def make_generator(
     return generator
 
 
-def _as_backend(model: Any, int8: bool) -> Backend:
-    if isinstance(model, Backend):
-        return model
-    return torch_side("a torch network").torch_backend(model, int8)
+def backend_of(models: Sequence[Any], int8: bool) -> Backend:
+    def as_backend(model: Any) -> Backend:
+        if isinstance(model, Backend):
+            return model
+        return torch_side("a torch network").torch_backend(model, int8)
+
+    return together(list(map(as_backend, models)))

@@ -175,10 +175,9 @@ class BestTokens:
 class Generator:
     """Sequences live on the host as lists, and the back end only runs passes.
 
-    A subclass writes `decode`. `teacher` ranks candidates, and `carried` is the model's own.
+    A subclass writes `decode`. `teacher` ranks candidates.
     """
 
-    carried: Teacher | None = None
     verifier: Teacher | None = None
     """The teacher that verifies doubtful lines, if one does."""
     options_class: type[DecodingOptions] = DecodingOptions

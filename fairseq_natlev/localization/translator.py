@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..formats.destinations import check_apart, new_file, writing
-from ..formats.model_folder import DRAFTER, ModelFolder, Paths, check_same_pair, open_ensemble
-from ..generators import Generator, make_generator
+from ..formats.model_folder import DRAFTER, Paths, check_same_pair, open_ensemble
 from ..messages import NatlevError
 from ..options import FOR_A_DRAFTER, OPTIONS, DecodingOptions, Use, check_given, overriding
 from ..registration import import_plugin
@@ -41,15 +40,15 @@ class Translator:
 
     def __init__(
         self,
-        folder: ModelFolder,
-        generator: Generator,
+        plain: PlainTranslator,
         drafter: "Translator | None" = None,
         resources: Resources | None = None,
     ) -> None:
-        self.folder = folder
-        self.generator = generator
+        self.plain = plain
+        self.folder = folder = plain.folder
+        self.generator = generator = plain.generator
+        self.options = options = plain.options
         self.drafter = drafter
-        self.options = options = generator.options_class(**generator.options.changed())
         self.resources = resources or Resources()
         self.glossary = self.resources.glossary
         self.memory = self.resources.memory
@@ -58,7 +57,6 @@ class Translator:
         self._finisher = Finisher(folder, options, generator.backend.info)
         parts = masker, self._finisher, self.glossary, self.memory
         self._segmenter = Segmenter(folder, generator, options, *parts)
-        self._plain = PlainTranslator(folder, generator)
         self._arguments = dict[str, Any]()
         if drafter is not None:
             if self.kind != "levenshtein":
@@ -117,11 +115,10 @@ class Translator:
             theirs = {name: options.pop(name) for name in FOR_A_DRAFTER & set(options)}
             theirs |= {name: False for name in ("search", "protect") if options.get(name) is False}
         stored = folder.manifest.decoding if stored is None else stored
-        if runtime.wants_a_gpu:  # int8 is for a CPU, and what the model stores gives way
-            stored = {name: value for name, value in stored.items() if name != "int8"}
-        decoding = overriding(stored, options)
+        decoding = overriding(runtime.usable(stored), options)
         arguments |= options | theirs | {"stored": decoding.changed()}
-        generator = loading.load_generator(folders, decoding, runtime, teacher)
+        networks = loading.load_networks(folders, decoding, runtime, teacher)
+        plain = PlainTranslator(folder, networks, decoding)
         if isinstance(draft_model, str | Path):
             theirs |= {"int8": decoding.int8, "split_sentences": False}
             if theirs.get("fertility_decoding") == "npd":
@@ -129,7 +126,7 @@ class Translator:
             draft_model = Translator.load(draft_model, **vars(runtime), **theirs)
         resources = Resources.read(glossary, memory, folder.languages, encoding, columns)
         drafter = draft_model if isinstance(draft_model, Translator) else None
-        translator = cls(folder, generator, drafter, resources)
+        translator = cls(plain, drafter, resources)
         check_given(options, translator.use)
         translator._arguments = arguments
         return translator
@@ -139,19 +136,22 @@ class Translator:
 
         `changes` go on top of its options, or on top of `options`, which replaces them all.
         """
-        old = self.generator
-        if changes.get("int8", old.options.int8) != old.options.int8:
+        if changes.get("int8", self.options.int8) != self.options.int8:
             raise NatlevError("int8 is chosen when a model is loaded")
-        options = overriding((options or old.options).changed(), changes)
-        teacher = None if old.teacher is old.carried else old.teacher
-        parts = old.boundaries, teacher, self.folder.tables, old.carried
-        generator = make_generator([old.backend], options, *parts)
-        other = type(self)(self.folder, generator, self.drafter, self.resources)
+        plain = self.plain.with_options(options, **changes)
+        other = type(self)(plain, self.drafter, self.resources)
         check_given(changes, other.use)
         if self._arguments:
             replaced = OPTIONS.keys() - (FOR_A_DRAFTER if self.drafter else set())
             kept = {name: value for name, value in self._arguments.items() if name not in replaced}
-            other._arguments = kept | {"stored": options.changed()}
+            other._arguments = kept | {"stored": other.options.changed()}
+        return other
+
+    def remembering(self) -> "Translator":
+        """Another that keeps every pass, for decoding the same lines with many options."""
+        drafter = self.drafter and self.drafter.remembering()
+        other = type(self)(self.plain.remembering(), drafter, self.resources)
+        other._arguments = self._arguments
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -236,7 +236,7 @@ class Translator:
         if self.drafter is not None:
             self._draft(self.drafter, [s for s in segments if not s.draft.text], batch_size)
         sentences = list(map(self._sentence, segments))
-        found = self._plain.translate(sentences, batch_size, steps, show_progress)
+        found = self.plain.candidates(sentences, batch_size, steps, show_progress)
         for segment, candidates in zip(segments, found, strict=True):
             segment.results = [self._finished(segment, *candidate) for candidate in candidates]
         for segment in chosen:
@@ -263,15 +263,8 @@ class Translator:
     @property
     def use(self) -> Use:
         """What decides whether an option has an effect."""
-        return Use(
-            self.generator.backend.info,
-            self.generator.options,
-            has_ngrams="ngrams" in self.folder.tables,
-            has_drafter=self.drafter is not None,
-            has_memory=self.memory is not None,
-            has_known_words="known_words" in self.folder.tables,
-            names_read=self.generator.names_read(),
-        )
+        has_drafter = self.drafter is not None
+        return self.plain.use._replace(has_drafter=has_drafter, has_memory=self.memory is not None)
 
     @property
     def _carries_its_drafter(self) -> bool:

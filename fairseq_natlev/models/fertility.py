@@ -7,7 +7,7 @@ Sections and equations are the paper's. A subclass may override what is marked a
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,8 +64,7 @@ class FertilityOutput(NamedTuple):
     fertility_logits: Tensor
     """[B, S, classes]."""
     rewards: Rewards | None = None
-    encoder_error: Tensor | None = None
-    """Ours, for a pruned encoder."""
+    extra_losses: Mapping[str, Tensor] = {}
 
 
 class Copying:
@@ -134,11 +133,17 @@ class Placing:
         return output.token.logits
 
 
+def encode(network: Network, sources: Sentences) -> tuple[Encoded, Mapping[str, Tensor]]:
+    """Section 3.1. The encoder has no loss of its own."""
+    return network.encode(sources), {}
+
+
 class Parts(NamedTuple):
     """By default the paper's. `extensions.assembly` has ours."""
 
     copying: Copying = Copying()
     placing: Placing = Placing()
+    encode: Callable[[Network, Sentences], tuple[Encoded, Mapping[str, Tensor]]] = encode
 
 
 def decoder_options(cfg: CopyingSettings) -> dict[str, Any]:
@@ -246,8 +251,6 @@ class FertilityNAT(Network, FertilityPass):
     kind = "fertility"
     cfg: FertilitySettings
     plan_head: nn.Linear
-    imitation: Callable[[Network, Encoded], tuple[Tensor, Encoded]] | None = None
-    """Not in the paper: a loss for the encoder, which then learns nothing else."""
 
     def __init__(
         self, cfg: FertilitySettings, vocabularies: Vocabularies, parts: Parts | None = None
@@ -277,12 +280,9 @@ class FertilityNAT(Network, FertilityPass):
         teacher: TeacherScores | None = None,
     ) -> FertilityOutput:
         """One training step. With a `teacher` it also gives the rewards for fine-tuning."""
-        encoded = self.encode(unpad(src_tokens))
-        error = None
-        if self.imitation is not None:
-            error, encoded = self.imitation(self, encoded)
+        encoded, extra_losses = self.parts.encode(self, unpad(src_tokens))
         output = self.train_pass(encoded, unpad(target), fertilities, random)
-        output = output._replace(encoder_error=error)
+        output = output._replace(extra_losses=extra_losses)
         if teacher is None:
             return output
         return output._replace(rewards=self.rewards(encoded, output, random, teacher))

@@ -6,67 +6,30 @@ An option is declared here alone. Its flags, checks, stored form and tuning foll
 import math
 import numbers
 import shlex
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
 
 from ..formats.manifests import ModelInfo
 from ..messages import NatlevError, flag
-
-
-class Use(NamedTuple):
-    """A model, and what it is given to work with."""
-
-    model: ModelInfo
-    options: "GeneratorOptions"
-    has_ngrams: bool = False
-    has_drafts: bool = False
-    has_drafter: bool = False
-    has_memory: bool = False
-    has_known_words: bool = True
-    names_read: Container[str] | None = None
-    """See `generators.names_read_by`. None stands for all."""
-
-    def is_read(self, name: str) -> bool:
-        return self.names_read is None or name in self.names_read or name in TEXT_OPTIONS
-
-    @property
-    def makes_a_fertility_pass(self) -> bool:
-        return self.model.has_fertility_pass and not self.options.from_nothing
-
-    @property
-    def is_drafted(self) -> bool:
-        return self.has_drafts or self.has_drafter
-
-
-class Need(NamedTuple):
-    """Without it, an option would have no effect."""
-
-    is_met: Callable[[Use], object]
-    description: str
-
-
-_NOTHING = Need(lambda use: True, "")
-_LEVT = Need(lambda use: use.model.kind == "levenshtein", "a Levenshtein model")
-_FERTILITY = Need(lambda use: use.model.kind == "fertility", "a fertility model")
-_FIRST_PASS = Need(lambda use: use.model.has_fertility_pass, "a model with --fertility-start")
-_NPD = Need(lambda use: use.options.fertility_decoding == "npd", "--fertility-decoding npd")
-_NGRAMS = Need(
-    lambda use: use.has_ngrams,
-    "n-grams: export the model from its data folder, or with --target-text",
+from .declaring import (
+    FERTILITIES,
+    FERTILITY,
+    FIRST_PASS,
+    LEVT,
+    MAKES_A_FIRST_PASS,
+    MEMORY,
+    NGRAMS,
+    NPD,
+    REFINEMENTS,
+    SEARCH,
+    UNKNOWNS,
+    Declaration,
+    Need,
+    Use,
+    option,
 )
-_SEARCH = Need(lambda use: use.options.search, "--search")
-_MEMORY = Need(lambda use: use.has_memory, "--memory")
-_FERTILITIES = Need(lambda use: not use.model.uniform_copy, "a model without --uniform-copy")
-_UNKNOWNS = Need(
-    lambda use: use.model.kind == "levenshtein" or not use.model.spare_slots,
-    "a model that can write <unk>, which one with --spare-slots cannot",
-)
-# Stock's commands for a model of one pass ask for no refinements.
-_REFINEMENTS = Need(lambda use: _LEVT.is_met(use) or use.options.max_iter == 0, _LEVT.description)
-_MAKES_A_FIRST_PASS = Need(
-    lambda use: use.makes_a_fertility_pass, "the first pass: no --from-nothing"
-)
+
 _USUAL_LIMIT = 200
 _BLANK_PENALTIES = (0, 1, 2, 3, 4, 5, 6)
 
@@ -81,27 +44,6 @@ def _eos_penalties(use: Use) -> Sequence[float]:
     return _BLANK_PENALTIES if use.model.spare_slots else (0, 0.5, 1, 1.5, 2, 3, 4)
 
 
-class Declaration(NamedTuple):
-    default: Any
-    help: str
-    allowed: tuple[Any, ...] = ()
-    """A number's lowest and highest value, or the choices for a word."""
-    needs: tuple[Need, ...] = ()
-    """Checked for stored options too."""
-    fairseq: str | None = None
-    """Its field in fairseq's generation configuration, if it has one."""
-    acts_with: Need = _NOTHING
-    """Checked only where a caller gives the option, since a model may store it for other uses."""
-    tuning: Sequence[Any] | Callable[[Use], Sequence[Any]] = ()
-    """The values that tuning tries."""
-    tuned_if: Callable[[Use], object] = lambda use: True
-
-
-def option(default: Any, help: str, *arguments: Any, **keywords: Any) -> Any:
-    """A field of the options. The arguments are those of `Declaration`."""
-    return field(default=default, metadata={"": Declaration(default, help, *arguments, **keywords)})
-
-
 @dataclass(frozen=True)
 class GeneratorOptions:
     """Those that act on tokens, so that fairseq's commands have them too."""
@@ -111,14 +53,14 @@ class GeneratorOptions:
         "refinements after the first pass",
         (0, math.inf),
         fairseq="iter_decode_max_iter",
-        acts_with=_REFINEMENTS,
+        acts_with=REFINEMENTS,
     )
     force_max_iter: bool = option(
         False,
         "never stop before the last iteration",
         fairseq="iter_decode_force_max_iter",
         acts_with=Need(
-            lambda use: _REFINEMENTS.is_met(use) and not use.model.edits_in_one_pass,
+            lambda use: REFINEMENTS.is_met(use) and not use.model.edits_in_one_pass,
             "a Levenshtein model that edits in three passes",
         ),
     )
@@ -126,12 +68,12 @@ class GeneratorOptions:
         0.0,
         "subtracted from the logit of inserting nothing, or of fertility 0; lengthens the output",
         (-1e4, 1e4),
-        (_FERTILITIES,),
+        (FERTILITIES,),
         "iter_decode_eos_penalty",
         tuning=_eos_penalties,
     )
     candidates: int = option(
-        1, "refine this many first guesses", (1, 64), (_LEVT,), "iter_decode_with_beam"
+        1, "refine this many first guesses", (1, 64), (LEVT,), "iter_decode_with_beam"
     )
     nbest: int = option(1, "ranked candidates to return", (1, math.inf), fairseq="nbest")
     max_len_a: float = option(0.0, "the length limit is a * source + b", (0, 1e6), (), "max_len_a")
@@ -139,16 +81,16 @@ class GeneratorOptions:
         None, "the length limit is a * source + b", (0, math.inf), fairseq="max_len_b"
     )
     unkpen: float = option(
-        0.0, "subtracted from the logit of <unk>", (-1e4, math.inf), (_UNKNOWNS,), "unkpen"
+        0.0, "subtracted from the logit of <unk>", (-1e4, math.inf), (UNKNOWNS,), "unkpen"
     )
     temperature: float = option(
-        1.0, "of NPD's samples", (1e-6, 1e6), (_FERTILITY, _NPD), "temperature"
+        1.0, "of NPD's samples", (1e-6, 1e6), (FERTILITY, NPD), "temperature"
     )
     keep_bias: float = option(
         0.0,
         "above 0 edits more cautiously, below 0 more boldly",
         (-1e4, 1e4),
-        (_LEVT,),
+        (LEVT,),
         tuning=(0, 0.5, 1, 2, 4),
         tuned_if=lambda use: use.is_drafted or use.has_memory or use.makes_a_fertility_pass,
     )
@@ -156,22 +98,22 @@ class GeneratorOptions:
         1.0,
         "multiplies the length of the first guess from nothing",
         (0.1, 10),
-        (_LEVT,),
+        (LEVT,),
         acts_with=Need(lambda use: not use.makes_a_fertility_pass, "--from-nothing"),
         tuning=(1, 1.1, 1.2, 1.3),
         tuned_if=lambda use: not use.is_drafted,
     )
-    soft_terms: bool = option(False, "start from the terms, but allow edits", needs=(_LEVT,))
+    soft_terms: bool = option(False, "start from the terms, but allow edits", needs=(LEVT,))
     fertility_decoding: str = option(
-        "argmax", "how to choose fertilities", ("argmax", "average", "npd"), (_FERTILITY,)
+        "argmax", "how to choose fertilities", ("argmax", "average", "npd"), (FERTILITY,)
     )
     npd_samples: int = option(
-        10, "NPD's candidates, the argmax included", (1, 10_000), (_FERTILITY, _NPD)
+        10, "NPD's candidates, the argmax included", (1, 10_000), (FERTILITY, NPD)
     )
     collapse_repeats: bool = option(
         False,
         "merge equal neighbouring tokens",
-        needs=(_FERTILITY,),
+        needs=(FERTILITY,),
         acts_with=Need(
             lambda use: not (use.options.search or use.model.spare_slots),
             "--no-search and a model without --spare-slots, which both merge repeats anyway",
@@ -184,29 +126,29 @@ class GeneratorOptions:
         1,
         "of NPD's samples",
         (0, math.inf),
-        acts_with=Need(lambda use: _NPD.is_met(use) or use.has_drafter, _NPD.description),
+        acts_with=Need(lambda use: NPD.is_met(use) or use.has_drafter, NPD.description),
     )
     from_nothing: bool = option(
         False,
         "start from the empty sequence even if the model has a first pass",
-        needs=(_LEVT,),
+        needs=(LEVT,),
         acts_with=Need(
-            lambda use: _FIRST_PASS.is_met(use) or use.model.needs_drafts, _FIRST_PASS.description
+            lambda use: FIRST_PASS.is_met(use) or use.model.needs_drafts, FIRST_PASS.description
         ),
     )
     first_pass_penalty: float = option(
         1.0,
         "the eos penalty of a --fertility-start model's first pass",
         (-1e4, 1e4),
-        (_LEVT, _FIRST_PASS),
-        acts_with=_MAKES_A_FIRST_PASS,
+        (LEVT, FIRST_PASS),
+        acts_with=MAKES_A_FIRST_PASS,
         tuning=lambda use: _BLANK_PENALTIES if use.model.spare_slots else (0, 1, 2, 3),
         tuned_if=lambda use: not use.is_drafted,
     )
     search: bool = option(
         False,
         "choose subwords together, with the model's n-grams and word list",
-        needs=(_NGRAMS,),
+        needs=(NGRAMS,),
         tuning=(False, True),
     )
     search_weight: float = option(
@@ -214,29 +156,29 @@ class GeneratorOptions:
         "of the n-grams in the search",
         (0, 10),
         tuning=(0.1, 0.2, 0.3, 0.45, 0.6),
-        acts_with=_SEARCH,
+        acts_with=SEARCH,
     )
-    search_beam: int = option(8, "texts that the search pursues", (1, 32), acts_with=_SEARCH)
+    search_beam: int = option(8, "texts that the search pursues", (1, 32), acts_with=SEARCH)
     unknown_word_penalty: float = option(
         5.0,
         "in the search, for a word in neither the word list nor the source",
         (0, 1e4),
         tuning=(3, 5, 8),
-        acts_with=_SEARCH,
+        acts_with=SEARCH,
     )
     length_bonus: float = option(
         0.0,
         "in the search, for each subword that is written; lengthens the output",
         (-100, 100),
-        acts_with=_SEARCH,
+        acts_with=SEARCH,
         tuning=(0, 0.5, 1, 1.5, 2, 3),
         tuned_if=lambda use: use.makes_a_fertility_pass and use.model.spare_slots,
     )
     shortlist: bool = option(
         False,
         "in a fertility pass, score only the source's likely translations",
-        needs=(_FIRST_PASS,),
-        acts_with=_MAKES_A_FIRST_PASS,
+        needs=(FIRST_PASS,),
+        acts_with=MAKES_A_FIRST_PASS,
     )
     verify: str = option(
         "doubtful",
@@ -320,7 +262,7 @@ class DecodingOptions(GeneratorOptions):
     edit_subwords: bool = option(
         False,
         "let edits cut the words of a draft model's drafts",
-        needs=(_LEVT,),
+        needs=(LEVT,),
         tuning=(False, True),
         acts_with=Need(lambda use: use.has_drafter, "a draft model"),
     )
@@ -334,14 +276,14 @@ class DecodingOptions(GeneratorOptions):
         "the least score of a match that is used",
         (0, 1),
         tuning=(0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1),
-        acts_with=_MEMORY,
+        acts_with=MEMORY,
     )
     also_afresh: bool = option(
         False,
         "translate a near match's line afresh too, and keep the better score",
-        needs=(_LEVT,),
+        needs=(LEVT,),
         tuning=(False, True),
-        acts_with=_MEMORY,
+        acts_with=MEMORY,
     )
 
 
@@ -366,7 +308,7 @@ def _patterns(name: str, given: Any) -> tuple[str, ...]:
 OPTIONS: dict[str, Declaration] = {f.name: f.metadata[""] for f in fields(DecodingOptions)}
 GENERATOR_OPTIONS = [f.name for f in fields(GeneratorOptions)]
 TEXT_OPTIONS = OPTIONS.keys() - GENERATOR_OPTIONS
-FOR_A_DRAFTER = {name for name in OPTIONS if _FERTILITY in OPTIONS[name].needs}
+FOR_A_DRAFTER = {name for name in OPTIONS if FERTILITY in OPTIONS[name].needs}
 PLUGIN_OPTIONS: dict[str, type[DecodingOptions]] = {}
 """For each option that a plugin has added, the class that has it."""
 Options = TypeVar("Options", bound=DecodingOptions)
@@ -381,12 +323,16 @@ def register_options(kind: type[Options]) -> type[Options]:
     return kind
 
 
+def is_read(name: str, use: Use) -> bool:
+    return use.names_read is None or name in use.names_read or name in TEXT_OPTIONS
+
+
 def check_given(names: Iterable[str], use: Use) -> None:
     """Raises NatlevError if one of the options that a caller gave has no effect in this use."""
     for name in sorted(use.options.changed().keys() & names):
         if not OPTIONS[name].acts_with.is_met(use):
             raise NatlevError(f"{spelling(name)} needs {OPTIONS[name].acts_with.description}")
-        if not use.is_read(name):
+        if not is_read(name, use):
             raise NatlevError(f"{spelling(name)} is not read by this model's generator")
 
 
@@ -402,7 +348,7 @@ def overriding(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DecodingO
         raise NatlevError(f"unknown option {name}; the options are {', '.join(OPTIONS)}")
     if given.get("fertility_decoding", "npd") != "npd":
         # NPD's stored settings would be refused beside another way of decoding.
-        stored = {name: value for name, value in stored.items() if _NPD not in OPTIONS[name].needs}
+        stored = {name: value for name, value in stored.items() if NPD not in OPTIONS[name].needs}
     values = {**stored, **given}
     kind = next(filter(None, map(PLUGIN_OPTIONS.get, values)), DecodingOptions)
     return kind(**values)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from . import OPTIONS, DecodingOptions, Use
+from . import OPTIONS, DecodingOptions, Use, is_read
 
 _TUNING_ROUNDS = 2
 
@@ -14,7 +14,7 @@ def tuning_values(name: str, use: Use) -> Sequence[Any]:
     declared = OPTIONS[name]
     needs = (*declared.needs, declared.acts_with)
     if not (
-        use.is_read(name) and declared.tuned_if(use) and all(need.is_met(use) for need in needs)
+        is_read(name, use) and declared.tuned_if(use) and all(need.is_met(use) for need in needs)
     ):
         return ()
     return declared.tuning(use) if callable(declared.tuning) else declared.tuning

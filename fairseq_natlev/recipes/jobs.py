@@ -3,15 +3,18 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ..convert.pretrained import is_hub_model
 from ..convert.stock import SIDES
+from ..distillation.distill import DistillSettings
+from ..distillation.teachers import TeacherOptions
 from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG
 from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..messages import NatlevError
 from ..modules.config import SIZES
 from ..tasks.checkpoints import load_state
-from .settings import FRESH_STARTS, TYPED_FLAGS, Flags, Recipe, merged, unseeded
+from .settings import FRESH_STARTS, TYPED_FLAGS, Flags, Recipe, merged, renamed, unseeded
 from .training import Job
 from .work import Work
 
@@ -64,6 +67,22 @@ class Jobs:
         return self.recipe.trains_a_teacher or Path(self.teacher_path).is_file()
 
     @property
+    def teacher_key(self) -> Path | str | None:
+        """What a stage that uses the teacher depends on, beside the stage "teacher"."""
+        teacher = self.recipe.teacher
+        if self.recipe.trains_a_teacher:
+            return "last" if teacher.checkpoint == "last" else None
+        return Path(teacher.path or "none")
+
+    def teacher_settings(self) -> DistillSettings:
+        teacher = self.recipe.teacher
+        names = ("prompt", "source_code", "target_code")
+        texts: dict[str, Any] = {name: getattr(teacher, name) or None for name in names}
+        options = TeacherOptions(teacher.engine, teacher.beam, precision=teacher.precision, **texts)
+        settings = DistillSettings(Path(self.teacher_path), self.work.distilled, options)
+        return replace(settings, overwrite=True, min_bleu=teacher.min_bleu)
+
+    @property
     def teacher_init(self) -> str:
         """Which of the teacher's weights a student starts from."""
         recipe = self.recipe
@@ -97,6 +116,16 @@ class Jobs:
 
     def edits_in_one_pass(self, name: str) -> bool:
         return bool(self._given(name).get("one_pass_edits"))
+
+    def is_finetuned(self, name: str) -> bool:
+        return bool(self.recipe.sections[name].finetune_updates) and self.teacher_is_a_checkpoint
+
+    def shipped(self, name: str) -> Path | None:
+        """The shipped model that a student goes back to."""
+        if origin := self.recipe.origin(name):
+            return self.shipped(origin)
+        is_shipped = self.recipe.sections[name].start == "vocabulary_from"
+        return Path(self.recipe.corpus.vocabulary_from) if is_shipped else None
 
     def data(self, name: str) -> Path:
         is_distilled = self.recipe.distills and not self.recipe.sections[name].real_targets
@@ -286,5 +315,8 @@ class Jobs:
 
 
 def finetuned_name(name: str) -> str:
-    is_main = unseeded(name) == "fertility"
-    return name.replace("fertility", "finetuned") if is_main else f"{name}-finetuned"
+    return renamed(name, "finetuned") if unseeded(name) == "fertility" else f"{name}-finetuned"
+
+
+def finetuning_stage(name: str) -> str:
+    return "finetune" if name == "fertility" else f"finetune-{name}"

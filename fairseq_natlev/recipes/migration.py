@@ -1,13 +1,14 @@
-"""Opening a work folder of version 1, whose finished trainings must not be made again.
+"""Opening a work folder. An earlier release's finished trainings must not be made again.
 
-Its keys hashed a list of flags that is no longer built. But a checkpoint holds its settings, so
-a training counts as done if those are today's.
+Version 1's keys hashed a list of flags that is no longer built. But a checkpoint holds its
+settings, so a training counts as done if those are today's.
 """
 
+import contextlib
 import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from fairseq import models
 from fairseq.criterions import CRITERION_DATACLASS_REGISTRY
 
 from ..criterions.config import usual_values
-from ..formats.destinations import own_file, remove
+from ..formats.destinations import locked, own_file, remove
+from ..formats.manifests import MANIFEST, kind_of
 from ..modules.presets import preset_values
 from ..tasks.checkpoints import load_state
 from .stages import Marker, Stage, Stages, digest
@@ -42,7 +44,24 @@ _RECORD = "started/.version-1"
 """The markers as that version left them."""
 
 
-def migrate(stages: Stages) -> None:
+@contextlib.contextmanager
+def opened(stages: Stages) -> Iterator[None]:
+    """Locks the work folder, and brings it to today's form. No other code knows an older one."""
+    work = stages.work
+    is_version_1 = kind_of(work.path) == "work" and not (work.path / MANIFEST).exists()
+    if not is_version_1:
+        work.claim()
+    with locked(work.path / "done", busy=f"{work.path}: another run is using it"):
+        if is_version_1:
+            _migrate(stages)
+            work.claim()
+        if (work.path / _RECORD).exists():
+            _find_old_trainings(stages)
+        _key_old_inputs(stages)
+        yield
+
+
+def _migrate(stages: Stages) -> None:
     work = stages.work
     current = set[str]()
     if not (work.path / _RECORD).exists():
@@ -71,7 +90,7 @@ def migrate(stages: Stages) -> None:
             current.add(stage.name)
 
 
-def find_old_trainings(stages: Stages) -> None:
+def _find_old_trainings(stages: Stages) -> None:
     """A training that did not fit the first run's settings may fit those of a later one."""
     work = stages.work
     fitting = set[str]()
@@ -103,7 +122,7 @@ def find_old_trainings(stages: Stages) -> None:
             fitting.add(stage.name)
 
 
-def key_old_inputs(stages: Stages) -> None:
+def _key_old_inputs(stages: Stages) -> None:
     """A training of release 0.4 stays if its checkpoint read the data and the teacher of today."""
     former: dict[str, str] = {}
     for stage in stages.planned:

@@ -16,7 +16,7 @@ from ..text.metrics import paired_bootstrap
 from ..text.reader import read_texts
 from ..text.tables import as_latex, as_markdown, as_text, table_of
 from .page import as_page
-from .pipeline import Pipeline
+from .plan import Plan
 from .settings import unseeded
 from .stages import Stages
 from .timing import hardware
@@ -58,11 +58,11 @@ _OF_THE_FIRST_SEED = ("decoding", "p_value", "differs", "bleu_interval")
 Row = dict[str, Any]
 
 
-def write_report(pipeline: Pipeline, stages: Stages) -> None:
-    work = pipeline.work
-    scoring = pipeline.scoring
-    _remove_outdated(pipeline)
-    names = [row for row in pipeline.rows if (work.output / f"{row}.json").exists()]
+def write_report(plan: Plan, stages: Stages) -> None:
+    scoring = plan.scoring
+    work = scoring.work
+    _remove_outdated(plan)
+    names = [row for row in plan.rows if (work.output / f"{row}.json").exists()]
     scored = [json.loads((work.output / f"{row}.json").read_bytes()) for row in names]
     rows = [entry["row"] for entry in scored]
     signatures = scored[0]["signatures"]
@@ -71,16 +71,16 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
     for row in rows:
         row |= latency.get("times", {}).get(row["system"], {})
     _compare_with_the_first(rows, outputs, scoring.metrics.bleu)
-    _score_as_papers_do(rows, outputs, pipeline)
+    _score_as_papers_do(rows, outputs, plan)
     rows = _over_seeds(rows)
-    _add_published(rows, pipeline.recipe.report.published)
+    _add_published(rows, scoring.recipe.report.published)
     markers = {stage.name: stages.marker(stage.name) for stage in stages.planned}
-    split = "valid" if pipeline.files["test"] == pipeline.files["valid"] else "test"
+    split = "valid" if scoring.files["test"] == scoring.files["valid"] else "test"
     results: Row = {
         "split": split,
         "rows": rows,
         "signatures": signatures,
-        "chosen_on_valid": {name: scoring.chosen(name) for name in pipeline.tuned},
+        "chosen_on_valid": {name: scoring.chosen(name) for name in plan.tuned},
         "cpu_minutes": {name: marker and marker.cpu_minutes for name, marker in markers.items()},
     }
     logs = (stage.job.log for stage in stages.planned if stage.job and stage.job.log.exists())
@@ -110,12 +110,12 @@ def write_report(pipeline: Pipeline, stages: Stages) -> None:
     print(f"BLEU: {signatures['bleu']}\nchrF: {signatures['chrf']}")
 
 
-def _remove_outdated(pipeline: Pipeline) -> None:
+def _remove_outdated(plan: Plan) -> None:
     """The scores that today's settings do not make."""
-    for path in pipeline.work.output.glob("*.json"):
+    for path in plan.scoring.work.output.glob("*.json"):
         name = path.name.removesuffix(".json").removesuffix(".choices")
         is_ours = path.with_suffix(".txt").exists() or path.name.endswith(".choices.json")
-        if is_ours and name not in (*pipeline.rows, *pipeline.tuned):
+        if is_ours and name not in (*plan.rows, *plan.tuned):
             remove(path)
             remove(path.with_suffix(".txt"))
 
@@ -136,11 +136,9 @@ def _compare_with_the_first(rows: Sequence[Row], outputs: dict[str, list[str]], 
             row["speed_up_alone"] = round(first["ms_alone"] / max(row["ms_alone"], 0.1), 2)
 
 
-def _score_as_papers_do(
-    rows: Sequence[Row], outputs: dict[str, list[str]], pipeline: Pipeline
-) -> None:
-    report = pipeline.recipe.report
-    moses = MosesTokenizer(base_language(pipeline.recipe.corpus.target))
+def _score_as_papers_do(rows: Sequence[Row], outputs: dict[str, list[str]], plan: Plan) -> None:
+    report = plan.scoring.recipe.report
+    moses = MosesTokenizer(base_language(plan.scoring.recipe.corpus.target))
 
     def tokenized(lines: Sequence[str], splits_compounds: bool) -> list[str]:
         lines = [moses.tokenize(line, return_str=True) for line in lines]
@@ -150,7 +148,7 @@ def _score_as_papers_do(
     columns = [("tokenized_bleu", False)] * report.tokenized_bleu
     columns += [("compound_split_bleu", True)] * report.split_compounds
     for key, splits in columns:
-        references = [tokenized(pipeline.scoring.texts[1], splits)]
+        references = [tokenized(plan.scoring.texts[1], splits)]
         bleu = BLEU(force=True, tokenize="none", smooth_method="none", references=references)
         for row in rows:
             lines = tokenized(outputs[row["system"]], splits)

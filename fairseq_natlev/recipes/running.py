@@ -9,12 +9,11 @@ from typing import Any
 
 from ..corpus.prepare import find_text, find_texts
 from ..corpus.toy import write_toy_corpus
-from ..formats.destinations import locked, new_folder, remove
-from ..formats.manifests import MANIFEST, kind_of
+from ..formats.destinations import new_folder, remove
 from ..messages import NatlevError
 from .idle import refuse_idle_settings
-from .migration import find_old_trainings, key_old_inputs, migrate
-from .pipeline import Pipeline
+from .migration import opened
+from .plan import Plan, expand
 from .reading import Layer, read_layers, recipe_of
 from .report import write_report
 from .settings import Corpus, Recipe
@@ -40,23 +39,15 @@ def run_recipe(name: str, corpus: Path | None, workdir: Path, changes: Sequence[
     work.check(folder, inputs)
     if corpus is None:
         _fetch_corpus(text, folder)
-    pipeline = Pipeline(recipe, _find_files(folder, recipe), work)
-    stages = Stages(work, pipeline.stages())
-    _check(stages.planned, layers, folder, work)
-    is_version_1 = kind_of(workdir) == "work" and not (workdir / MANIFEST).exists()
-    if not is_version_1:
-        work.claim()
-    with locked(workdir / "done", busy=f"{workdir}: another run is using it"):
-        if is_version_1:
-            migrate(stages)
-            work.claim()
-        find_old_trainings(stages)
-        key_old_inputs(stages)
+    planned = plan(recipe, folder, work)
+    _check(planned.stages, layers, folder, work)
+    stages = Stages(work, planned.stages)
+    with opened(stages):
         for report in ("results.json", "results.md", "results.tex", "report.html"):
             remove(workdir / report)
         stages.run(recipe.run.stages, recipe.run.side_by_side)
         if not recipe.run.stages:
-            write_report(pipeline, stages)
+            write_report(planned, stages)
 
 
 def print_stages(name: str, corpus: Path | None, workdir: Path, changes: Sequence[str]) -> None:
@@ -66,7 +57,7 @@ def print_stages(name: str, corpus: Path | None, workdir: Path, changes: Sequenc
     work = Work(workdir)
     with tempfile.TemporaryDirectory() as empty:
         folder = corpus or _stand_in_corpus(recipe.corpus, Path(empty))
-        stages = plan(recipe, folder, work)
+        stages = plan(recipe, folder, work).stages
         _check(stages, layers, folder, work)
     run = ["natlev", "run", name, *(["--corpus", str(corpus)] if corpus else [])]
     run += ["--workdir", str(workdir), "--set", *changes]
@@ -75,6 +66,8 @@ def print_stages(name: str, corpus: Path | None, workdir: Path, changes: Sequenc
             continue
         earlier = [other.name for other in stages if other.name in stage.after]
         print(f"# {stage.name}", *(["after", ", ".join(earlier)] if earlier else []))
+        if stage.command:
+            print("# It does this:", shlex.join(stage.command).replace("\n", "\n# "))
         if stage.job is not None and stage.job.has_a_command:
             print(shlex.join(["fairseq-train", *stage.job.arguments()]))
         print(shlex.join([*run, f"run.stages={stage.name}"]), end="\n\n")
@@ -85,7 +78,7 @@ def _check(stages: Sequence[Stage], layers: Sequence[Layer], corpus: Path, work:
     for stage in stages:
         if stage.job is not None:
             stage.job.parsed(start_from=None, finetune_from_model=None)
-    refuse_idle_settings(layers, lambda other: plan(other, corpus, work))
+    refuse_idle_settings(layers, lambda other: plan(other, corpus, work).stages)
 
 
 def _stand_in_corpus(corpus: Corpus, folder: Path) -> Path:
@@ -102,8 +95,8 @@ def _check_can_fetch(corpus: Corpus) -> None:
         raise NatlevError("pass --corpus, a folder with the train, valid and test files")
 
 
-def plan(recipe: Recipe, corpus: Path, work: Work) -> list[Stage]:
-    return Pipeline(recipe, _find_files(corpus, recipe), work).stages()
+def plan(recipe: Recipe, corpus: Path, work: Work) -> Plan:
+    return expand(recipe, _find_files(corpus, recipe), work)
 
 
 def _fetch_corpus(corpus: Corpus, folder: Path) -> None:

@@ -19,7 +19,7 @@ from ..backends.torch_loading import choose_device
 from ..distillation.distill import DistillSettings, open_teacher
 from ..distillation.teachers import Teacher, translate_lines
 from ..export.model import first_pass_options, text_options, untuned_options
-from ..export.tuning import Grid, TuneSettings, by_bleu, metrics_for, objective, tune
+from ..export.tuning import Grid, Trials, Tuning, by_bleu, metrics_for, objective, store, tune
 from ..formats.data_folder import DataFolder
 from ..formats.destinations import own_file
 from ..formats.model_folder import ModelFolder
@@ -32,7 +32,7 @@ from ..options.flags import parse_decoding_flags
 from ..results import Review
 from ..text.metrics import Metrics, word_set
 from ..text.reader import clean, read_lines, read_parallel, read_texts
-from .settings import Recipe, split_flags
+from .settings import Flags, Recipe, split_flags
 from .stock import StockLevenshtein
 from .timing import seconds
 from .work import Work
@@ -118,31 +118,38 @@ class Scoring:
         fast = {"int8": True, "shortlist": True} if student.fast else {}
         return fast | parse_decoding_flags(split_flags(student.decoding))
 
-    def _tuning(self, model: str, **more: Any) -> TuneSettings:
-        source, reference, *drafts = map(str, self.files["valid"])
-        path = self.work.newest(self.work.model(model))
-        given = next(iter(drafts), None)
-        return TuneSettings(path, source, reference, given, self.memory, self.encoding, **more)
+    @cached_property
+    def _valid(self) -> list[list[str]]:
+        return read_texts(self.files["valid"], self.encoding)
+
+    def _tune(
+        self, model: ModelFolder, start: Flags, fixed: Flags, tuning: Tuning, stores: bool = True
+    ) -> Trials:
+        translator = Translator.load(model.path, memory=self.memory, stored=start, **fixed)
+        tried = tune(translator, self._valid, replace(tuning, fixed=fixed))
+        if stores:
+            store(translator.folder, tried, self._valid, print)
+        return tried
+
+    def _folder(self, model: str) -> ModelFolder:
+        return ModelFolder(self.work.newest(self.work.model(model)))
 
     def choose(self, section: str, models: Sequence[str], grid: Grid, like: Path | None) -> None:
-        """Tunes each model afresh, and lists all that was tried, best first.
+        """Tunes each model from the defaults, and lists all that was tried, best first.
 
         What is not tuned stays as in the model `like`.
         """
         tried = []
-        stores_alone = self.recipe.tuning.store_alone
         for model in models:
-            settings = self._tuning(model, grid=grid, options=self.fixed_options(section))
-            folder = ModelFolder(settings.model)
+            folder = self._folder(model)
             start = text_options(folder.text_settings)
+            fixed = self.fixed_options(section)
             if like is not None:
                 start |= untuned_options(ModelFolder(like), folder)
                 if folder.manifest.network and folder.manifest.network.info.edits_in_one_pass:
-                    settings.options = first_pass_options(ModelFolder(like)) | dict(
-                        settings.options
-                    )
-            ranked = tune(replace(settings, start=start))
-            if stores_alone:
+                    fixed = first_pass_options(ModelFolder(like)) | fixed
+            ranked = self._tune(folder, start, fixed, Tuning(grid))
+            if self.recipe.tuning.store_alone:
                 self._tune_alone(section, model, stores=True)
             self.work.publish(self.work.model(model))
             rows = [scores | {"flags": trial.as_flags()} for trial, scores in ranked.items()]
@@ -153,14 +160,14 @@ class Scoring:
 
     def _tune_alone(self, section: str, model: str, stores: bool) -> DecodingOptions:
         """The papers' decoding. Only a penalty on writing nothing is chosen on valid, by BLEU."""
-        settings = self._tuning(model, start=self.fixed_options(section), stores=stores)
-        info = Translator.load(settings.model, device="cpu").use.model
-        options = dict(_ALONE)
+        folder = self._folder(model)
+        info = Translator.load(folder.path, device="cpu").use.model
+        fixed = dict(_ALONE)
         if not info.spare_slots:
-            options |= {"eos_penalty": 0} if info.kind == "fertility" else {"first_pass_penalty": 1}
+            fixed |= {"eos_penalty": 0} if info.kind == "fertility" else {"first_pass_penalty": 1}
         penalties = self.recipe.tuning.eos_penalties
-        grid: Grid = {"eos_penalty": penalties} if penalties else {}
-        return next(iter(tune(replace(settings, grid=grid, options=options, merit=by_bleu))))
+        tuning = Tuning({"eos_penalty": penalties} if penalties else {}, merit=by_bleu)
+        return next(iter(self._tune(folder, self.fixed_options(section), fixed, tuning, stores)))
 
     def chosen(self, name: str, model: str | None = None) -> dict[str, Any]:
         """The best trial in the choices of `name`, or the best of one of its models."""
@@ -191,7 +198,7 @@ class Scoring:
     def choose_for_stock(self, name: str, checkpoint: Path) -> None:
         """Stock's LevT tries the same penalties as ours."""
         model = StockLevenshtein(checkpoint, self.data, choose_device(None))
-        sources, references, *_ = read_texts(self.files["valid"], self.encoding)
+        sources, references, *_ = self._valid
         metrics = metrics_for(self.data, sources, references)
         trials = []
         for penalty in self.recipe.tuning.eos_penalties or INSERTION_PENALTIES:

@@ -278,7 +278,10 @@ class Recipe(Struct):
         return self.distills and not (self.teacher.translations or has_drafts)
 
     def model_name(self, section: str) -> str:
-        return section.replace("levenshtein", "editor") if self.edits else section
+        return renamed(section, "editor") if self.edits else section
+
+    def stage_name(self, section: str) -> str:
+        return renamed(section, "train") if self.edits else section
 
     def origin(self, name: str) -> str | None:
         """The section whose model a student starts from, if it starts from one."""
@@ -362,3 +365,8 @@ class Recipe(Struct):
 def unseeded(name: str) -> str:
     """The same name for every seed of a section, a model or a row."""
     return re.sub(r"-seed\d+", "", name)
+
+
+def renamed(name: str, stem: str) -> str:
+    """It keeps its seed: `levenshtein-seed2` with the stem `editor` is `editor-seed2`."""
+    return stem + name.removeprefix(unseeded(name))

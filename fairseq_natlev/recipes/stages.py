@@ -6,6 +6,7 @@ import json
 import os
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,6 +39,8 @@ class Stage:
     """The training that it runs, if any."""
     not_before: Sequence[str] = ()
     """Stages that must have ended, though its result does not depend on them."""
+    command: Sequence[str] = ()
+    """The command whose work it does, if that is no training."""
 
     @cached_property
     def content(self) -> Any:
@@ -57,6 +60,12 @@ class Marker(Struct):
     cpu_minutes: float | None = None
     keys_its_inputs: bool = False
     """Before release 0.5, a training's key did not say which data and teacher it read."""
+
+
+def refuse_twins(what: str, names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise NatlevError(f"two {what} would be named {name}; rename the student's section")
 
 
 def digest(*content: Any) -> str:

@@ -28,6 +28,7 @@ from ..tasks.checkpoints import load_state
 from .settings import Flags, Training, as_arguments, as_list, whole_number
 from .work import Work
 
+LAST = "checkpoint_last.pt"
 _EVENT = re.compile(r"\| (train_inner|valid) \| (\{.*\})$")
 # A worker with fewer tokens spends its time on exchanging gradients.
 _TOKENS_FOR_A_WORKER = 1000
@@ -191,7 +192,7 @@ class Job:
         return found
 
     def is_finished(self) -> bool:
-        last = self.folder / "checkpoint_last.pt"
+        last = self.folder / LAST
         if not last.is_file():
             return False
         state = load_state(last)
@@ -237,7 +238,7 @@ class Job:
         epochs = (p for p in self.folder.iterdir() if re.fullmatch(r"checkpoint\d+", p.stem))
         newest = sorted(epochs, key=lambda path: -int(path.stem.removeprefix("checkpoint")))
         distinct: dict[str, Path] = {}
-        for path in (self.folder / "checkpoint_last.pt", *newest[:count]):
+        for path in (self.folder / LAST, *newest[:count]):
             distinct.setdefault(file_checksum(path), path)
         return list(distinct.values())[:count]
 

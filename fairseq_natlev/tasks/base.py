@@ -1,7 +1,6 @@
 """What both tasks do: load data, check the command line, own the teacher and build generators."""
 
 import argparse
-import ctypes
 import itertools
 import logging
 from collections.abc import Callable, Sequence
@@ -16,8 +15,6 @@ from fairseq.tasks import FairseqTask
 from fairseq.tasks.translation import TranslationTask
 from torch import Tensor
 
-from ..batches import Sentences
-from ..convert.pretrained import Pretrained, is_hub_model
 from ..criterions.config import usual_values
 from ..edits.randomness import SentenceRandom
 from ..formats.data_folder import DataFolder
@@ -26,25 +23,22 @@ from ..formats.folder import Folder
 from ..formats.manifests import check_dictionaries, check_direction, checkpoint_stamp
 from ..formats.model_folder import export_of, open_folder
 from ..messages import NatlevError, flag
-from ..models.extensions.imitation import Imitation
-from ..models.extensions.starting import initialise
 from ..models.registered import NatlevModel
 from ..modules.config import NetworkSettings
 from ..modules.network import Vocabularies
 from ..modules.presets import changes_to_the_paper, preset_values
+from ..processes import keep_freed_memory
 from ..symbols import EOS, UNK
 from . import bleu, flags
-from .checkpoints import load_model
 from .dataset import PairDataset, TextDictionary, usable_rows
 from .decoding import FairseqGenerator, build_generator
 from .flags import TASK_OPTIONS, TaskConfig
 from .scorer import TransformerScorer, is_teacher
 from .spelling import Spelling
+from .starting import Start
 from .training_targets import TrainingTargets
 
 logger = logging.getLogger(__name__)
-
-_SAMPLE_PAIRS = 300
 
 
 class NatlevTask(TranslationTask):
@@ -182,8 +176,9 @@ class NatlevTask(TranslationTask):
     # Training
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        if not from_checkpoint and self._starts_from_the_hub and not getattr(cfg, "prompt_ids", ""):
-            cfg.prompt_ids = self._prompt_ids()
+        start = Start(self)
+        if not from_checkpoint and start.is_from_the_hub and not getattr(cfg, "prompt_ids", ""):
+            cfg.prompt_ids = start.prompt_ids()
         model = FairseqTask.build_model(self, cfg, from_checkpoint)
         for name in ("fp16", "amp") if isinstance(model, NatlevModel) else ():
             if model.cfg.t5_layers and getattr(self.cfg, name):
@@ -201,7 +196,7 @@ class NatlevTask(TranslationTask):
             )
         self.model_in_training = self.model_with_a_loss = model
         keep_freed_memory()
-        self._start(model)
+        start.give_weights(model)
         self._begin_validating(model)
         return model
 
@@ -229,53 +224,9 @@ class NatlevTask(TranslationTask):
                 sizes = f"{size} entries, but the data's has {len(symbols)}"
                 raise NatlevError(f"the dictionary of the teacher in --path has {sizes}")
 
-    @property
-    def _starts_from_the_hub(self) -> bool:
-        return str(self.cfg.teacher_init) != "none" and is_hub_model(str(self.cfg.teacher))
-
-    def _prompt_ids(self) -> str:
-        data = self.data()
-        asked = data.manifest.distilled or {}
-        code = asked.get("target_code") and f">>{asked['target_code'].strip('<>')}<<"
-        prompt = self.cfg.prompt if self.cfg.prompt is not None else code or asked.get("prompt", "")
-        known = data.vocabularies[0].ids
-        return " ".join(map(str, [known[prompt]] if prompt in known else data.as_ids(prompt, 0)))
-
     @cached_property
     def training_text(self) -> TrainingTargets:
         return TrainingTargets(self)
-
-    def _start(self, model: Any) -> None:
-        part = str(self.cfg.teacher_init)
-        name = self.cfg.start_from or str(self.cfg.teacher)
-        imitates = getattr(model.cfg, "imitate_encoder", False)
-        if self.cfg.prompt is not None and not self._starts_from_the_hub:
-            raise NatlevError("--prompt needs a T5 or Marian --teacher, and --teacher-init")
-        if self.cfg.start_from is not None:
-            if part != "none":
-                raise NatlevError("--start-from and --teacher-init both give the first weights")
-            with torch.random.fork_rng([]):
-                origin: Any = load_model([name], self.folder())
-        elif self._starts_from_the_hub:
-            origin = Pretrained(name).network(self.folder(), model.cfg.prompt_ids)
-        elif part != "none" and self.teacher is not None:
-            self.teacher.settings()  # names any part that our network lacks
-            origin = self.teacher.network
-        elif imitates:
-            raise NatlevError("--imitate-encoder needs --start-from or --teacher-init")
-        else:
-            return
-        initialise(model, origin, part != "encoder", name, self._first_pairs())
-        if imitates:
-            model.imitation = Imitation(model, origin)
-
-    def _first_pairs(self) -> tuple[Sentences, Sentences]:
-        data = self.data()
-        if not data.has(self.cfg.train_subset, data.target_lang):
-            return (), ()
-        sides = (s.block(0, _SAMPLE_PAIRS).sentences() for s in data.read(self.cfg.train_subset))
-        pairs = [p for p in zip(*sides, strict=True) if all(0 < len(s) < 100 for s in p)]
-        return [source for source, _ in pairs], [target for _, target in pairs]
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
         """The generator is made anew: the model has changed, and may have moved to a GPU."""
@@ -405,15 +356,3 @@ class NatlevTask(TranslationTask):
             wants_constraints=bool(getattr(args, "constraints", None)),
             spelling=None if self.model_with_a_loss else Spelling(self.tgt_dict, folder, export),
         )
-
-
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_MAX = -4
-
-
-def keep_freed_memory() -> None:
-    """Otherwise each step gets its large tensors afresh from the kernel, at half of its time."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt is not None:
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)

@@ -5,9 +5,9 @@ from typing import Any
 from fairseq.data import data_utils
 from fairseq.tasks import register_task
 
-from ..backends.torch_loading import load_network
+from ..backends.torch_loading import load_teachers_network
 from ..formats.data_folder import MEMORY_LANG, REFERENCES, DataFolder
-from ..formats.model_folder import MODEL_FILE, TEACHER, export_of
+from ..formats.model_folder import export_of
 from ..localization.translator import Translator
 from ..messages import NatlevError
 from ..models.extensions.one_pass import Reader
@@ -50,9 +50,7 @@ class LevenshteinTask(NatlevTask):
             raise NatlevError(
                 "--one-pass-edits needs --start-from MODEL/model.pt, of a model with its teacher"
             )
-        teacher: Network = load_network(student, f"{TEACHER}/{MODEL_FILE}")
-        teacher.start_token = student.manifest.teacher.info.start_token
-        return teacher
+        return load_teachers_network(student)
 
     def extra_sides(self, folder: DataFolder, split: str, pairs: Any) -> dict[str, Any]:
         sides = super().extra_sides(folder, split, pairs)

@@ -1,17 +1,18 @@
 """Opening exported models on a back end, with the teacher that they may carry."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..backends import torch_side
 from ..backends.base import Backend, Cache, ScoredSources, Scorer, States
 from ..batches import Floats, Sentences
 from ..formats.manifests import Graphs
 from ..formats.model_folder import GRAPHS, MODEL_FILE, TEACHER, ModelFolder
-from ..generators import Generator, WordBoundaries, make_generator
+from ..formats.tables import Tables
+from ..generators import Generator, WordBoundaries, backend_of, make_generator
 from ..messages import NatlevError
 from ..options import DecodingOptions
 from ..registration import fairseq_loader
@@ -79,9 +80,10 @@ class Runtime:
             return on_cpu and not lacking and (self.device is not None or not _sees_a_gpu())
         return self.backend == "onnx"
 
-    @property
-    def wants_a_gpu(self) -> bool:
-        return self.fp16 or str(self.device).startswith("cuda")
+    def usable(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """Of a model's stored options. int8 is for a CPU, so it gives way to a GPU."""
+        wants_a_gpu = self.fp16 or str(self.device).startswith("cuda")
+        return {name: value for name, value in stored.items() if name != "int8" or not wants_a_gpu}
 
     def for_int8(self) -> "Runtime":
         """int8 runs only on a CPU, so that is its default device."""
@@ -98,12 +100,25 @@ def _sees_a_gpu() -> bool:
         return False
 
 
-def load_generator(
+class Networks(NamedTuple):
+    """What is loaded once, and serves any decoding options. See `make_generator`."""
+
+    backend: Backend
+    boundaries: WordBoundaries
+    teacher: Scorer | None
+    tables: Tables
+    carried: CarriedTeacher | None
+
+    def generator(self, options: DecodingOptions) -> Generator:
+        return make_generator([self.backend], options, *self[1:])
+
+
+def load_networks(
     folders: Sequence[ModelFolder],
     options: DecodingOptions,
     runtime: Runtime,
     teacher: str | Path | None,
-) -> Generator:
+) -> Networks:
     runtime = runtime.for_int8() if options.int8 else runtime
     first = folders[0]
     on_onnx = runtime.uses_onnx(folders)
@@ -118,7 +133,7 @@ def load_generator(
             loaded.to(models[0].device, models[0].output_table.dtype)
     boundaries = WordBoundaries.of(first.joiners[1], first.symbols[1])
     carried = carried_teacher(first, models[0])
-    return make_generator(models, options, boundaries, scorer, first.tables, carried)
+    return Networks(backend_of(models, options.int8), boundaries, scorer, first.tables, carried)
 
 
 def carried_teacher(folder: ModelFolder, student: Any) -> CarriedTeacher | None:
@@ -132,7 +147,7 @@ def carried_teacher(folder: ModelFolder, student: Any) -> CarriedTeacher | None:
         return OnnxTeacher(student, f"{TEACHER}/{GRAPHS}", graphs, folder.sizes)
 
     def on_torch() -> Any:
-        return torch_side("a teacher").load_teacher(folder, graphs, student)
+        return torch_side("a teacher").load_teacher(folder, student)
 
     if isinstance(student, Backend):
         folder.files.hold(f"{TEACHER}/{GRAPHS}/*{vars(student)['precision']}*")

@@ -2,18 +2,24 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends.caching import CachingBackend
 from ..batches import Floats, by_length
 from ..formats.model_folder import ModelFolder
-from ..generators.base import Generator, Hypothesis
+from ..generators.base import Hypothesis
 from ..messages import progress
+from ..options import DecodingOptions, Use, overriding
 from ..results import Review, Translation, too_long
 from ..text.rare_letters import UNKNOWN, with_rare_letters
 from ..text.tokenizer import Range
 from .codec import Codec, EncodedText, Sentence
+from .loading import Networks, Runtime, load_networks
+
+BATCH_SIZE = 64
 
 
 class Links(NamedTuple):
@@ -30,12 +36,55 @@ class Candidate(NamedTuple):
 
 
 class PlainTranslator:
-    def __init__(self, folder: ModelFolder, generator: Generator) -> None:
-        self.generator = generator
+    def __init__(self, folder: ModelFolder, networks: Networks, options: DecodingOptions) -> None:
+        self.folder = folder
+        self.networks = networks
+        self.generator = networks.generator(options)
+        self.options = self.generator.options_class(**options.changed())
         self.codec = Codec(folder)
 
-    def translate(
-        self, sentences: Sequence[Sentence], batch_size: int, steps: bool, show_progress: bool
+    @classmethod
+    def load(cls, model: Path, device: Any = "cpu", **given: Any) -> "PlainTranslator":
+        """With the options that the model stores, under those that are given."""
+        folder = ModelFolder(model)
+        runtime = Runtime(device=device)
+        options = overriding(runtime.usable(folder.manifest.decoding), given)
+        return cls(folder, load_networks([folder], options, runtime, None), options)
+
+    def with_options(
+        self, options: DecodingOptions | None = None, **changes: Any
+    ) -> "PlainTranslator":
+        options = overriding((options or self.options).changed(), changes)
+        return PlainTranslator(self.folder, self.networks, options)
+
+    def remembering(self) -> "PlainTranslator":
+        """Another that keeps every pass, for decoding the same lines with many options."""
+        networks = self.networks._replace(backend=CachingBackend(self.networks.backend))
+        return PlainTranslator(self.folder, networks, self.options)
+
+    @property
+    def use(self) -> Use:
+        """What decides whether an option has an effect."""
+        return Use(
+            self.generator.backend.info,
+            self.options,
+            has_ngrams="ngrams" in self.folder.tables,
+            has_known_words="known_words" in self.folder.tables,
+            names_read=self.generator.names_read(),
+        )
+
+    def translate_detailed(
+        self, sentences: Sequence[str], drafts: Sequence[str] | None = None, *, steps: bool = False
+    ) -> list[Translation]:
+        given = list(map(Sentence, sentences, drafts or [""] * len(sentences)))
+        return [best.translation for best, *_ in self.candidates(given, BATCH_SIZE, steps)]
+
+    def candidates(
+        self,
+        sentences: Sequence[Sentence],
+        batch_size: int,
+        steps: bool,
+        show_progress: bool = False,
     ) -> list[list[Candidate]]:
         """Each sentence's candidates, best first."""
         items = list(map(self.codec.encode, sentences))

@@ -91,7 +91,7 @@ def test_swapped_arguments_get_numbers_only_where_the_dialect_has_them(
     raw_models, tmp_path, monkeypatch, flag, formats
 ):
     translator = Translator.load(raw_models["fertility"])
-    monkeypatch.setattr(translator._plain.codec, "decode", lambda *_: "Die 18 von 17.")
+    monkeypatch.setattr(translator.plain.codec, "decode", lambda *_: "Die 18 von 17.")
     todo = write(
         tmp_path / "a.po", [HEADER, f"#, {flag}-format", 'msgid "%s has %d."', 'msgstr ""']
     )

@@ -38,7 +38,7 @@ def fill(model, tmp_path):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         translator = Translator.load(model, **keywords)
         if writes:
-            translator._plain.codec.decode = lambda item, _: writes(item.sentence.source)
+            translator.plain.codec.decode = lambda item, _: writes(item.sentence.source)
         filled = translator.translate_file(path, path, overwrite=True)
         return path.read_bytes(), filled
 

@@ -245,7 +245,7 @@ def test_a_new_word_new_pairs_or_a_short_line_is_doubtful(exported, usual):
 def test_only_doubtful_lines_are_verified_and_only_they_load_the_teacher(carrying, kind, usual):
     translator = Translator.load(carrying(kind), doubt_below=-99)
     assert not any(own.verified for own in translator.translate_detailed(usual))
-    assert translator.generator.carried._loaded == []
+    assert translator.plain.networks.carried._loaded == []
     assert translator.translate_detailed([NEW])[0].verified
     assert translator.with_options(doubt_below=0).translate_detailed(usual[:1])[0].verified
     (found,) = translator.with_options(verify="never").translate_detailed([NEW])
@@ -316,14 +316,10 @@ def test_int8_is_stored_only_if_it_is_close(
 ):
     model = shutil.copytree(carrying("fertility"), tmp_path / "m")
     monkeypatch.setattr(tuning, "_MOST_INT8_LOSS", most)
-    files = [
-        str(write(tmp_path / name, own[:8])) for name, own in (("a", sources), ("b", references))
-    ]
-    tuning.tune(
-        tuning.TuneSettings(
-            model, *files, options={"int8": True, "search": False, "eos_penalty": 0}
-        )
-    )
+    texts = [sources[:8], references[:8]]
+    translator = Translator.load(model, int8=True)
+    tried = tuning.tune(translator, texts, tuning.Tuning(fixed=["search", "eos_penalty"]))
+    tuning.store(translator.folder, tried, texts, print)
     assert ("int8" in json.loads((model / "natlev.json").read_text())["decoding"]) == is_stored
 
 

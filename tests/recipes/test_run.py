@@ -5,13 +5,13 @@ import re
 import shlex
 
 import pytest
-from commands import ROOT, SMALL, assert_refused, lines_of, natlev, run, write
+from commands import ROOT, SMALL, assert_refused, contents, lines_of, natlev, run, write
 
 from fairseq_natlev import NatlevError
 from fairseq_natlev.cli import build_parser
 from fairseq_natlev.distillation.distill import DistillSettings
 from fairseq_natlev.distillation.teachers import TeacherOptions
-from fairseq_natlev.recipes.pipeline import shard_command
+from fairseq_natlev.recipes.data_stages import distill_command
 from fairseq_natlev.recipes.reading import read_recipe
 
 NEEDED = {
@@ -88,8 +88,8 @@ def test_raw_text_and_given_translations_to_tuned_models_and_a_page(corpus, tmp_
 
 @pytest.mark.parametrize("options", [TeacherOptions(), TeacherOptions("fairseq", precision="int8")])
 def test_the_command_that_distils_on_gpus_is_accepted(tmp_path, options):
-    command = shard_command(tmp_path, DistillSettings(tmp_path / "a", tmp_path / "b", options), 2)
-    parsed = build_parser().parse_args([*command, "--shard-id", "1"])
+    settings = DistillSettings(tmp_path / "a", tmp_path / "b", options, num_shards=2, shard_id=1)
+    parsed = build_parser().parse_args(distill_command(tmp_path, settings))
     assert (parsed.num_shards, parsed.precision or "auto") == (2, options.precision)
 
 
@@ -106,3 +106,17 @@ def test_a_dry_run_writes_nothing_and_its_commands_make_the_model(text, tmp_path
     assert (tmp_path / "work/untuned/levenshtein/model.pt").exists()
     assert not (tmp_path / "work/logs/levenshtein.log").exists()  # it did not train again
     assert "# test-levenshtein" in natlev("run", "toy", "--workdir", "other", "--dry-run").out
+
+
+def test_a_dry_run_names_the_commands_whose_work_the_data_stages_do(text, tmp_path):
+    settings = [f"teacher.translations={text}/train.de", "run.stages=prepare distill align"]
+    command = ("run", "toy", "--corpus", text, "--workdir", "work", "--set", *settings)
+    for place in ("recipe", "commands"):
+        (tmp_path / place).mkdir()
+    natlev(*command, cwd=tmp_path / "recipe")
+    named = re.findall("# It does this: (.*)", natlev(*command, "--dry-run").out)
+    assert len(named) == 3
+    for line in named:
+        run(*shlex.split(line), cwd=tmp_path / "commands")
+    made = [contents(tmp_path / place / "work/distilled") for place in ("recipe", "commands")]
+    assert made[0] == made[1] != {}

@@ -8,7 +8,7 @@ import pytest
 from commands import SMALL, lines_of, needs_a_process, spawn, write
 
 from fairseq_natlev import NatlevError
-from fairseq_natlev.recipes.pipeline import Pipeline
+from fairseq_natlev.recipes.plan import expand
 from fairseq_natlev.recipes.reading import read_recipe
 from fairseq_natlev.recipes.side_by_side import Task, run_side_by_side
 from fairseq_natlev.recipes.work import Work
@@ -51,8 +51,8 @@ def test_a_failure_stops_only_what_waits_for_it(tmp_path, is_killed, message):
 
 def stages_of(name, folder, *changes):
     files = {split: [folder / "a.en", folder / "a.fr"] for split in ("train", "valid", "test")}
-    pipeline = Pipeline(read_recipe(name, changes), files, Work(folder))
-    return {stage.name: stage for stage in pipeline.stages()}
+    plan = expand(read_recipe(name, changes), files, Work(folder))
+    return {stage.name: stage for stage in plan.stages}
 
 
 def test_stock_starts_as_our_students_do_and_trains_again_if_that_changes(tmp_path):

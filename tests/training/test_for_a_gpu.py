@@ -28,7 +28,7 @@ from fairseq_natlev.modules import (
     TableProjection,
     make_table,
 )
-from fairseq_natlev.recipes.pipeline import on_a_shared_gpu
+from fairseq_natlev.recipes.data_stages import on_a_shared_gpu
 from fairseq_natlev.recipes.training import batching
 from fairseq_natlev.tasks import checkpoints, optimizers
 from fairseq_natlev.tasks.scorer import TransformerScorer

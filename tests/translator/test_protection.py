@@ -120,7 +120,7 @@ def test_the_check_finds_a_retyped_a_moved_and_a_swapped_part():
 )
 def test_what_becomes_of_the_models_text(raw_models, monkeypatch, source, written, result, review):
     translator = Translator.load(raw_models["fertility"])
-    monkeypatch.setattr(translator._plain.codec, "decode", lambda *_: written)
+    monkeypatch.setattr(translator.plain.codec, "decode", lambda *_: written)
     (found,) = translator.translate_detailed([source])
     assert found.text == result
     assert set(found.review) - {Review.LOW_SCORE} == set(filter(None, [review]))
@@ -149,7 +149,7 @@ def test_only_the_model_edits_a_users_draft(raw_models):
 def test_what_the_model_keeps_of_a_draft_stays_as_typed(raw_models, monkeypatch):
     editor = Translator.load(raw_models["levenshtein"])
     monkeypatch.setattr(
-        editor._plain.codec,
+        editor.plain.codec,
         "decode",
         lambda item, _: item.sentence.draft.replace("sind", "waren nur"),
     )
@@ -279,7 +279,7 @@ def test_a_name_gets_its_rare_letters_back(source, written, mended):
 @pytest.mark.parametrize(("protect", "name"), [(True, "Álvarez"), (False, "Ülvarez")])
 def test_protection_mends_a_miscopied_name(raw_models, monkeypatch, protect, name):
     translator = Translator.load(raw_models["fertility"], protect=protect)
-    monkeypatch.setattr(translator._plain.codec, "decode", lambda *_: "Herr Ülvarez schläft.")
+    monkeypatch.setattr(translator.plain.codec, "decode", lambda *_: "Herr Ülvarez schläft.")
     assert translator.translate(["Mr Álvarez sleeps."]) == [f"Herr {name} schläft."]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...batches import Sentences
 from ...modules.layout import Layout, to_device
 from ...modules.network import Encoded, Network, pack
 
@@ -23,19 +24,19 @@ class Imitation:
             if name != "embed.table":  # that one follows --freeze-embeddings
                 weight.requires_grad_()
 
-    def __call__(self, network: Network, encoded: Encoded) -> tuple[Tensor, Encoded]:
-        """The relative squared error as a loss, and the states cut off from any other loss."""
+    def __call__(self, network: Network, sources: Sentences) -> tuple[Encoded, dict[str, Tensor]]:
+        """The states, cut off from any other loss, and their relative squared error."""
+        encoded = network.encode(sources)
         with torch.no_grad():
-            tokens, layout = pack(self._info.framed(encoded.sources), network.device)
+            tokens, layout = pack(self._info.framed(sources), network.device)
             theirs = self._encoder.to(network.device)(tokens, layout)
         theirs = _after_the_prompt(theirs, layout, self._info.source_start)
         ours = _after_the_prompt(encoded.states, encoded.layout, network.info.source_start)
         error = (ours - theirs).square().sum() / theirs.square().sum()
         states = encoded.states.detach()
         source_cache = network.decoder.project_source(states, encoded.layout)
-        return error * len(encoded.sources), replace(
-            encoded, states=states, source_cache=source_cache
-        )
+        encoded = replace(encoded, states=states, source_cache=source_cache)
+        return encoded, {"encoder_error": error * len(sources)}
 
 
 def _after_the_prompt(states: Tensor, layout: Layout, start: int) -> Tensor:
