@@ -42,7 +42,7 @@ test: install
 	$(IN_VENV) pytest --numprocesses 3 --dist worksteal -m 'not install' $(PYTEST_FLAGS)
 
 test-quick: install
-	$(IN_VENV) NATLEV_QUICK=1 pytest -q -r fE -m 'not install' $(PYTEST_FLAGS)
+	$(IN_VENV) pytest -q -r fE tests/unit $(PYTEST_FLAGS)
 
 test-install: install
 	$(IN_VENV) pytest -m install

@@ -31,7 +31,7 @@ def ours(translator: Translator) -> System:
 
 def without_drafts(model: Path, **options: Any) -> Translator:
     """Its teacher's plain greedy search, which parts our runtime's gain from the student's."""
-    translator = Translator.load(model, verify="always", **options)
+    translator = Translator.load(model, **options)
     translator.plain.networks.carried.lookahead = lambda lines: 1  # type: ignore[union-attr, method-assign]
     return translator
 

@@ -20,6 +20,8 @@ class Repeat(NamedTuple):
 
 def final_repeat(tokens: Sequence[int], fewest: int = _FEWEST_TOKENS) -> Repeat:
     """The repeat that the tokens end with. Its length is 0 if it is too short to count."""
+    if len(tokens) < fewest or tokens.count(tokens[-1]) < _FEWEST_COPIES:  # nearly always
+        return Repeat(0, 0)
     for period in range(1, len(tokens) // _FEWEST_COPIES + 1):
         length = period
         while length < len(tokens) and tokens[-1 - length] == tokens[-1 - length + period]:

@@ -17,8 +17,6 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from types import SimpleNamespace
 
-import pytest
-
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
 
@@ -115,9 +113,11 @@ def _child(arguments, folder, cwd, parent):
     sys.exit(code)
 
 
+may_start_processes = True
+
+
 def needs_a_process():
-    if os.environ.get("NATLEV_QUICK"):
-        pytest.skip("it starts a process")
+    assert may_start_processes, "a test that starts a process belongs in tests/integration"
 
 
 def run(*arguments, stdin="", check=True, cwd=None):

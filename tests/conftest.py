@@ -19,11 +19,11 @@ with contextlib.suppress(ImportError):  # the GPU tests also run where it is mis
     settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
-    """The quick tier leaves out what needs a trained model, real data or another process."""
-    if os.environ.get("NATLEV_QUICK"):
-        slow = {"built", "real_data", "t5_small", "translating"}
-        items[:] = [item for item in items if slow.isdisjoint(item.fixturenames)]
+@pytest.fixture(autouse=True)
+def keep_unit_tests_quick(request, monkeypatch):
+    if request.path.is_relative_to(commands.ROOT / "tests/unit"):
+        assert "built" not in request.fixturenames, "a test of a trained model is no unit test"
+        monkeypatch.setattr(commands, "may_start_processes", False)
 
 
 @pytest.fixture(scope="session")
@@ -92,20 +92,21 @@ def data(built, corpus):
 
 
 def _checkpoint(built, data, kind, updates, *flags):
+    flags = ("--optimizer", "muon", *flags)
     folder = built(kind, lambda folder: commands.train(data, kind, folder, updates, *flags))
     return folder / "checkpoint_last.pt"
 
 
 @pytest.fixture(scope="session")
 def teacher(built, data):
-    return _checkpoint(built, data, "teacher", 400)
+    return _checkpoint(built, data, "teacher", 200)
 
 
 @pytest.fixture(scope="session")
 def checkpoint(built, data):
     """checkpoint(kind) is a partly trained model: it makes sentences, and errors too."""
     flags = {"levenshtein": ["--draft-lang", "mt"], "fertility": []}
-    return lambda kind: _checkpoint(built, data, kind, 400, *flags[kind])
+    return lambda kind: _checkpoint(built, data, kind, 200, *flags[kind])
 
 
 @pytest.fixture(scope="session")
@@ -118,9 +119,12 @@ def exported(built, data, checkpoint):
 
 
 @pytest.fixture(scope="session")
-def raw_models():
-    """Frozen models of the toy corpus as raw text, with SentencePiece. No CPU has to learn them."""
-    editor = Path(__file__).with_name("frozen") / "v2/raw-model"
+def raw_models(tmp_path_factory):
+    """Models of the toy corpus as raw text, in today's format. No CPU has to learn them."""
+    from fairseq_natlev.export.model import upgrade
+
+    editor = tmp_path_factory.mktemp("raw") / "model"
+    upgrade(commands.ROOT / "tests/frozen/v2/raw-model", editor)
     return {"levenshtein": editor, "fertility": editor / "drafter"}
 
 

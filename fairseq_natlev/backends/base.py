@@ -203,19 +203,21 @@ class Scorer(Protocol):
     def read(self, sources: Sentences) -> ScoredSources: ...
 
 
-class Verdicts(NamedTuple):
-    """What a teacher predicts after each token of a pass. Each is [B][W]."""
-
-    best: list[list[int]]
-    best_scores: list[list[float]]
-    guess_scores: list[list[float]]
+Verdict = tuple[int, float, float]
+"""After a token: the teacher's best one, its log-probability, and that of the guess."""
+Verdicts = list[list[Verdict]]
 
 
 class Cache(Protocol):
     """A teacher's keys and values for the texts that it is writing."""
 
-    def step(self, inputs: NDArray[Any], starts: NDArray[Any], guesses: NDArray[Any]) -> Verdicts:
-        """Reads `inputs` [B, W] from each row's position on, and forgets what stood there."""
+    def step(
+        self, inputs: Sentences, starts: Sequence[int], guesses: Sentences, margin: float
+    ) -> Verdicts:
+        """Reads `inputs` [B, W] from each row's position on, and forgets what stood there.
+
+        A row's verdicts may end after a guess that is over `margin` behind the best.
+        """
 
     def keep(self, rows: Sequence[int]) -> None: ...
 
@@ -228,8 +230,11 @@ class Teacher(Scorer, Protocol):
     unknown_tokens: frozenset[int]
     """Letters that the dictionary has, but which are all <unk> to the teacher."""
 
+    least_chance: float
+    """A drafted token is worth reading if it is so likely to be kept."""
+
     def lookahead(self, lines: int) -> int:
-        """The tokens of each draft that are worth reading in one pass."""
+        """The most tokens of each draft that are worth reading in one pass."""
 
     def begin(self, sources: Sentences, states: Sequence[States | None]) -> Cache:
         """`states` are those of the student's encoder, where it has run."""

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import importlib.util
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -46,6 +46,19 @@ class Output(ctypes.Structure):
         ("width", _INT32),
         ("step", _FLOAT),
         ("row_steps", _POINTER),
+        ("residuals", _POINTER),
+    )
+
+
+class Slots(ctypes.Structure):
+    _fields_ = (
+        ("source", ctypes.c_char_p),
+        ("tokens", _POINTER),
+        ("scores", _POINTER),
+        ("source_length", _INT32),
+        ("length", _INT32),
+        ("count", _INT32),
+        ("has_blanks", ctypes.c_bool),
     )
 
 
@@ -72,7 +85,8 @@ def library() -> Any:
     lead = (_POINTER, _POINTER, *batch)
     loaded.natlev_best_listed.argtypes = (*lead, _POINTER, _INT32, *limits, _POINTER, _POINTER)
     loaded.natlev_search.argtypes = (_POINTER, *batch, _INT32, ctypes.c_bool, *[_POINTER] * 6)
-    loaded.natlev_best_screened.argtypes = (_POINTER, *[_INT32] * 4, *[_POINTER] * 7)
+    loaded.natlev_best_screened.argtypes = (_POINTER, *[_INT32] * 4, _FLOAT, *[_POINTER] * 7)
+    loaded.natlev_resume.argtypes = (*[_POINTER] * 3, _INT32, _INT32, _POINTER, _POINTER)
     loaded.natlev_align.argtypes = (_INT32, *[_POINTER] * 5)
     return loaded
 
@@ -85,8 +99,12 @@ def address(values: NDArray[Any] | None) -> int | None:
     return int(values.ctypes.data)
 
 
+def integers(values: Iterable[int]) -> bytes:
+    return array.array("i", values).tobytes()
+
+
 def batch(lengths: Sequence[int], sources: Sentences) -> tuple[int, bytes, bytes, bytes]:
     """Four arguments: the count of sentences, their lengths, and their sources' lengths and ids."""
     parts = (lengths, map(len, sources), itertools.chain.from_iterable(sources))
-    first, second, third = (array.array("i", part).tobytes() for part in parts)
+    first, second, third = map(integers, parts)
     return len(lengths), first, second, third

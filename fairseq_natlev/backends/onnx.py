@@ -27,6 +27,7 @@ Feeds = dict[str, NDArray[Any]]
 _WIDTH_FOR_THREADS = 256
 # One distance for every key leaves the attention as it is.
 _UNALIGNED = np.zeros((1, 1, 1), np.int64)
+_RESIDUALS = (np.arange(16, dtype=np.float32) - 7.5) / 16
 
 
 def decoder_name(layers: Sequence[int]) -> str:
@@ -59,13 +60,18 @@ class Table(NamedTuple):
     values: NDArray[Any]
     step: float
     row_steps: Floats | None = None
+    residuals: NDArray[np.uint8] | None = None
+    """Four more bits for each value. See csrc/search.h."""
     first: "Table | None" = None
     """Other rows for the first few indices."""
 
     def rows(self, indices: NDArray[np.int64], scale: float = 1) -> Floats:
-        rows: Floats = self.values.take(indices, 0) * np.float32(self.step * scale)
-        if self.row_steps is not None:
-            rows *= self.row_steps.take(indices)[..., None]
+        rows: Floats = self.values.take(indices, 0).astype(np.float32, copy=False)
+        if self.residuals is not None:
+            bits = self.residuals.take(indices, 0)
+            rows += _RESIDUALS.take(np.concatenate([bits & 15, bits >> 4], -1))
+        step = np.float32(self.step * scale)
+        rows *= step if self.row_steps is None else self.row_steps.take(indices)[..., None] * step
         if self.first is not None and (is_first := indices < len(self.first.values)).any():
             rows[is_first] = self.first.rows(indices[is_first], scale)
         return rows
@@ -123,14 +129,17 @@ class OnnxBackend(Backend):
             try:
                 offset, step = graphs.rounded_tables[name] if rounded else (offset, 1)
                 kind = "int16" if rounded else "float32"
-                row_steps = None
+                row_steps = residuals = None
                 if rounded and name in graphs.row_steps:
                     kind = "int8"
                     row_steps = np.ndarray(shape[0], np.float32, weights, graphs.row_steps[name])
+                    if name in graphs.residuals:
+                        halves = shape[0], shape[1] // 2
+                        residuals = np.ndarray(halves, np.uint8, weights, graphs.residuals[name])
                 values = np.ndarray(shape, kind, weights, offset)
             except (KeyError, TypeError, ValueError):
                 raise self._misfit() from None
-            tables[name] = Table(values, step, row_steps)
+            tables[name] = Table(values, step, row_steps, residuals)
         return tables
 
     def _fits(self, source_size: int, target_size: int) -> bool:
@@ -150,8 +159,11 @@ class OnnxBackend(Backend):
             and max(info.prompt, default=0) < source_size
             and {"source", "target"} <= self.tables.keys()
             and all(
-                values.size and len(values) >= rows.get(name, 0) and step > 1e-30
-                for name, (values, step, *_) in self.tables.items()
+                values.size
+                and len(values) >= rows.get(name, 0)
+                and step > 1e-30
+                and (residuals is None or values.shape[1] % 2 == 0)
+                for name, (values, step, _, residuals, _) in self.tables.items()
             )
         )
 
@@ -333,14 +345,14 @@ class OnnxBackend(Backend):
 
     def output_layer(self, first: int) -> tuple[native.Output, Floats | None]:
         """From the token `first` on. With its bias, which must outlive the address."""
-        (values, step, row_steps, _) = self.tables["output"]
+        (values, step, row_steps, residuals, _) = self.tables["output"]
         bias = None
         if "bias" in self.tables:
             bias = self.tables["bias"].rows(np.arange(first, self.info.target_size))
         addresses = native.address(values[first:]), native.address(bias)
         unit = step if values.dtype == np.int16 else 0
-        row_units = None if row_steps is None else native.address(row_steps[first:])
-        return native.Output(*addresses, values.shape[1], unit, row_units), bias
+        finer = (None if a is None else native.address(a[first:]) for a in (row_steps, residuals))
+        return native.Output(*addresses, values.shape[1], unit, *finer), bias
 
 
 def _default_threads(width: int) -> int:

@@ -51,6 +51,8 @@ class Session:
         # on a busy machine it takes the core that the working one needs.
         options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Its arena would keep the room of the weights that it has packed and no longer needs.
+        options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
         folder = self._name.rpartition("/")[0]
         file = weight_file(self._precision)
         paths = {name: f"{folder}/{name}" for name in map(weight_file, PRECISIONS)}
@@ -67,13 +69,26 @@ class Session:
         self._process = os.getpid()
 
     def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> list[Any]:
+        try:
+            return self._own().run(self.outputs, {name: feeds[name] for name in self.inputs})
+        except Exception as error:
+            raise self._damaged(error) from None
+
+    def binding(self) -> Any:
+        """For runs that keep most of their inputs, or that write into those."""
+        return self._own().io_binding()
+
+    def run_bound(self, binding: Any) -> None:
+        try:
+            self._session.run_with_iobinding(binding)
+        except Exception as error:
+            raise self._damaged(error) from None
+
+    def _own(self) -> Any:
         if self._is_forked():
             self._abandon()
             self._start()
-        try:
-            return self._session.run(self.outputs, {name: feeds[name] for name in self.inputs})
-        except Exception as error:
-            raise self._damaged(error) from None
+        return self._session
 
     # These three may run while Python exits, when this module's names are gone.
     def __del__(self) -> None:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..batches import Sentences
 from ..modules import Layout, SourceCache, to_device
 from ..modules.blocks import sentence_attention
 from ..modules.network import Network
@@ -71,7 +72,7 @@ def cached_pass(
 def _verdicts(
     network: Network, numbers: Tensor, size: int, past: Tensor, source_cache: SourceCache
 ) -> Tensor:
-    """From inputs, positions and guesses to the parts of `Verdicts`. Both are [3, B, W]."""
+    """From inputs, positions and guesses to the parts of a `Verdict`. Both are [3, B, W]."""
     inputs, positions, guesses = numbers
     is_later = torch.arange(size, device=past.device) > positions[:, None, :, None]
     bias = past.new_zeros(is_later.shape).masked_fill_(is_later, -torch.inf)
@@ -93,13 +94,18 @@ class TorchCache:
         self._past = empty_past(network, len(self._rows), _GROWTH)
 
     @torch.inference_mode()
-    def step(self, inputs: NDArray[Any], starts: NDArray[Any], guesses: NDArray[Any]) -> Verdicts:
-        positions = starts[:, None] + np.arange(inputs.shape[1])
+    def step(
+        self, inputs: Sentences, starts: Sequence[int], guesses: Sentences, margin: float
+    ) -> Verdicts:
+        positions = np.array(starts)[:, None] + np.arange(len(inputs[0]))
         size = int(positions.max()) + 1
         self._past = with_room(self._past, size)
-        found = self._run(np.stack([inputs, positions, guesses]), size)
+        found = self._run(np.array([inputs, positions, guesses]), size)
         best, best_scores, guess_scores = found.cpu().numpy()  # one trip to the host
-        return Verdicts(best.astype(int).tolist(), best_scores.tolist(), guess_scores.tolist())
+        rows = zip(
+            best.astype(int).tolist(), best_scores.tolist(), guess_scores.tolist(), strict=True
+        )
+        return [list(zip(*row, strict=True)) for row in rows]
 
     def _run(self, numbers: NDArray[Any], size: int) -> Tensor:
         given = to_device(numbers, self._network.device)

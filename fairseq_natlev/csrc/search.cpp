@@ -20,6 +20,12 @@ constexpr float kOptionMargin = 5, kBeamMargin = 6;
 // Two known words of this many letters may be joined, for this share of the unknown word penalty.
 constexpr int kCompoundPart = 4;
 constexpr float kCompoundShare = 0.8f;
+// In aligning a text with slots: a token or a blank that its slot lacks, and a token with no slot.
+constexpr float kUnlistedToken = -7, kUnlistedBlank = -5, kSlotless = -7;
+// A search that goes on after a text recalls enough tokens for a word, and reads so many slots.
+constexpr int kRecalled = 8, kSlotsPerToken = 3;
+// A wider beam there saves the teacher no passes.
+constexpr int kResumingBeam = 3;
 
 // formats/hashing.py must agree with this, find() and find_ngram().
 uint64_t extend(uint64_t hash, uint32_t symbol) {
@@ -269,7 +275,19 @@ struct Slot {
   bool is_required, is_last;
 
   float behind(int option) const { return option ? scores[option] - scores[0] : 0; }
+
+  // How far a token is behind the best, and at least `floor`.
+  float behind(int32_t token, float floor) const {
+    const int option = std::find(tokens, tokens + options, token) - tokens;
+    return option < options ? behind(option) : floor;
+  }
 };
+
+Slot slot_of(const int32_t* tokens, const float* scores, int count, bool required, bool is_last) {
+  int options = 1;
+  while (options < count && scores[options] - scores[0] > -kOptionMargin) ++options;
+  return {tokens, scores, options, required, is_last};
+}
 
 class Sentence {
  public:
@@ -282,6 +300,23 @@ class Sentence {
         beam_(search.beam) {
     all_.reserve(2 * search.beam * length);
     advance(search, all_[0].context, kStart);
+  }
+
+  // For a search that goes on after the text. It has no hypothesis until `join` adds one.
+  void start_after(const int32_t* text, int length) {
+    for (const int32_t* token = text + std::max(0, length - kRecalled); token < text + length;
+         ++token) {
+      advance(search_, all_[0].context, *token);
+      speller_.write(all_[0].word, *token);
+    }
+    first_ = 1;
+  }
+
+  // The text may end before the next slot, at this score.
+  void join(float score, bool is_in_a_run) {
+    Hypothesis& joined = all_.emplace_back(all_[0]);
+    joined.score = score;
+    joined.run = is_in_a_run;
   }
 
   void read(const Slot& slot) {
@@ -301,16 +336,18 @@ class Sentence {
     beam_.move_to(all_);
   }
 
-  // Each slot's option, or -1 if it is dropped.
-  std::vector<int> finish(int length) {
-    std::vector<int> chosen(length);
+  // The option in each slot that was read, or -1 if it is dropped.
+  std::vector<int> finish(int length, bool is_the_end = true) {
+    std::vector<int> chosen(length, -1);
     int best = first_;
     for (int last = first_; last < static_cast<int>(all_.size()); ++last) {
-      all_[last].score += search_.weight * advance(search_, all_[last].context, kEnd);
-      all_[last].score -= speller_.finish(all_[last].word);
+      if (is_the_end) {
+        all_[last].score += search_.weight * advance(search_, all_[last].context, kEnd);
+        all_[last].score -= speller_.finish(all_[last].word);
+      }
       if (all_[last].score > all_[best].score) best = last;
     }
-    for (int slot = length - 1; slot >= 0; --slot, best = all_[best].parent) {
+    for (int slot = length - 1; all_[best].parent >= 0; --slot, best = all_[best].parent) {
       chosen[slot] = all_[best].option;
     }
     return chosen;
@@ -368,7 +405,82 @@ class Sentence {
   Beam beam_;
 };
 
+// The best scores of writing a text with the first so many slots: with the last of those unused,
+// and with the text's last token in it.
+struct Alignment {
+  float closed, running;
+
+  float best() const { return std::max(closed, running); }
+};
+
+// For each number of slots, by a Viterbi pass. The text may have tokens that no slot offers.
+std::vector<Alignment> align(const std::vector<Slot>& slots, const int32_t* text, int length) {
+  std::vector<float> blanks;
+  std::vector<Alignment> row{{0, -INFINITY}};
+  for (const Slot& slot : slots) {
+    blanks.push_back(slot.behind(kBlank, kUnlistedBlank));
+    row.push_back({row.back().closed + blanks.back(), -INFINITY});
+  }
+  for (const int32_t* token = text; token < text + length; ++token) {
+    float without = row[0].best();  // the score before this token, with one slot fewer
+    row[0] = {without + kSlotless, -INFINITY};
+    for (size_t used = 1; used < row.size(); ++used) {
+      const Alignment& previous = row[used - 1];
+      const float written = slots[used - 1].behind(*token, kUnlistedToken);
+      const float running = std::max(without, previous.running) + written;
+      without = row[used].best();
+      row[used] = {std::max(previous.best() + blanks[used - 1], without + kSlotless), running};
+    }
+  }
+  return row;
+}
+
 }  // namespace
+
+int32_t natlev_resume(const NatlevSearch* search, const NatlevSlots* given, const int32_t* text,
+                      int32_t text_length, int32_t most, int32_t* tokens, float* scores) {
+  std::vector<Slot> slots;
+  for (int slot = 0; slot < given->length; ++slot) {
+    const int start = slot * given->count;
+    slots.push_back(
+        slot_of(given->tokens + start, given->scores + start, given->count, false, false));
+  }
+  const std::vector<Alignment> ends = align(slots, text, text_length);
+  const auto is_worse = [](const Alignment& a, const Alignment& b) { return a.best() < b.best(); };
+  const int likeliest = std::max_element(ends.begin(), ends.end(), is_worse) - ends.begin();
+  const auto is_near = [&](int used) {
+    return ends[used].best() >= ends[likeliest].best() - kBeamMargin;
+  };
+  const int end = std::min(given->length, likeliest + kSlotsPerToken * most);
+
+  NatlevSearch narrow = *search;
+  narrow.beam = std::min(narrow.beam, kResumingBeam);
+  narrow.length_bonus = 0;  // the teacher decides the length
+  Sentence sentence(narrow, given->source, given->source_length, given->has_blanks);
+  sentence.start_after(text, text_length);
+  int first = 0;
+  while (first < likeliest && !is_near(first)) ++first;
+  for (int used = first; used <= end; ++used) {
+    // A start at the last slot that is read would win with no token at all.
+    const bool may_join = is_near(used) && (used < end || end == given->length);
+    if (may_join || used == first)
+      sentence.join(ends[used].best(), ends[used].running > ends[used].closed);
+    if (used < end) sentence.read(slots[used]);
+  }
+  const std::vector<int> chosen = sentence.finish(end, end == given->length);
+
+  int count = 0;
+  for (int slot = first; slot < end && count < most; ++slot) {
+    if (chosen[slot] < 0) continue;
+    tokens[count] = slots[slot].tokens[chosen[slot]];
+    scores[count++] = slots[slot].scores[chosen[slot]];
+  }
+  if (count < most && end == given->length) {
+    tokens[count] = kEnd;
+    scores[count++] = 0;
+  }
+  return count;
+}
 
 void natlev_search(const NatlevSearch* search, int32_t sentences, const int32_t* lengths,
                    const int32_t* source_lengths, const int32_t* sources, int32_t count,
@@ -380,11 +492,9 @@ void natlev_search(const NatlevSearch* search, int32_t sentences, const int32_t*
     Sentence sentence(*search, sources, source_lengths[row], has_blanks);
     const int64_t end = start + lengths[row];
     for (int64_t slot = start; slot < end; ++slot) {
-      const float* own = scores + slot * count;
-      int options = 1;
-      while (options < count && own[options] - own[0] > -kOptionMargin) ++options;
+      const bool must_stay = required && required[slot];
       sentence.read(
-          {tokens + slot * count, own, options, required && required[slot], slot == end - 1});
+          slot_of(tokens + slot * count, scores + slot * count, count, must_stay, slot == end - 1));
     }
     int64_t slot = start;
     for (const int option : sentence.finish(lengths[row])) {

@@ -53,6 +53,8 @@ struct NatlevOutput {
   int32_t width;
   float step;
   const float* row_steps = nullptr;  // if given, the table is of int8_t, each row in its own unit
+  // If given, four more bits for each int8_t: a row's first half in the low bits of its bytes.
+  const uint8_t* residuals = nullptr;
 };
 
 // For each row, the `count` best classes whose boundary has no bit of the row's ban, and their
@@ -70,11 +72,12 @@ void natlev_best_listed(const NatlevShortlist* list, const NatlevOutput* output,
 
 // For each row of `states`, its best class, that one's log-probability and that of the row's guess.
 // `rough` holds estimates of the logits, without the bias, and only about `count` of the highest
-// are computed. The exact logits of the first `known` classes are given in `first`.
-void natlev_best_screened(const NatlevOutput* output, int32_t rows, int32_t classes, int32_t count,
-                          int32_t known, const float* rough, const float* first,
-                          const float* states, const int32_t* guesses, int32_t* best, float* scores,
-                          float* guess_scores);
+// are computed. The exact logits of the first `known` classes are given in `first`. It stops after
+// a guess that is over `margin` behind the best, and returns the number of rows that it has done.
+int32_t natlev_best_screened(const NatlevOutput* output, int32_t rows, int32_t classes,
+                             int32_t count, int32_t known, float margin, const float* rough,
+                             const float* first, const float* states, const int32_t* guesses,
+                             int32_t* best, float* scores, float* guess_scores);
 
 // Trains the aligner on the pairs, and writes each target token's source position.
 void natlev_align(int32_t pairs, const int32_t* source_lengths, const int32_t* sources,
@@ -89,4 +92,18 @@ void natlev_search(const NatlevSearch* search, int32_t sentences, const int32_t*
                    bool has_blanks, const int32_t* tokens, const float* scores,
                    const uint8_t* required, int32_t* chosen_tokens, float* chosen_scores,
                    uint8_t* kept);
+
+// One sentence's slots, as `natlev_search` takes them.
+struct NatlevSlots {
+  const int32_t* source;
+  const int32_t* tokens;
+  const float* scores;
+  int32_t source_length, length, count;
+  bool has_blanks;
+};
+
+// The same search, for what follows a given `text`. Writes at most `most` tokens, the last perhaps
+// </s>, and their log-probabilities. Returns their number.
+int32_t natlev_resume(const NatlevSearch* search, const NatlevSlots* slots, const int32_t* text,
+                      int32_t text_length, int32_t most, int32_t* tokens, float* scores);
 }

@@ -21,7 +21,17 @@ constexpr int kRowsAtOnce = 4 * kRows;
   if (output.row_steps) {
     const int8_t* bytes = static_cast<const int8_t*>(output.table) + start;
     const float step = output.row_steps[row];
-    for (int k = 0; k < output.width; ++k) room[k] = bytes[k] * step;
+    if (!output.residuals) {
+      for (int k = 0; k < output.width; ++k) room[k] = bytes[k] * step;
+      return room;
+    }
+    const uint8_t* more = output.residuals + start / 2;
+    const int half = output.width / 2;
+    const auto value = [step](int byte, int bits) {
+      return (32 * byte + 2 * bits - 15) * (step / 32);
+    };
+    for (int k = 0; k < half; ++k) room[k] = value(bytes[k], more[k] & 15);
+    for (int k = 0; k < half; ++k) room[half + k] = value(bytes[half + k], more[k] >> 4);
     return room;
   }
   if (!output.step) return static_cast<const float*>(output.table) + start;
@@ -29,6 +39,16 @@ constexpr int kRowsAtOnce = 4 * kRows;
   const float step = output.step;
   for (int k = 0; k < output.width; ++k) room[k] = integers[k] * step;
   return room;
+}
+
+// Listed rows lie far apart in a table that no cache holds.
+[[gnu::always_inline]] inline void prefetch_row(const NatlevOutput& output, int32_t row) {
+  const int64_t size = output.width * (output.row_steps ? 1 : output.step ? 2 : 4);
+  for (int at = 0; at < size; at += 64) {
+    __builtin_prefetch(static_cast<const char*>(output.table) + size * row + at);
+    if (output.residuals) __builtin_prefetch(output.residuals + (size * row + at) / 2);
+  }
+  if (output.row_steps) __builtin_prefetch(output.row_steps + row);
 }
 
 // Writes found[n][row]. `columns[k * kRows + row]` is a state's value k.
@@ -55,6 +75,7 @@ FOR_EACH_CPU void multiply(const float* columns, int rows, const NatlevOutput& o
   for (int first = 0; first < count; first += kGroup) {
     const float* weights[kGroup];
     for (int n = 0; n < kGroup; ++n) {
+      prefetch_row(output, listed[std::min(first + kGroup + n, count - 1)]);
       weights[n] = row_of(output, listed[std::min(first + n, count - 1)], &room[n * width]);
     }
     for (int done = 0; done < rows; done += kRows) {
@@ -90,7 +111,8 @@ std::vector<int32_t> listed_for(const NatlevShortlist& list, const int32_t* sour
   return listed;
 }
 
-constexpr int kScreenGroups = 1024;
+constexpr int kScreenGroups = 1024, kBlock = 32;
+constexpr size_t kRowsAhead = 4;
 
 // The classes from `known` on whose estimate reaches the `count`-th best of the groups' highest.
 FOR_EACH_CPU void screen(const float* rough, const float* bias, int classes, int known, int count,
@@ -107,10 +129,14 @@ FOR_EACH_CPU void screen(const float* rough, const float* bias, int classes, int
   std::copy_n(highest, kScreenGroups, ranked);
   float* last = ranked + std::min(count, kScreenGroups) - 1;
   std::nth_element(ranked, last, ranked + kScreenGroups, std::greater<>());
-  for (int group = 0; group < kScreenGroups; ++group) {
-    if (!(highest[group] >= *last)) continue;
-    for (int n = group; n < classes; n += kScreenGroups) {
-      if (n >= known && rough[n] + (bias ? bias[n] : 0) >= *last) listed.push_back(n);
+  const float least = *last;
+  const auto is_listed = [=](int n) { return rough[n] + (bias ? bias[n] : 0) >= least; };
+  for (int start = known; start < classes; start += kBlock) {
+    const int end = std::min(start + kBlock, classes);
+    int found = 0;  // with no branch, so that the compiler tests a block at once
+    for (int n = start; n < end; ++n) found += is_listed(n);
+    for (int n = start; found && n < end; ++n) {
+      if (is_listed(n)) listed.push_back(n);
     }
   }
 }
@@ -118,25 +144,29 @@ FOR_EACH_CPU void screen(const float* rough, const float* bias, int classes, int
 FOR_EACH_CPU float logit_of(const NatlevOutput& output, int32_t row, const float* state,
                             float* room) {
   const float* weights = row_of(output, row, room);
-  Floats sums{}, ours, theirs;
+  constexpr int kSums = 4;  // one sum would wait for its own last addition
+  Floats sums[kSums] = {}, ours, theirs;
   float total = output.bias ? output.bias[row] : 0;
   int k = 0;
-  for (; k + kLanes <= output.width; k += kLanes) {
-    __builtin_memcpy(&ours, state + k, sizeof ours);
-    __builtin_memcpy(&theirs, weights + k, sizeof theirs);
-    sums += ours * theirs;
+  while (k + kSums * kLanes <= output.width) {
+    for (int part = 0; part < kSums; ++part, k += kLanes) {
+      __builtin_memcpy(&ours, state + k, sizeof ours);
+      __builtin_memcpy(&theirs, weights + k, sizeof theirs);
+      sums[part] += ours * theirs;
+    }
   }
   for (; k < output.width; ++k) total += state[k] * weights[k];
-  for (int lane = 0; lane < kLanes; ++lane) total += sums[lane];
+  const Floats sum = sums[0] + sums[1] + sums[2] + sums[3];
+  for (int lane = 0; lane < kLanes; ++lane) total += sum[lane];
   return total;
 }
 
 }  // namespace
 
-void natlev_best_screened(const NatlevOutput* output, int32_t rows, int32_t classes, int32_t count,
-                          int32_t known, const float* rough, const float* first,
-                          const float* states, const int32_t* guesses, int32_t* best, float* scores,
-                          float* guess_scores) {
+int32_t natlev_best_screened(const NatlevOutput* output, int32_t rows, int32_t classes,
+                             int32_t count, int32_t known, float margin, const float* rough,
+                             const float* first, const float* states, const int32_t* guesses,
+                             int32_t* best, float* scores, float* guess_scores) {
   std::vector<int32_t> listed;
   std::vector<float> logits, room(output->width);
   for (int row = 0; row < rows; ++row, rough += classes, first += known, states += output->width) {
@@ -147,14 +177,19 @@ void natlev_best_screened(const NatlevOutput* output, int32_t rows, int32_t clas
     for (int n = 0; n < known; ++n) listed.push_back(n);
     screen(rough, output->bias, classes, known, count, listed);
     logits.resize(listed.size());
-    std::transform(listed.begin(), listed.end(), logits.begin(), exact);
+    for (size_t n = 0; n < listed.size(); ++n) {
+      if (n + kRowsAhead < listed.size()) prefetch_row(*output, listed[n + kRowsAhead]);
+      logits[n] = exact(listed[n]);
+    }
     const auto top = std::max_element(logits.begin(), logits.end());
     float total = 0;
     for (const float logit : logits) total += std::exp(logit - *top);
     best[row] = listed[top - logits.begin()];
     scores[row] = -std::log(total);
     guess_scores[row] = scores[row] + (exact(guesses[row]) - *top);
+    if (scores[row] - guess_scores[row] > margin) return row + 1;
   }
+  return rows;
 }
 
 void natlev_best_listed(const NatlevShortlist* list, const NatlevOutput* output, int32_t sentences,

@@ -7,7 +7,6 @@ are never reordered: each step adds a slot for each, and a hypothesis reads its 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -130,8 +129,8 @@ def greedy_search(teacher: TorchTeacher, source: Sequence[int], limit: int) -> l
     cache = teacher.begin([source], [None])
     tokens = [teacher.network.start_token]
     for step in range(limit):
-        last = np.array([tokens[-1:]])
-        ((best,),) = cache.step(last, np.array([step]), last).best
+        (verdicts,) = cache.step([tokens[-1:]], [step], [[EOS]], 0)
+        best = verdicts[0][0]
         if best == EOS:
             break
         tokens.append(best)

@@ -13,7 +13,7 @@ from ..batches import by_length
 from ..formats.data_folder import DataFolder
 from ..formats.manifests import kind_of
 from ..generators import Hypothesis, Request
-from ..generators.extensions.verifying import TEACHERS_BATCHES, verify
+from ..generators.extensions.verifying import verify
 from ..messages import NatlevError
 from ..symbols import UNK
 from ..translator.plain import PlainTranslator
@@ -40,7 +40,7 @@ class PostEditor:
 
     def with_drafts(self, sources: Sequence[Source]) -> list[Source]:
         drafted = list(sources)
-        for rows in self._batches(sources, 1):
+        for rows in self._batches(sources):
             ranked = self.student.generate([Request(sources[row].ids) for row in rows])
             for row, (best, *_) in zip(rows, ranked, strict=True):
                 drafted[row] = sources[row]._replace(draft=best.tokens)
@@ -50,7 +50,7 @@ class PostEditor:
         if any(source.draft is None for source in sources):
             sources = self.with_drafts(sources)
         answers: list[Answer] = [Dropped.OVERLONG] * len(sources)
-        for rows in self._batches(sources, TEACHERS_BATCHES):
+        for rows in self._batches(sources):
             ids = [sources[row].ids for row in rows]
             most = self.teacher.limits[1]
             drafts = [Hypothesis(sources[row].draft or [], [], 0) for row in rows]
@@ -60,11 +60,11 @@ class PostEditor:
                 answers[row] = self._answer(draft.tokens, verified)
         return answers
 
-    def _batches(self, sources: Sequence[Source], size: int) -> list[list[int]]:
+    def _batches(self, sources: Sequence[Source]) -> list[list[int]]:
         limit = min(self.student.source_limit, self.teacher.limits[0])
         rows = [row for row, source in enumerate(sources) if len(source.ids) <= limit]
         lengths = [len(sources[row].ids) + 1 for row in rows]
-        batches = by_length(lengths, size * self.student.tokens_at_once, len(rows))
+        batches = by_length(lengths, self.student.tokens_at_once, len(rows))
         return [[rows[number] for number in batch] for batch in batches]
 
     def _answer(self, draft: list[int], verified: Hypothesis) -> Answer:

@@ -1,7 +1,7 @@
 """Writing one ONNX graph, whose large tensors lie in a file that a model's graphs share."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from ..backends.int8 import is_worth_quantizing, quantize_rows
 from ..backends.onnx_sessions import STUDENTS
 
-_OPSETS = (helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1))
+MICROSOFT = "com.microsoft"
+_OPSETS = (helper.make_opsetid("", 17), helper.make_opsetid(MICROSOFT, 1))
 _IR_VERSION = 8
 _ALIGNMENT = 64
 _LARGEST_INLINE = 1024
@@ -49,20 +50,29 @@ class WeightFile:
         return self._offsets[key]
 
 
+class _Rounded(NamedTuple):
+    """Rows in bytes. A row's largest magnitude, its peak, has become `largest`."""
+
+    values: str
+    peaks: str
+    zero_point: str
+    largest: int
+
+
 class GraphBuilder:
     """Values are names. Each method adds nodes and returns the name of its result."""
 
     def __init__(self, weights: WeightFile, int8: bool) -> None:
         self.weights = weights
         self.int8 = int8
-        self._zero_points: dict[int, str] = {}
+        self._rounded_values: dict[str, _Rounded] = {}
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._inputs: dict[str, Any] = {}
         self._outputs: list[Any] = []
 
-    def input(self, name: str, rank: int, integers: bool = False) -> str:
-        kind = TensorProto.INT64 if integers else TensorProto.FLOAT
+    def input(self, name: str, rank: int, dtype: Any = np.float32) -> str:
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self._inputs[name] = helper.make_tensor_value_info(name, kind, [None] * rank)
         return name
 
@@ -97,7 +107,7 @@ class GraphBuilder:
         return self.ops(kind, 1, *inputs, **attributes)[0]
 
     def contrib(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        return self.op(kind, *inputs, domain="com.microsoft", **attributes)
+        return self.op(kind, *inputs, domain=MICROSOFT, **attributes)
 
     def reshape(self, value: str, *shape: int) -> str:
         return self.op("Reshape", value, self.constant(np.array(shape, np.int64)))
@@ -116,14 +126,29 @@ class GraphBuilder:
             "SimplifiedLayerNormalization", value, self.constant(as_array(gain)), epsilon=1e-6
         )
 
-    def linear(self, value: str, layer: Any, is_positive: bool = False) -> str:
-        """[N, inputs] to [N, outputs]."""
+    def linear(self, value: str, layer: Any, factors: Tensor | None = None) -> str:
+        """[N, inputs] to [N, outputs], each of which is then multiplied by its factor."""
         if self.int8 and is_worth_quantizing(layer):
-            rounded, scales = quantize_rows(layer.weight)
-            weight = self.constant(as_array(rounded.T))
-            return self.biased(self._int8_product(value, weight, scales, is_positive), layer.bias)
+            return self._int8_linear(self._rounded(value), layer, factors)
         added = [] if layer.bias is None else [self.constant(as_array(layer.bias))]
-        return self.op("Gemm", value, self.constant(as_array(layer.weight.T)), *added)
+        found = self.op("Gemm", value, self.constant(as_array(layer.weight.T)), *added)
+        return found if factors is None else self.op("Mul", found, self.constant(as_array(factors)))
+
+    def linear_after_relu(self, value: str, layer: Any) -> str:
+        if not (self.int8 and is_worth_quantizing(layer)):
+            return self.linear(self.op("Relu", value), layer)
+        # Rounding to unsigned bytes cuts off the negative numbers, as the activation would.
+        peaks = self.op("Relu", self.op("ReduceMax", value, axes=[1]))
+        return self._int8_linear(self._bytes(value, peaks, zero=0, largest=255), layer)
+
+    def _int8_linear(self, rows: _Rounded, layer: Any, factors: Tensor | None = None) -> str:
+        rounded, scales = quantize_rows(layer.weight)
+        bias = layer.bias
+        if factors is not None:
+            scales = scales * factors
+            bias = None if bias is None else bias * factors
+        weight = self.constant(as_array(rounded.T))
+        return self.biased(self._int8_product(rows, weight, scales), bias)
 
     def onto_table(self, value: str, table: Tensor, rows: slice) -> str:
         """The rows are read where the embeddings lie, and are not stored twice."""
@@ -131,7 +156,7 @@ class GraphBuilder:
             return self.op("Gemm", value, self._rows_of(table, rows), transB=1)
         rounded, scales = quantize_rows(table)
         weight = self.op("Transpose", self._rows_of(rounded, rows))  # done once, at loading
-        return self._int8_product(value, weight, scales[rows], False)
+        return self._int8_product(self._rounded(value), weight, scales[rows])
 
     def _rows_of(self, table: Tensor, rows: slice) -> str:
         file, offset = self.weights.place(as_array(table))
@@ -140,30 +165,23 @@ class GraphBuilder:
     def biased(self, value: str, bias: Tensor | None) -> str:
         return value if bias is None else self.op("Add", value, self.constant(as_array(bias)))
 
-    def gather_rows(self, value: str, rows: str) -> str:
-        """Later products have another number of rows."""
-        self._zero_points.clear()
-        return self.op("Gather", value, rows)
-
-    def _int8_product(self, value: str, weight: str, scales: Tensor, is_positive: bool) -> str:
+    def _rounded(self, value: str) -> _Rounded:
         """Each token has its own scale, so an outlier spoils no other token, and no other line."""
-        zero, largest = (0, 255) if is_positive else (128, 127)
-        sizes = value if is_positive else self.op("Abs", value)
-        peaks = self.op("ReduceMax", sizes, axes=[1], keepdims=0)
-        steps = self.op("Mul", peaks, self.constant(np.float32(1 / largest)))
-        if zero not in self._zero_points:
-            filler = numpy_helper.from_array(np.array([zero], np.uint8))
-            self._zero_points[zero] = self.op(
-                "ConstantOfShape", self.op("Shape", steps), value=filler
-            )
-        return self.contrib(
-            "MatMulIntegerToFloat",
-            self.op("QuantizeLinear", value, steps, self._zero_points[zero], axis=0),
-            weight,
-            self.reshape(steps, -1, 1),
-            self.constant(as_array(scales)),
-            self.constant(np.uint8(zero)),
-        )
+        if value not in self._rounded_values:
+            peaks = self.op("ReduceMax", self.op("Abs", value), axes=[1])
+            self._rounded_values[value] = self._bytes(value, peaks, zero=128, largest=127)
+        return self._rounded_values[value]
+
+    def _bytes(self, value: str, peaks: str, zero: int, largest: int) -> _Rounded:
+        zero_point = self.constant(np.uint8(zero))
+        step = self.constant(np.float32(1 / largest))
+        rounded = self.op("QuantizeLinear", self.op("Div", value, peaks), step, zero_point)
+        return _Rounded(rounded, peaks, zero_point, largest)
+
+    def _int8_product(self, rows: _Rounded, weight: str, scales: Tensor) -> str:
+        steps = self.constant(as_array(scales / rows.largest))
+        inputs = rows.values, weight, rows.peaks, steps, rows.zero_point
+        return self.contrib("MatMulIntegerToFloat", *inputs)
 
     def save(self, name: str) -> None:
         inputs = list(self._inputs.values())

@@ -1,5 +1,6 @@
 """A network as ONNX graphs. Each block here mirrors one of `modules/blocks.py`."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -7,16 +8,18 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..backends.int8 import quantize_rows
 from ..backends.onnx import decoder_name
 from ..backends.onnx_sessions import PRECISIONS, graph_file, weight_file
+from ..backends.onnx_steps import CACHE_MULTIPLE
 from ..formats.manifests import Graphs
 from ..messages import NatlevError
 from ..modules.layout import sinusoids
 from ..symbols import FIRST_WORD
-from .graph_builder import GraphBuilder, WeightFile, as_array
+from .graph_builder import MICROSOFT, GraphBuilder, WeightFile, as_array
 
 WeightFiles = Mapping[str, WeightFile]
 """By precision."""
@@ -49,7 +52,7 @@ def write_graphs(
     """In float32 and in int8. Returns what the manifest must say of them, and their files.
 
     A teacher `shares` some parts with its student, and in int8 may have a `screen`. Its exact
-    logits then need `fine_tables`, of 16 bits, which the student holds for it.
+    logits then need `fine_tables`, with four more bits, which the student holds for it.
     """
     folder.mkdir(parents=True)
     info = network.info
@@ -60,7 +63,7 @@ def write_graphs(
         "attention": _Graph.attention,
     }
     graphs |= (
-        {"memory": _Graph.source_cache} if "encoder" in shares else {"encoder": _Graph.encoder}
+        {"memory": _Graph.memory_by_layer} if "encoder" in shares else {"encoder": _Graph.encoder}
     )
     for layers in info.layers.values():
         graphs[decoder_name(layers)] = functools.partial(_Graph.decoder, indices=range(*layers))
@@ -88,29 +91,29 @@ def write_graphs(
     copies_states = not info.has_fertility_pass or network.cfg.copies_encoder_states
     facts = Graphs(info, network.decoder.mask_kind, copies_states, {})
     for name, table in tables_of(network).items():
-        in_8_bits = table is network.output_table and not fine_tables
-        _add_table(
-            name, table[: FIRST_WORD + 1] if name in shares else table, in_8_bits, facts, files
-        )
+        own = table[: FIRST_WORD + 1] if name in shares else table
+        facts.tables[name] = files["float32"].add(as_array(own)), (len(own), own.shape[1])
+        if own is network.output_table and not (fine_tables and own.shape[1] % 2):
+            _add_bytes(name, own, fine_tables, facts, files["int8"])
+        else:
+            step = max(float(own.abs().max()), 1e-9) / np.iinfo(np.int16).max
+            rounded = np.round(as_array(own) / step).astype(np.int16)
+            facts.rounded_tables[name] = files["int8"].add(rounded), step
     facts.has_cache = "step" in graphs
     facts.shares = list(shares)
     facts.has_screen = screen is not None
     return facts, files
 
 
-def _add_table(
-    name: str, table: Tensor, in_8_bits: bool, facts: Graphs, files: WeightFiles
-) -> None:
-    array = as_array(table)
-    facts.tables[name] = files["float32"].add(array), (len(array), array.shape[1])
-    if in_8_bits:  # the output layer has put these very bytes in the file
-        rounded, row_steps = map(as_array, quantize_rows(table))
-        facts.rounded_tables[name] = files["int8"].add(rounded), 1.0
-        facts.row_steps[name] = files["int8"].add(row_steps)
-    else:
-        step = max(float(np.abs(array).max()), 1e-9) / np.iinfo(np.int16).max
-        rounded = np.round(array / step).astype(np.int16)
-        facts.rounded_tables[name] = files["int8"].add(rounded), step
+def _add_bytes(name: str, table: Tensor, is_fine: bool, facts: Graphs, file: WeightFile) -> None:
+    """The output layer has put these very bytes in the file."""
+    rounded, steps = quantize_rows(table)
+    facts.rounded_tables[name] = file.add(as_array(rounded)), 1.0
+    facts.row_steps[name] = file.add(as_array(steps))
+    if is_fine:
+        errors = table / steps[:, None] - rounded
+        low, high = (16 * errors + 8).clamp(0, 15).byte().chunk(2, 1)
+        facts.residuals[name] = file.add(as_array(low | high << 4))
 
 
 class _Graph(GraphBuilder):
@@ -155,66 +158,85 @@ class _Graph(GraphBuilder):
                 logits = self.op("MatMul", self.op("Softmax", bias), logits)
             self.output("plan_logits", logits)
 
-    def source_cache(self, states: str = "") -> None:
+    def memory_by_layer(self) -> None:
+        """`source_cache` for a teacher's large batches: no copy holds more than one layer's."""
+        shape = self.stack.shape
+        whole = self.stack.source_input
+        states = self.input("states", 2)
+        owners = self.input("owners", 2, np.int64)
+        for number in range(2 * shape.layers):
+            part = copy.copy(whole)
+            rows = slice(number * shape.attention_width, (number + 1) * shape.attention_width)
+            part._parameters = {
+                n: p if p is None else p[rows] for n, p in whole._parameters.items()
+            }
+            by_head = self.reshape(self.linear(states, part), 0, shape.heads, -1)
+            padded = self.op("Gather", by_head, owners)
+            self.output(f"memory{number}", self.op("Transpose", padded, perm=[0, 2, 1, 3]))
+
+    def source_cache(self, states: str) -> None:
         """Each decoder layer's keys and values for the source."""
         decoder = self.stack
         shape = self.stack.shape
-        projected = self._padded(
-            self.linear(states or self.input("states", 2), decoder.source_input)
-        )
+        projected = self._padded(self.linear(states, decoder.source_input))
         split = self.reshape(projected, 0, 0, 2 * shape.layers * shape.heads, -1)
         by_head = self.op("Transpose", split, perm=[0, 2, 1, 3])
         for number, part in enumerate(self.ops("Split", 2 * shape.layers, by_head, axis=1)):
             self.output(f"{self.memory}{number}", part)
 
     def step(self) -> None:
-        """A teacher's pass over a few new tokens, which also attend to those in its cache.
+        """A teacher's pass over [B, W] new tokens, which also attend to those in its cache.
 
-        Keys are [B, H, D / H, T], since a product with a transposed matrix is slow for one query.
+        All rows have as many cached tokens, and W is above 1 only for one row. Attention then
+        writes the new keys and values into the cache itself, and copies nothing.
         """
-        decoder = self.network.decoder
+        decoder = self.stack
+        shape = decoder.shape
         states = self.input("inputs", 2)
-        bias = self.input("self_bias", 4)
+        by_row = self.input("shape", 1, np.int64)
+        lengths = self.input("last", 1, np.int32), self.input("length", 0, np.int32)
+        bias = ""
         if decoder.relative_positions is not None:
-            distances = self.input("distances", 3, integers=True)
-            bias = self.op("Add", bias, self._by_distance(decoder.relative_positions, distances))
-        new_keys = []
-        new_values = []
+            distances = self.input("distances", 3, np.int64)
+            bias = self._by_distance(decoder.relative_positions, distances)
+        head_width = shape.attention_width // shape.heads
+        # With any other scale in attention itself, a product for one query is three times slower.
+        scales = torch.full([shape.attention_width], head_width**-0.5)
+        heads = {"num_heads": shape.heads, "scale": 1.0}
+        lacking = -head_width % CACHE_MULTIPLE
         for index, layer in enumerate(decoder.layers):
             block = layer.self_attention
-            shape = decoder.shape
-            queries, keys, values = self._rows_by_head(self._enter(states, block), 3, shape)
-            keys = self.op("Transpose", keys, perm=[0, 1, 3, 2])
-            # The cache is read where it lies: joining it to the new keys would copy it each pass.
-            scores = [self.op("MatMul", queries, k) for k in (self.input(f"keys{index}", 4), keys)]
-            weights = self._softmax(self.op("Concat", *scores, axis=3), bias, shape)
-            old, new = self.ops("Split", 2, weights, self.input("parts", 1, integers=True), axis=3)
-            old = self.op("MatMul", old, self.input(f"values{index}", 4))
-            mixed = self.op("Add", old, self.op("MatMul", new, values))
-            states = self._leave(states, self._packed(mixed, shape), block)
+            fused = self._enter(states, block, F.pad(scales, (0, 2 * len(scales)), value=1))
+            fused = self.op("Reshape", self._widened(fused, head_width, lacking), by_row)
+            past = self.input(f"keys{index}", 4), self.input(f"values{index}", 4)
+            inputs = fused, "", "", *past, *lengths, "", "", "", bias
+            mixed, keys, values = self.ops(
+                "GroupQueryAttention",
+                3,
+                *inputs,
+                domain=MICROSOFT,
+                kv_num_heads=shape.heads,
+                **heads,
+            )
+            self.output(f"new_keys{index}", keys)
+            self.output(f"new_values{index}", values)
+            mixed = self._widened(mixed, head_width + lacking, -lacking)
+            states = self._leave(states, self.reshape(mixed, -1, shape.attention_width), block)
 
             block = layer.source_attention
-            (queries,) = self._rows_by_head(self._enter(states, block), 1, shape)
-            products = self.op("MatMul", queries, self.input(f"source_keys{index}", 4))
-            weights = self._softmax(products, self.input("source_bias", 4), shape)
-            mixed = self.op("MatMul", weights, self.input(f"source_values{index}", 4))
-            states = self._leave(states, self._packed(mixed, shape), block)
+            queries = self.op("Reshape", self._enter(states, block, scales), by_row)
+            source = (self.input(f"memory{2 * index + part}", 4) for part in (0, 1))
+            mask = self.input("source_bias", 4)
+            mixed = self.contrib("MultiHeadAttention", queries, *source, "", "", mask, **heads)
+            states = self._leave(states, self.reshape(mixed, -1, shape.attention_width), block)
             states = self._feed_forward(states, layer.feed_forward)
-            new_keys.append(keys)
-            new_values.append(values)
         self.output("states", self.norm(states, decoder.norm))
-        self.output("keys", self.op("Concat", *new_keys, axis=0))
-        self.output("values", self.op("Concat", *new_values, axis=0))
 
-    def _rows_by_head(self, packed: str, parts: int, shape: Any) -> list[str]:
-        """[B * W, parts * D] to as many of [B, H, W, D / H]."""
-        padded = self._padded(self.reshape(packed, 0, parts * shape.heads, -1))
-        by_head = self.op("Transpose", padded, perm=[0, 2, 1, 3])
-        return self.ops("Split", parts, by_head, axis=1) if parts > 1 else [by_head]
-
-    def _softmax(self, scores: str, bias: str, shape: Any) -> str:
-        scale = self.constant(np.float32((shape.attention_width // shape.heads) ** -0.5))
-        return self.op("Softmax", self.op("Add", self.op("Mul", scores, scale), bias))
+    def _widened(self, heads: str, width: int, more: int) -> str:
+        """Each head of that width gets so many more zeros, or loses them."""
+        if not more:
+            return heads
+        return self.op("Pad", self.reshape(heads, -1, width), self.constant([0, 0, 0, more]))
 
     def screen(self, factors: tuple[Tensor, Tensor]) -> None:
         """Estimates of a teacher's logits through a narrow layer, and the first few exactly."""
@@ -231,7 +253,7 @@ class _Graph(GraphBuilder):
         for index in indices:
             states = self._attend(states, index, bias)[0]
             if index == indices[-1] and self.network.info.kind == "levenshtein":
-                states = self.gather_rows(states, self.input("places", 1, integers=True))
+                states = self.op("Gather", states, self.input("places", 1, np.int64))
             states = self._feed_forward(states, self.stack.layers[index].feed_forward)
         self.output("states", self.norm(states, self.stack.norm))
 
@@ -286,7 +308,7 @@ class _Graph(GraphBuilder):
             self.rms_norm(states, torch.ones(judge.states.in_features)), judge.states
         )
         hidden = self.op("Add", self.linear(self.input("evidence", 2), judge.evidence), states)
-        windows = self.input("windows", 2, integers=True)
+        windows = self.input("windows", 2, np.int64)
         for layer in judge.layers:
             around = self.reshape(self.op("Gather", self.contrib("Gelu", hidden), windows), 0, -1)
             hidden = self.op("Add", hidden, self.linear(around, layer))
@@ -298,7 +320,7 @@ class _Graph(GraphBuilder):
         mask = self.input("self_bias", 4)
         if stack.relative_positions is None:
             return mask
-        columns = self.input("columns", 1, integers=True)
+        columns = self.input("columns", 1, np.int64)
         distances = self.op("Sub", self.reshape(columns, 1, 1, -1), self.reshape(columns, 1, -1, 1))
         return self.op("Add", mask, self._by_distance(stack.relative_positions, distances))
 
@@ -321,7 +343,7 @@ class _Graph(GraphBuilder):
         keys, values = (self.input(f"{self.memory}{2 * index + part}", 4) for part in (0, 1))
         bias = self.input("source_bias", 4)
         if layer.alignment_prior is not None:
-            distances = self.input("source_distances", 3, integers=True)
+            distances = self.input("source_distances", 3, np.int64)
             bias = self.op("Add", bias, self._by_distance(layer.alignment_prior, distances))
         weights = self._weights(queries, keys, bias, block.shape, transBatchA=1)
         return self._leave(states, self._mix(weights, values, block.shape), block), weights
@@ -334,7 +356,7 @@ class _Graph(GraphBuilder):
     def _positional_attention(self, states: str, block: Any) -> str:
         (values,) = self._heads(self._enter(states, block), 1, block.shape)
         positions = sinusoids(self.network.cfg.max_target_positions + 1, block.shape.width)
-        columns = self.input("columns", 1, integers=True)
+        columns = self.input("columns", 1, np.int64)
         queries, keys = (
             self.op("Gather", self.constant(as_array(part)), columns, axis=1)
             for part in block.queries_and_keys(positions)
@@ -345,8 +367,8 @@ class _Graph(GraphBuilder):
     def _feed_forward(self, states: str, block: Any) -> str:
         inner = self._enter(states, block)
         if block.shape.activation == "relu":
-            inner = self.op("Relu", inner)
-        elif block.shape.activation == "gelu":
+            return self._added(states, self.linear_after_relu(inner, block.output), block)
+        if block.shape.activation == "gelu":
             inner = self.contrib("Gelu", inner)
         elif block.shape.activation == "swish":
             inner = self.op("Mul", inner, self.op("Sigmoid", inner))
@@ -355,18 +377,21 @@ class _Graph(GraphBuilder):
             inner = self.op("Mul", self.contrib("FastGelu", gates), values)
         else:
             raise NatlevError(f"the activation {block.shape.activation} cannot be exported")
-        return self._leave(states, inner, block, is_positive=block.shape.activation == "relu")
+        return self._leave(states, inner, block)
 
-    def _enter(self, states: str, block: Any) -> str:
+    def _enter(self, states: str, block: Any, factors: Tensor | None = None) -> str:
         normed = self.norm(states, block.norm) if block.shape.pre_norm else states
-        return self.linear(normed, block.input)
+        return self.linear(normed, block.input, factors)
 
-    def _leave(self, states: str, inner: str, block: Any, is_positive: bool = False) -> str:
-        states = self.op("Add", states, self.linear(inner, block.output, is_positive))
+    def _leave(self, states: str, inner: str, block: Any) -> str:
+        return self._added(states, self.linear(inner, block.output), block)
+
+    def _added(self, states: str, change: str, block: Any) -> str:
+        states = self.op("Add", states, change)
         return states if block.shape.pre_norm else self.norm(states, block.norm)
 
     def _padded(self, packed: str) -> str:
-        return self.op("Gather", packed, self.input("owners", 2, integers=True))
+        return self.op("Gather", packed, self.input("owners", 2, np.int64))
 
     def _heads(self, packed: str, parts: int, shape: Any) -> list[str]:
         """[T, parts * D] to as many of [W, B, H, D / H].
@@ -374,7 +399,7 @@ class _Graph(GraphBuilder):
         With `transBatch` a product reads that as [B, H, W, D / H], which saves a slow transpose.
         """
         by_head = self.reshape(packed, 0, parts * shape.heads, -1)
-        owners = self.op("Transpose", self.input("owners", 2, integers=True))
+        owners = self.op("Transpose", self.input("owners", 2, np.int64))
         padded = self.op("Gather", by_head, owners)
         return self.ops("Split", parts, padded, axis=2) if parts > 1 else [padded]
 
@@ -390,4 +415,4 @@ class _Graph(GraphBuilder):
         flat = self.reshape(
             self.op("Transpose", mixed, perm=[0, 2, 1, 3]), -1, shape.attention_width
         )
-        return self.op("Gather", flat, self.input("slots", 1, integers=True))
+        return self.op("Gather", flat, self.input("slots", 1, np.int64))

@@ -24,7 +24,7 @@ from ..formats.tables import Tables
 from ..generators import generator_class_of, names_read_by
 from ..messages import NatlevError, note
 from ..modules.network import Network
-from ..options import OPTIONS, Use, overriding
+from ..options import OPTIONS, Use, check_given, overriding
 from ..tasks.checkpoints import load_model
 from ..text.settings import TextSettings, segmented_elsewhere
 from ..translator.plain import PlainTranslator
@@ -98,6 +98,7 @@ def export(
         manifest.checksums = _checksums(path)
         write_manifest(path, manifest)
         translator = PlainTranslator.load(path)  # refuses options that it cannot follow
+        check_given(settings.options.keys() & {"verify"}, translator.use)
         if is_tuned:
             tune_on_sample(translator, data, fixed=settings.options.keys())
         elif settings.options.get("int8"):

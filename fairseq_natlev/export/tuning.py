@@ -101,6 +101,8 @@ def tune(translator: Tunable, texts: Texts, tuning: Tuning) -> Trials:
         translator = translator.remembering()
     grid = {name: sorted(v) for name, v in tuning.grid.items() if name not in tuning.fixed}
     start = translator.options
+    if "doubt_below" in tuning.fixed and "verify" not in tuning.fixed:  # it is stored for later
+        start = replace(start, verify=folder.manifest.decoding.get("verify", "always"))
     start = replace(start, **{n: v[0] for n, v in grid.items() if getattr(start, n) not in v})
 
     def values(name: str, options: DecodingOptions) -> Sequence[Any]:

@@ -18,7 +18,7 @@ from ..symbols import BOS, EOS
 from ..text.languages import base_language
 from .vocabulary import fingerprint, fingerprints
 
-VERSIONS = {"data": 3, "fertilities": 1, "checkpoint": 2, "model": 4, "work": 2}
+VERSIONS = {"data": 3, "fertilities": 1, "checkpoint": 2, "model": 5, "work": 2}
 MANIFEST = "natlev.json"
 DAMAGE_ADVICE = "copy or export the model again"
 _OWN_CHECKSUM = "record_checksum"
@@ -125,6 +125,8 @@ class Graphs(Struct):
     """The same tables in the file of int8 weights, in 16 bits: each one's offset and unit."""
     row_steps: dict[str, Count] = {}
     """Those that are there in 8 bits instead: the offset of a unit for each row."""
+    residuals: dict[str, Count] = {}
+    """Those of the latter that have four more bits for each number: the offset of those."""
     has_cache: bool = False
     """Whether a teacher has the graph that writes with a cache of keys and values."""
     has_screen: bool = False

@@ -8,7 +8,7 @@ from ..backends.base import Backend, Scorer, Teacher
 from ..backends.ensemble import together
 from ..formats.tables import Tables
 from ..messages import NatlevError, flag
-from ..options import PLUGIN_OPTIONS, GeneratorOptions
+from ..options import PLUGIN_OPTIONS, VERIFIER, GeneratorOptions
 from .assembly import Assembly
 from .base import Generator, Hypothesis, Request, names_read_by
 from .boundaries import WordBoundaries
@@ -74,22 +74,16 @@ def make_generator(
     teacher = teacher or (carried if options.ranks_candidates else None)
     if options.fertility_decoding == "npd" and teacher is None:
         raise NatlevError("--fertility-decoding npd needs a --teacher to choose the winner")
-    generator = Assembly(backend, options, boundaries, teacher, tables).build(kind)
     # A teacher that ranks candidates has had its say already.
-    verifies = options.verify != "never" and not options.ranks_candidates
-    if verifies and carried is not None and carried.can_verify:
-        generator = Verifying(generator, carried)
-    elif "known_words" in tables:
-        generator = Doubting(generator)
-    if (options.verify == "always" or options.verify_margin) and generator.verifier is None:
-        name = "--verify always" if options.verify == "always" else "--verify-margin"
-        if options.ranks_candidates:
-            raise NatlevError(f"{name} cannot go with candidates, which the teacher ranks")
-        if options.verify != "never":
-            raise NatlevError(
-                f"{name} needs a model that carries its teacher; see `natlev export --teacher`"
-            )
-    return generator
+    can_verify = carried is not None and carried.can_verify and not options.ranks_candidates
+    verifier = carried if can_verify and options.verify != "never" else None
+    if options.verify_margin and options.verify != "never" and verifier is None:
+        raise NatlevError(f"--verify-margin needs {VERIFIER}")
+    only_drafts = verifier is not None and options.verify == "always" and not options.verify_margin
+    generator = Assembly(backend, options, boundaries, teacher, tables, only_drafts).build(kind)
+    if verifier is not None:
+        return Verifying(generator, verifier)
+    return Doubting(generator) if "known_words" in tables else generator
 
 
 def backend_of(models: Sequence[Any], int8: bool) -> Backend:

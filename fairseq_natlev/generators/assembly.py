@@ -14,7 +14,14 @@ from .extensions.ngram_search import PIECES_PER_POSITION, NgramSearch, Placehold
 from .extensions.one_pass import OnePassHeads
 from .extensions.shortlist import ShortlistedWords
 from .extensions.terms import Terms
-from .fertility import AllWords, Fertilities, FertilityGenerator, LikeliestTokens, SlotWriter
+from .fertility import (
+    AllWords,
+    Fertilities,
+    FertilityGenerator,
+    LikeliestTokens,
+    SlotScorer,
+    SlotWriter,
+)
 from .levenshtein import (
     Counter,
     Filler,
@@ -35,6 +42,8 @@ class Assembly:
     boundaries: WordBoundaries
     teacher: Scorer | None
     tables: Tables
+    only_drafts: bool = False
+    """Whether a teacher will replace all that a fertility model writes."""
 
     def build(self, kind: type[Generator]) -> Generator:
         """A plugin's subclass of a paper's generator gets the same parts as that one."""
@@ -49,7 +58,9 @@ class Assembly:
         """That of a LevT with `--fertility-start`."""
         penalty = self.options.first_pass_penalty
         options = replace(self.options, eos_penalty=penalty, collapse_repeats=True)
-        return replace(self, options=options, teacher=None).build(FertilityGenerator)
+        return replace(self, options=options, teacher=None, only_drafts=False).build(
+            FertilityGenerator
+        )
 
     def _best_tokens(self, unknown_penalty: float) -> BestTokens:
         words = self.backend.info.target_size - FIRST_WORD
@@ -65,7 +76,10 @@ class Assembly:
         has_blanks = bool(self.backend.info.spare_slots)
         # <unk> serves as the blank.
         best = self._best_tokens(options.eos_penalty if has_blanks else options.unkpen)
-        score = ShortlistedWords(best, self.tables) if options.shortlist else AllWords(best)
+        score: SlotScorer = AllWords(best)
+        if options.shortlist:
+            # Scoring every word takes 40 MB, which a mere draft is not worth.
+            score = ShortlistedWords(best, self.tables, widens=not self.only_drafts)
         write: SlotWriter = LikeliestTokens(score)
         if options.search:
             search = NgramSearch(self.tables, options)

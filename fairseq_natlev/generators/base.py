@@ -1,7 +1,7 @@
 """What a generator takes and gives, and what both generators do."""
 
 import itertools
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, ClassVar, NamedTuple
@@ -73,6 +73,10 @@ class TokenStep(NamedTuple):
     marks: Sequence[int]
 
 
+Resume = Callable[[Sequence[int], int], tuple[list[int], list[float]]]
+"""From another start of the text to at most so many tokens that follow it, and their scores."""
+
+
 @dataclass
 class Hypothesis:
     tokens: list[int]
@@ -86,6 +90,8 @@ class Hypothesis:
     """Of a fertility pass: the source position of each slot."""
     slots: Sequence[int] = ()
     """Of a fertility pass: the slot of each token."""
+    resume: Resume | None = None
+    """Of a fertility pass with the search."""
     verified: bool = False
     """Whether the teacher wrote it. The scores are then the teacher's."""
     is_doubtful: bool = False
@@ -179,7 +185,7 @@ class Generator:
     """
 
     verifier: Teacher | None = None
-    """The teacher that verifies doubtful lines, if one does."""
+    """The teacher that verifies lines, if one does."""
     options_class: type[DecodingOptions] = DecodingOptions
     """A plugin's generator may have a subclass with options of its own."""
     reads: ClassVar[Collection[str]] = _READ_FOR_EVERY_GENERATOR

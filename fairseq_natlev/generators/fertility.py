@@ -23,6 +23,7 @@ from .base import (
     Generator,
     Hypothesis,
     Request,
+    Resume,
     TokenStep,
     best_distinct,
     rescore,
@@ -51,6 +52,7 @@ class Written:
     kept: list[int]
     """The slots that make up the output."""
     end_score: float = 0.0
+    resume: Resume | None = None
 
 
 class Fertilities:
@@ -196,6 +198,7 @@ class FertilityGenerator(Generator):
                 steps=_steps(plan, written) if trace else [],
                 copies=plan.copies,
                 slots=written.kept,
+                resume=written.resume,
             )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..formats.destinations import check_apart, new_file, writing
 from ..formats.model_folder import DRAFTER, Paths, check_same_pair, open_ensemble
 from ..messages import NatlevError
-from ..options import FOR_A_DRAFTER, OPTIONS, DecodingOptions, Use, check_given, overriding
+from ..options import FOR_A_DRAFTER, OPTIONS, DecodingOptions, Use, check_given, for_decoding
 from ..registration import import_plugin
 from ..results import Translation
 from ..text.rare_letters import with_names_as_typed
@@ -115,7 +115,7 @@ class Translator:
             theirs = {name: options.pop(name) for name in FOR_A_DRAFTER & set(options)}
             theirs |= {name: False for name in ("search", "protect") if options.get(name) is False}
         stored = folder.manifest.decoding if stored is None else stored
-        decoding = overriding(runtime.usable(stored), options)
+        decoding = for_decoding(runtime.usable(stored), options)
         arguments |= options | theirs | {"stored": decoding.changed()}
         networks = loading.load_networks(folders, decoding, runtime, teacher)
         plain = PlainTranslator(folder, networks, decoding)

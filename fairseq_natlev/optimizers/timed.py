@@ -1,11 +1,13 @@
 """A schedule for a training that has a budget of time, and not of updates."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
 from fairseq.dataclass import FairseqDataclass
 from fairseq.optim import FairseqOptimizer
 from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
+from fairseq.trainer import Trainer
 
 from ..messages import NatlevError
 from ..modules.config import setting
@@ -31,6 +33,8 @@ class TimedDecay(FairseqLRScheduler):
         self._budget = 3600 * settings.stop_time_hours
         self._warmup = max(1, cfg.warmup_updates)
         self._seconds = 0.0
+        if not self._trainer.cuda and self._trainer.data_parallel_world_size == 1:
+            _count_cpu_time(self._trainer)
 
     def step_update(self, num_updates: int) -> float:
         trainer = self._trainer
@@ -48,3 +52,13 @@ class TimedDecay(FairseqLRScheduler):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self._seconds = state_dict.get("seconds", 0.0)
+
+
+def _count_cpu_time(trainer: Trainer) -> None:
+    """Other programs on the machine then make the training last longer, but not learn less."""
+    start = time.thread_time()
+
+    def seconds() -> float:
+        return float(trainer._previous_training_time + time.thread_time() - start)
+
+    trainer._local_cumulative_training_time = seconds

@@ -6,7 +6,7 @@ An option is declared here alone. Its flags, checks, stored form and tuning foll
 import math
 import numbers
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ from .declaring import (
     option,
 )
 
+VERIFIER = "a model that carries its teacher (see `natlev export --teacher`), and no candidates"
 _USUAL_LIMIT = 200
 _BLANK_PENALTIES = (0, 1, 2, 3, 4, 5, 6)
 
@@ -181,7 +182,7 @@ class GeneratorOptions:
         acts_with=MAKES_A_FIRST_PASS,
     )
     verify: str = option(
-        "doubtful",
+        "always",
         "which lines the model's teacher verifies",
         ("never", "doubtful", "always"),
     )
@@ -196,7 +197,10 @@ class GeneratorOptions:
         "a line with a lower score is doubtful",
         (-1e4, 0),
         acts_with=Need(
-            lambda use: use.has_known_words, "a model that was exported from its data folder"
+            lambda use: (
+                use.has_known_words and not (use.verifies and use.options.verify == "always")
+            ),
+            "a model that was exported from its data folder, and no --verify always",
         ),
     )
 
@@ -327,13 +331,20 @@ def is_read(name: str, use: Use) -> bool:
     return use.names_read is None or name in use.names_read or name in TEXT_OPTIONS
 
 
-def check_given(names: Iterable[str], use: Use) -> None:
+def check_given(names: Collection[str], use: Use) -> None:
     """Raises NatlevError if one of the options that a caller gave has no effect in this use."""
+    if "verify" in names and use.options.verify == "always" and not use.verifies:
+        raise NatlevError(f"--verify always needs {VERIFIER}")
     for name in sorted(use.options.changed().keys() & names):
         if not OPTIONS[name].acts_with.is_met(use):
             raise NatlevError(f"{spelling(name)} needs {OPTIONS[name].acts_with.description}")
         if not is_read(name, use):
             raise NatlevError(f"{spelling(name)} is not read by this model's generator")
+
+
+def for_decoding(stored: Mapping[str, Any], given: Mapping[str, Any]) -> DecodingOptions:
+    """Like `overriding`. One who says which lines are doubtful wants only those verified."""
+    return overriding({"verify": "doubtful", **stored} if "doubt_below" in given else stored, given)
 
 
 def spelling(name: str) -> str:

@@ -20,6 +20,7 @@ class Use(NamedTuple):
     has_drafter: bool = False
     has_memory: bool = False
     has_known_words: bool = True
+    verifies: bool = False
     names_read: Container[str] | None = None
     """See `generators.names_read_by`. None stands for all."""
 

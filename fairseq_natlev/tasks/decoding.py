@@ -25,6 +25,7 @@ from ..options import (
     DecodingOptions,
     Use,
     check_given,
+    for_decoding,
     overriding,
 )
 from ..options.tuning import best_options
@@ -130,7 +131,7 @@ def build_generator(
     info = models[0].info
     device = models[0].device
     stored = {} if export is None else _usable_settings(export, given, device.type)
-    options = overriding(stored, {**given, "seed": seed})
+    options = for_decoding(stored, {**given, "seed": seed})
     tables = Tables() if export is None else export.tables
     if (options.search or options.shortlist) and not tables and isinstance(folder, DataFolder):
         tables = cached_tables(folder)
@@ -139,7 +140,7 @@ def build_generator(
     generator = make_generator(models, options, boundaries, teacher, tables, carried)
     has_known_words = "known_words" in tables
     use = Use(info, options, has_known_words=has_known_words, names_read=generator.names_read())
-    check_given(given, use)
+    check_given(given, use._replace(verifies=generator.verifier is not None))
     name = "first_pass_penalty" if info.kind == "levenshtein" else "eos_penalty"
     writes_too_little = export is None and info.spare_slots and use.makes_a_fertility_pass
     if calibrates and writes_too_little and name not in given:

@@ -17,10 +17,12 @@ from ..messages import NatlevError
 from ..options import DecodingOptions
 from ..registration import fairseq_loader
 
-# Tokens in a pass, over all its lines, that cost little more than one.
-_TOKENS_FOR_A_CPU = 4
+# A GPU's pass takes as long for so many tokens, over all its lines, as for one.
 _TOKENS_FOR_A_GPU = 1024
-_MOST_AHEAD = 8
+_MOST_AHEAD_ON_A_GPU = 8
+# On a CPU a lone line waits for the weights, and each further token costs a little.
+_MOST_AHEAD_ON_A_CPU = 12
+_LEAST_CHANCE_ON_A_CPU = 0.14
 
 
 class CarriedTeacher:
@@ -31,7 +33,8 @@ class CarriedTeacher:
         self.start_token = graphs.info.start_token
         self.can_verify = graphs.has_cache
         self.unknown_tokens = frozenset(graphs.unknown_tokens)
-        self._tokens = _TOKENS_FOR_A_GPU if on_gpu else _TOKENS_FOR_A_CPU
+        self.least_chance = 0 if on_gpu else _LEAST_CHANCE_ON_A_CPU
+        self._on_gpu = on_gpu
         self._load = load
         self._loaded = list[Any]()
         self._lock = threading.Lock()
@@ -43,7 +46,9 @@ class CarriedTeacher:
         return self._loaded[0]
 
     def lookahead(self, lines: int) -> int:
-        return min(max(self._tokens // lines, 1), _MOST_AHEAD)
+        if self._on_gpu:
+            return min(max(_TOKENS_FOR_A_GPU // lines, 1), _MOST_AHEAD_ON_A_GPU)
+        return _MOST_AHEAD_ON_A_CPU if lines == 1 else 1
 
     def read(self, sources: Sentences) -> ScoredSources:
         return self._teacher.read(sources)

@@ -12,7 +12,7 @@ from ..batches import Floats, by_length
 from ..formats.model_folder import ModelFolder
 from ..generators.base import Hypothesis
 from ..messages import progress
-from ..options import DecodingOptions, Use, overriding
+from ..options import DecodingOptions, Use, for_decoding, overriding
 from ..results import Review, Translation, too_long
 from ..text.rare_letters import UNKNOWN, with_rare_letters
 from ..text.tokenizer import Range
@@ -54,7 +54,7 @@ class PlainTranslator:
     def with_options(
         self, options: DecodingOptions | None = None, **changes: Any
     ) -> "PlainTranslator":
-        options = overriding((options or self.options).changed(), changes)
+        options = for_decoding((options or self.options).changed(), changes)
         return PlainTranslator(self.folder, self.networks, options)
 
     def remembering(self) -> "PlainTranslator":
@@ -70,6 +70,7 @@ class PlainTranslator:
             self.options,
             has_ngrams="ngrams" in self.folder.tables,
             has_known_words="known_words" in self.folder.tables,
+            verifies=self.generator.verifier is not None,
             names_read=self.generator.names_read(),
         )
 

@@ -213,7 +213,7 @@ void check_screen(int classes) {
   const std::int32_t guess = 1;
   std::int32_t best = 0;
   float score = 0, guess_score = 0;
-  natlev_best_screened(&output, 1, classes, 2, 1, rough.data(), &first, &state, &guess, &best,
+  natlev_best_screened(&output, 1, classes, 2, 1, 0, rough.data(), &first, &state, &guess, &best,
                        &score, &guess_score);
   require(best == classes - 1, "the best of the screened classes");
   require(std::abs(score - guess_score - (classes - 2)) < 1e-2, "a guess's log-probability");
@@ -246,6 +246,16 @@ void check_search_with_empty_tables(bool has_buckets) {
                 scores.data(), required.data(), chosen.data(), chosen_scores.data(), kept.data());
   require(chosen == std::vector<std::int32_t>{4, 5, 4, 5}, "only the source's word is known");
   require(kept == std::vector<std::uint8_t>{1, 0, 1, 1}, "a slot with an unknown word is dropped");
+
+  const NatlevSlots slots{source.data(), tokens.data(), scores.data(), 1, 4, 2, true};
+  const std::vector<std::int32_t> text{5, 5, 4, 5, 4, 4};
+  for (int length = 0; length <= 6; ++length) {
+    for (int most = 1; most <= 4; ++most) {
+      const int count = natlev_resume(&search, &slots, text.data(), length, most, chosen.data(),
+                                      chosen_scores.data());
+      require(count <= most && (count || most == 1), "a draft goes on, and is not too long");
+    }
+  }
 }
 
 // Where all the values are 1, any mixture is 1, and no query or key can change it.

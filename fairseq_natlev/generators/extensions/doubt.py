@@ -59,9 +59,10 @@ class Doubt:
             return False
         return not self._known_text.is_like(request.source)
 
-    def after_decoding(self, request: Request, found: Hypothesis) -> bool:
-        """The scores of an edited draft have another scale."""
-        return not (request.draft or request.terms) and found.score < self._lowest_score
+    def mark(self, request: Request, found: Hypothesis) -> None:
+        # The scores of an edited draft have another scale.
+        is_low = not (request.draft or request.terms) and found.score < self._lowest_score
+        found.is_doubtful = is_low or self.before_decoding(request)
 
 
 class Doubting(Wrapper):
@@ -74,6 +75,5 @@ class Doubting(Wrapper):
     def encode_and_decode(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
         ranked = self.inner.encode_and_decode(requests, trace)
         for request, (best, *_) in zip(requests, ranked, strict=True):
-            is_new = self._doubt.before_decoding(request)
-            best.is_doubtful = is_new or self._doubt.after_decoding(request, best)
+            self._doubt.mark(request, best)
         return ranked

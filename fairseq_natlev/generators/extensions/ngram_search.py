@@ -4,6 +4,7 @@ Slots that choose apart can mix two wordings, or two words' halves. The search c
 """
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +66,25 @@ class NgramSearch:
         )
         return chosen, is_kept.raw
 
+    def resume(
+        self,
+        source: Sequence[int],
+        options: Choices,
+        has_blanks: bool,
+        text: Sequence[int],
+        most: int,
+    ) -> tuple[list[int], list[float]]:
+        """With its first three arguments, a `Resume` for one sentence's slots."""
+        addresses = map(native.address, options)
+        slots = native.Slots(
+            native.integers(source), *addresses, len(source), *options.classes.shape, has_blanks
+        )
+        tokens = (ctypes.c_int32 * most)()
+        scores = (ctypes.c_float * most)()
+        given = ctypes.byref(self._native), ctypes.byref(slots), native.integers(text), len(text)
+        count = native.library().natlev_resume(*given, most, tokens, scores)
+        return tokens[:count], scores[:count]
+
 
 def _probed(table: NDArray[Any]) -> tuple[int | None, int]:
     return native.address(table[1:]), int(table["check"][0])
@@ -81,10 +101,13 @@ class SlotSearch:
     def __call__(self, states: States, plans: Sequence[Plan]) -> list[Written]:
         lengths = [len(plan.copies) for plan in plans]
         sources = [plan.source for plan in plans]
-        chosen, is_kept = self.search(sources, lengths, self.score(states, plans), self.has_blanks)
+        options = self.score(states, plans)
+        chosen, is_kept = self.search(sources, lengths, options, self.has_blanks)
         found = as_written(chosen, plans)
-        for written, part in zip(found, spans(lengths), strict=True):
+        for written, source, part in zip(found, sources, spans(lengths), strict=True):
             written.kept = list(itertools.compress(written.kept, is_kept[part]))
+            own = Choices(options.classes[part], options.scores[part])
+            written.resume = functools.partial(self.search.resume, source, own, self.has_blanks)
         return found
 
 

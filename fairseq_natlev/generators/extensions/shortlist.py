@@ -12,15 +12,15 @@ from ..fertility import Plan
 
 
 class ShortlistedWords:
-    """A `SlotScorer`."""
+    """A `SlotScorer`. If it `widens`, the slots of a rare source token score every word."""
 
-    def __init__(self, best_tokens: BestTokens, tables: Tables) -> None:
+    def __init__(self, best_tokens: BestTokens, tables: Tables, widens: bool) -> None:
         if "shortlist" not in tables:
             raise NatlevError("--shortlist needs a model that was exported with it")
         self._backend = best_tokens.backend
         self._wanted = (best_tokens.count, best_tokens.restrictions)
         self._shortlist = Shortlist(tables["frequent"], tables["shortlist"])
-        self._is_rare = tables.get("rare")
+        self._is_rare = tables.get("rare") if widens else None
 
     def __call__(self, states: States, plans: Sequence[Plan]) -> Choices:
         backend = self._backend
@@ -30,7 +30,6 @@ class ShortlistedWords:
         choices = as_tokens(listed)
         if self._is_rare is None:
             return choices
-        # The shortlist has no translations of a rare token, so its slots score every word.
         is_rare = [self._is_rare.take(plan.source).take(plan.copies) for plan in plans]
         slots = np.flatnonzero(np.concatenate(is_rare))
         if len(slots):

@@ -1,29 +1,35 @@
 """The teacher verifies a student's text: speculative decoding (Xia et al. 2023).
 
 A pass feeds the teacher the next few tokens of the draft. It keeps each that is within a margin of
-its own best, and writes its best in place of the first that is not.
+its own best, and writes its best in place of the first that is not. The student then drafts again
+from there, by searching the slots that it has already scored.
 """
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from ...backends.base import States, Teacher
+from ...backends.base import States, Teacher, Verdict
 from ...batches import Floats, by_length
 from ...loops import ends_in_a_repeat, looping_tokens
 from ...symbols import EOS, UNK
-from ..base import Generator, Hypothesis, Request, Wrapper, steps_between
+from ..base import Generator, Hypothesis, Request, Resume, Wrapper, steps_between
 from .doubt import Doubt
 
-# A teacher's pass reads one token of each line, so it pools the doubtful lines of several batches.
+# Few lines of a batch may be doubtful, so the teacher pools those of several.
 _POOLED_BATCHES = 8
-TEACHERS_BATCHES = 3
+# On a CPU so few lines are faster one by one with drafts than together without.
+_ONE_BY_ONE = 3
+# The chance that the teacher keeps a token is about the first, plus the second times the student's.
+_KEPT_ANYWAY = 0.58
+_KEPT_IF_SURE = 0.4
+_USUAL_SCORE = -0.7
 
 
 class Verifying(Wrapper):
-    """Any generator's doubtful lines, or all its lines, become the teacher's."""
+    """Any generator's lines, or only its doubtful ones, become the teacher's."""
 
     verifier: Teacher
 
@@ -45,32 +51,37 @@ class Verifying(Wrapper):
     def encode_and_decode(self, requests: Sequence[Request], trace: bool) -> list[list[Hypothesis]]:
         teacher = self.verifier
         options = self.options
-        backend = self.backend
-        is_new = list(map(self._doubt.before_decoding, requests))
-        allowed = [row for row, request in enumerate(requests) if _can_verify(teacher, request)]
-        certain = {row for row in allowed if is_new[row] or options.verify == "always"}
-        # A draft is of no use where the teacher writes its own text, one token in each pass.
-        wants_drafts = trace or options.verify_margin or teacher.lookahead(len(requests)) > 1
-        drafted = [row for row in range(len(requests)) if wants_drafts or row not in certain]
+        rows = range(len(requests))
+        allowed = [row for row in rows if _can_verify(teacher, requests[row])]
+        certain = set(allowed)
+        if options.verify == "doubtful":
+            certain = {row for row in allowed if self._doubt.before_decoding(requests[row])}
+        # A draft is of no use where the teacher writes one token in each pass.
+        reads_ahead = teacher.lookahead(1 if len(rows) <= _ONE_BY_ONE else len(rows)) > 1
+        wants_drafts = trace or options.verify_margin or reads_ahead
         ranked = [[Hypothesis([], [0.0], 0)] for _ in requests]
         states = dict[int, States]()
-        for rows in _batches(requests, drafted, backend.tokens_at_once):
-            encoding = backend.encode([requests[row].source for row in rows])
-            drafts = self.inner.decode([requests[row] for row in rows], encoding, trace)
-            for number, row in enumerate(rows):
+        drafted = [row for row in rows if wants_drafts or row not in certain]
+        for batch in _batches(requests, drafted, self.backend.tokens_at_once):
+            encoding = self.backend.encode([requests[row].source for row in batch])
+            drafts = self.inner.decode([requests[row] for row in batch], encoding, trace)
+            for number, row in enumerate(batch):
                 ranked[row] = drafts[number]
-                states[row] = backend.encoder_states(encoding, number)
-                best = ranked[row][0]
-                best.is_doubtful = is_new[row] or self._doubt.after_decoding(requests[row], best)
+                states[row] = self.backend.encoder_states(encoding, number)
+                if row not in certain:
+                    self._doubt.mark(requests[row], ranked[row][0])
 
         doubted = [row for row in allowed if row in certain or ranked[row][0].is_doubtful]
-        for rows in _batches(requests, doubted, TEACHERS_BATCHES * backend.tokens_at_once):
-            sources = [requests[row].source for row in rows]
+        batches = _batches(requests, doubted, self.backend.tokens_at_once)
+        if reads_ahead and teacher.lookahead(len(rows)) == 1:
+            batches = [[row] for row in doubted]
+        for batch in batches:
+            sources = [requests[row].source for row in batch]
             limits = [options.length_limit(len(source), teacher.limits[1]) for source in sources]
-            encoded = [states.get(row) for row in rows]
-            texts = [ranked[row][0] for row in rows]
+            encoded = [states.get(row) for row in batch]
+            texts = [ranked[row][0] for row in batch]
             found = verify(teacher, sources, encoded, texts, limits, options.verify_margin, trace)
-            for row, hypothesis in zip(rows, found, strict=True):
+            for row, hypothesis in zip(batch, found, strict=True):
                 ranked[row] = [hypothesis]
         return ranked
 
@@ -86,61 +97,85 @@ def _can_verify(teacher: Teacher, request: Request) -> bool:
     return not is_given and len(request.source) <= teacher.limits[0]
 
 
+class _FixedDraft:
+    """A `Resume` for a student that cannot draft again. It finds the text's place in the draft."""
+
+    def __init__(self, draft: Hypothesis, unknown: frozenset[int]) -> None:
+        self._tokens = [UNK if token in unknown else token for token in draft.tokens]
+        self._place = 0
+        self._length = 0
+
+    def __call__(self, text: Sequence[int], most: int) -> tuple[list[int], list[float]]:
+        for length in range(self._length + 1, len(text) + 1):
+            is_as_drafted = self._tokens[self._place : self._place + 1] == [text[length - 1]]
+            self._place = self._place + 1 if is_as_drafted else self._find_place(text[:length])
+        self._length = len(text)
+        tokens = [*self._tokens[self._place : self._place + most], EOS][:most]
+        return tokens, [_USUAL_SCORE] * len(tokens)
+
+    def _find_place(self, text: Sequence[int]) -> int:
+        """After the start of the draft that is most like the text."""
+
+        def rank(end: int) -> tuple[int, bool, int]:
+            start = self._tokens[:end]
+            return Levenshtein.distance(text, start), start[-1:] != text[-1:], -end
+
+        return min(range(len(self._tokens) + 1), key=rank)
+
+
 @dataclass
 class _Line:
     source: Sequence[int]
-    draft: list[int]
+    resume: Resume | None
+    """None if there is no draft."""
     limit: int
     unknown: frozenset[int]
     """The letters that are <unk> to the teacher."""
     tokens: list[int] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
-    place: int = 0
-    """Where the draft goes on after `tokens`."""
     passes: int = 0
     is_done: bool = False
     is_cut: bool = False
 
-    def guesses(self, count: int) -> list[int]:
-        return [*self.draft[self.place : self.place + count], *[EOS] * count][:count]
+    def guesses(self, most: int, least_chance: float) -> list[int]:
+        """The last is not read, so it need not be likely."""
+        if self.resume is None:
+            return [EOS]
+        guesses = []
+        chance = 1.0
+        for token, score in zip(*self.resume(self.tokens, most), strict=True):
+            guesses.append(UNK if token in self.unknown else token)
+            chance *= _KEPT_ANYWAY + _KEPT_IF_SURE * math.exp(score)
+            if chance < least_chance:
+                break
+        return guesses or [EOS]
 
-    def take(self, verdicts: Iterable[tuple[int, int, float, float]], margin: float) -> None:
-        """One pass's guesses, each with the teacher's best token and the scores of both."""
+    def take(self, guesses: Sequence[int], verdicts: Sequence[Verdict], margin: float) -> None:
         self.passes += 1
-        for guess, best, best_score, guess_score in verdicts:
+        for guess, (best, best_score, guess_score) in zip(guesses, verdicts, strict=False):
             best = UNK if best in self.unknown else best
             # A student that stops early must not end the line, so </s> gets no margin.
             is_close = guess != EOS and margin > 0 and best_score - guess_score < margin
             if guess != best and not is_close:
-                self._write(best, best_score, was_guessed=False)
+                self._write(best, best_score)
                 return
-            self._write(guess, guess_score, was_guessed=True)
+            self._write(guess, guess_score)
             if self.is_done:
                 return
 
-    def _write(self, token: int, score: float, was_guessed: bool) -> None:
+    def _write(self, token: int, score: float) -> None:
         self.scores.append(score)
         if token == EOS:
             self.is_done = True
             self.is_cut = ends_in_a_repeat(self.tokens, self.source)
             return
         self.tokens.append(token)
-        self.place = self.place + 1 if was_guessed else self._find_place()
         if surplus := looping_tokens(self.tokens, self.source):
             del self.tokens[-surplus:], self.scores[-surplus:]
         elif len(self.tokens) < self.limit:
             return
         self.scores.append(0.0)
         self.is_done = self.is_cut = True
-
-    def _find_place(self) -> int:
-        """After the start of the draft that is most like the text so far."""
-
-        def rank(end: int) -> tuple[int, bool, int]:
-            start = self.draft[:end]
-            return Levenshtein.distance(self.tokens, start), start[-1:] != self.tokens[-1:], -end
-
-        return min(range(len(self.draft) + 1), key=rank)
 
 
 def verify(
@@ -154,28 +189,36 @@ def verify(
 ) -> list[Hypothesis]:
     """A draft may be empty. At margin 0 it only saves passes: the text is the teacher's own."""
     unknown = teacher.unknown_tokens
-    lines = [
-        _Line(source, [UNK if t in unknown else t for t in draft.tokens], limit, unknown)
-        for source, draft, limit in zip(sources, drafts, limits, strict=True)
-    ]
+    lines = []
+    for source, draft, limit in zip(sources, drafts, limits, strict=True):
+        # With a margin the draft's own wording stays, so a better guess would change the text.
+        resume = None if margin else draft.resume
+        if resume is None and draft.tokens:
+            resume = _FixedDraft(draft, unknown)
+        lines.append(_Line(source, resume, limit, unknown))
     cache = teacher.begin(sources, states)
     active = lines
     while active:
-        width = teacher.lookahead(len(active)) if any(line.draft for line in active) else 1
-        width = min(width, *(teacher.limits[1] + 1 - len(line.tokens) for line in active))
-        guesses = np.array([line.guesses(width) for line in active])
+        starts = [len(line.tokens) for line in active]
+        most = min(teacher.lookahead(len(active)), teacher.limits[1] + 1 - max(starts))
+        guesses = [[EOS]] * len(active)
+        if most > 1 or margin:
+            drafted = [line.guesses(most, teacher.least_chance) for line in active]
+            # A GPU replays its pass for one width.
+            width = max(map(len, drafted)) if teacher.least_chance else most
+            guesses = [own + [EOS] * (width - len(own)) for own in drafted]
         last = [line.tokens[-1] if line.tokens else teacher.start_token for line in active]
-        inputs = np.column_stack([last, guesses[:, :-1]])
-        found = cache.step(inputs, np.array([len(line.tokens) for line in active]), guesses)
-        for line, *columns in zip(active, guesses.tolist(), *found, strict=True):
-            line.take(zip(*columns, strict=True), margin)
+        inputs = [[token, *own[:-1]] for token, own in zip(last, guesses, strict=True)]
+        found = cache.step(inputs, starts, guesses, margin)
+        for line, own, verdicts in zip(active, guesses, found, strict=True):
+            line.take(own, verdicts, margin)
         rows = list(range(len(active)))
         for row in reversed([row for row, line in enumerate(active) if line.is_done]):
             rows[row] = rows[-1]  # so the fewest rows of the cache move
             rows.pop()
-        if len(rows) < len(active):
-            active = [active[row] for row in rows]
+        if 0 < len(rows) < len(active):
             cache.keep(rows)
+        active = [active[row] for row in rows]
     return [_result(line, draft, trace) for line, draft in zip(lines, drafts, strict=True)]
 
 
