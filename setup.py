@@ -76,6 +76,7 @@ class BuildWithHook(build_py):
             recipes.mkdir(parents=True, exist_ok=True)
             for recipe in Path("examples").rglob("*.toml"):
                 self.copy_file(str(recipe), str(recipes / recipe.name))
+            self.copy_tree("examples/mask_predict", str(recipes / "mask_predict"))
 
 
 class EditableWithHook(editable_wheel):

@@ -32,6 +32,11 @@ def copy_indices(fertilities: Sequence[int], source_length: int, uniform: bool) 
     return copies
 
 
+def fixed_multiple(source_length: int, spare: float) -> int:
+    """The slots of CTC with uniform copy, which predicts no length."""
+    return int((1 + spare) * source_length + 0.5)
+
+
 def least_sure_of_zero(logits: Floats) -> int:
     """The word that gets one copy if every fertility is zero."""
     return int(log_softmax(logits)[:, 0].argmin())

@@ -58,9 +58,8 @@ def speed(run: Run) -> None:
     curves = {name: run.by_length(times[name]) for name in systems if name not in exits}
     run.plot("latency", "source tokens", "ms at batch 1", curves)
 
-    results = models["levenshtein"].translate_detailed(run.sources, steps=False)
-    iterations = {"levenshtein": run.by_length([result.iterations for result in results])}
-    run.plot("iterations", "source tokens", "iterations", iterations)
+    iterations = {row["most_tokens"]: row["iterations"] for row in run.analyze("levenshtein")}
+    run.plot("iterations", "source tokens", "iterations", {"levenshtein": iterations})
 
     points = {}
     for name, system in systems.items():

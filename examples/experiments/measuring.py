@@ -17,6 +17,7 @@ from fairseq_natlev.distillation.distill import DistillSettings, open_teacher
 from fairseq_natlev.distillation.teachers import TeacherOptions, translate_lines
 from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.generators import Request
+from fairseq_natlev.recipes.analysis import analyze, bands_of
 from fairseq_natlev.recipes.timing import interleaved
 from fairseq_natlev.text.metrics import bleu_tokenizer
 from fairseq_natlev.text.reader import read_texts
@@ -24,7 +25,6 @@ from fairseq_natlev.text.tables import as_markdown, table_of
 
 System = Callable[[list[str]], Any]
 Curve = Mapping[Any, float]
-_BAND_TOKENS = 5
 _FEWEST_LINES = 5
 _ROUNDS = 3
 
@@ -45,7 +45,8 @@ class Run:
             parser.error(f"{self.work} holds no finished run")
         results = json.loads((self.work / "results.json").read_bytes())
         self.rows = {row["system"]: row for row in results["rows"]}
-        self.data, self.figures = DataFolder(self.work / "data"), self.work / "figures"
+        self.data = DataFolder(self.work / "data")
+        self.figures = self.work / "figures"
         self.sources, self.references = self.texts(results["split"])
         self.teacher_path = self.work / "checkpoints/teacher/checkpoint_last.pt"
         self.figures.mkdir(exist_ok=True)
@@ -94,13 +95,19 @@ class Run:
 
     def by_length(self, values: Sequence[float]) -> Curve:
         """The mean for sources of up to 5 tokens, up to 10, and so on, where there are enough."""
-        bands: dict[int, list[float]] = {}
-        for source, value in zip(self.sources, values, strict=True):
-            length = len(self.data.as_ids(source, 0))
-            bands.setdefault(length + -length % _BAND_TOKENS, []).append(value)
+        bands = bands_of(self.data, self.sources)
         fewest = min(_FEWEST_LINES, max(map(len, bands.values())))
-        means = {n: statistics.fmean(band) for n, band in bands.items() if len(band) >= fewest}
-        return {length: round(means[length], 2) for length in sorted(means)}
+        return {
+            length: round(statistics.fmean(values[line] for line in lines), 2)
+            for length, lines in bands.items()
+            if len(lines) >= fewest
+        }
+
+    def analyze(self, model: str) -> list[dict[str, Any]]:
+        """The rows of `natlev analyze`, which it also writes as a table."""
+        rows: list[dict[str, Any]] = analyze(self.load(model), self.sources)["by_length"]
+        self.table(f"{model}-analysis", rows)
+        return rows
 
     def table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         headings = {key: key for row in rows for key in row}

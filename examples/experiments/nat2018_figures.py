@@ -54,6 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     run = Run(__doc__, arguments)
     ablations(run)
     model = "finetuned" if run.has("finetuned") else "fertility"
+    run.analyze(model)
     npd = run.load(model, teacher=run.teacher_path, fertility_decoding="npd")
     scores = {n: run.bleu(npd.with_options(npd_samples=n).translate(run.sources)) for n in _SAMPLES}
     teacher = dict.fromkeys((_SAMPLES[0], _SAMPLES[-1]), run.rows["teacher"]["bleu"])

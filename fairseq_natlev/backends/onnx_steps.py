@@ -21,7 +21,7 @@ _GROWTH = 1.25
 
 
 def move_rows(rows: Sequence[int], arrays: Iterable[NDArray[Any]]) -> None:
-    """Brings those rows of each array to its start. Only those that change their place are copied."""
+    """Brings those rows of each array to its start. Only those that move are copied."""
     moves = [(place, row) for place, row in enumerate(rows) if place != row]
     for array in arrays:
         for place, row in moves:
@@ -29,7 +29,7 @@ def move_rows(rows: Sequence[int], arrays: Iterable[NDArray[Any]]) -> None:
 
 
 class Steps:
-    """See `base.Cache`. All its rows have read as many tokens, and only a lone row reads several."""
+    """See `base.Cache`. All rows have read as many tokens, and only a lone row reads several."""
 
     def __init__(self, teacher: "OnnxTeacher", source_cache: Feeds) -> None:
         self._teacher = teacher

@@ -12,12 +12,13 @@ from .. import __version__
 from ..messages import NatlevError, needed_for
 from ..registration import import_plugin
 from ..text.reader import LONE_SURROGATE
-from . import doctor, score, shipping, training, translate
+from . import analyze, doctor, score, shipping, training, translate
 
 _COMMANDS = (
     *(training.add_run, training.add_prepare, training.add_distill, training.add_align),
     *(shipping.add_average, shipping.add_export, shipping.add_upgrade, shipping.add_tune),
-    *(translate.add_translate, score.add_score, training.add_toy, doctor.add_doctor),
+    *(translate.add_translate, score.add_score, analyze.add_analyze),
+    *(training.add_toy, doctor.add_doctor),
 )
 
 

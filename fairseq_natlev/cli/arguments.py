@@ -35,6 +35,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--overwrite": {"action": "store_true", "help": "replace an earlier result"},
     "--sentencepiece-model": {**_FILE, "help": "a SentencePiece model for both sides"},
     "--target-bpe-codes": {**_FILE, "help": "if the target has codes of its own"},
+    "--ter-case-sensitive": {"action": "store_true", "help": "as post-editing tasks score"},
     "--threads": {
         "type": count(1024),
         "metavar": "N",

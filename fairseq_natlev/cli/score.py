@@ -11,7 +11,6 @@ from ..text.tables import FORMATS, Table, table_of
 from .arguments import Arguments, Parser, add_shared
 
 _NAMES = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
-_MOST_WORDS_FOR_TER = 250
 _LINES_LOOKED_AT = 200
 
 
@@ -24,19 +23,19 @@ def add_score(parser: Parser) -> None:
     add("-t", "--target-lang", default="", help="zh, ja and ko have tokenisers of their own")
     add("--tokenized", action="store_true", help="the files are tokenised, so BLEU adds nothing")
     add("--metrics", nargs="+", choices=_NAMES, default=[*_NAMES], help="default: all")
-    add("--ter-case-sensitive", action="store_true", help="as post-editing tasks score")
     add("--format", choices=[*FORMATS, "json"], default="text", help="default: text")
-    add_shared(parser, "--lowercase", "--encoding")
+    add_shared(parser, "--ter-case-sensitive", "--lowercase", "--encoding")
 
 
 def _metrics(args: Arguments, references: list[list[str]]) -> dict[str, Any]:
-    from sacrebleu.metrics import CHRF, TER
+    from sacrebleu.metrics import CHRF
 
-    from ..text.metrics import bleu_metric
+    from ..text.metrics import bleu_metric, ter_metric
 
     if args.ter_case_sensitive and ("ter" not in args.metrics or args.lowercase):
         raise NatlevError("--ter-case-sensitive needs ter among --metrics, and no --lowercase")
-    bleu = bleu_metric(args.target_lang or "en", not args.tokenized, args.lowercase, references)
+    language = args.target_lang or "en"
+    bleu = bleu_metric(language, not args.tokenized, args.lowercase, references)
     is_asian = bleu.tokenizer_signature not in ("13a", "none")
     if not is_asian and {"bleu", "ter"} & {*args.metrics} and _lacks_spaces(references[0]):
         raise NatlevError(
@@ -47,8 +46,8 @@ def _metrics(args: Arguments, references: list[list[str]]) -> dict[str, Any]:
     if "chrf" in args.metrics:
         metrics["chrf"] = CHRF(lowercase=args.lowercase, references=references)
     if "ter" in args.metrics:
-        asian: dict[str, Any] = {"normalized": is_asian, "asian_support": is_asian}
-        metrics["ter"] = TER(**asian, case_sensitive=args.ter_case_sensitive, references=references)
+        cased = args.ter_case_sensitive
+        metrics["ter"] = ter_metric(language, not args.tokenized, cased, references)
     return metrics
 
 
@@ -59,11 +58,13 @@ def _lacks_spaces(lines: list[str]) -> bool:
 
 
 def _check_lengths_for_ter(ter: Any, paths: list[str], texts: list[list[str]]) -> None:
+    from ..text.metrics import MOST_WORDS_FOR_TER
+
     for path, lines in zip(paths, texts, strict=True):
         for number, line in enumerate(lines, 1):
-            if len(ter.tokenizer(line).split()) > _MOST_WORDS_FOR_TER:
+            if len(ter.tokenizer(line).split()) > MOST_WORDS_FOR_TER:
                 raise NatlevError(
-                    f"{path}, line {number}: TER is too slow beyond {_MOST_WORDS_FOR_TER} words; "
+                    f"{path}, line {number}: TER is too slow beyond {MOST_WORDS_FOR_TER} words; "
                     "pass --metrics bleu chrf"
                 )
 

@@ -86,6 +86,7 @@ def add_tune(parser: Parser) -> None:
     add("--input", required=True, metavar="FILE")
     add("--reference", required=True, metavar="FILE")
     add("--drafts", metavar="FILE", help="tune for editing drafts like these")
+    add("--metric", choices=["bleu", "ter"], help="default: ter with --drafts, and else bleu")
     add(
         "--try",
         type=_values,
@@ -94,17 +95,21 @@ def add_tune(parser: Parser) -> None:
         metavar="OPTION=A,B",
         help="such as eos-penalty=0,1",
     )
-    add_shared(parser, "--memory", "--device", "--threads", "--encoding", "--user-dir")
+    add_shared(parser, "--ter-case-sensitive", "--memory", "--device", "--threads")
+    add_shared(parser, "--encoding", "--user-dir")
     add_decoding_flags(parser, "stored as given, and not searched")
 
 
 def _tune(args: Arguments) -> None:
-    from ..export.tuning import Tuning, store, tune
+    from ..export.tuning import Tuning, objective, store, tune
     from ..formats.destinations import sole_writer
     from ..formats.model_folder import ModelFolder
     from ..localization.translator import Translator
     from ..text.reader import read_texts
 
+    by_ter = args.drafts and args.metric != "bleu"
+    if not by_ter and (args.metric == "ter" or args.ter_case_sensitive):
+        raise NatlevError("tuning by TER needs --drafts, and no --metric bleu")
     paths = [args.input, args.reference, *filter(None, [args.drafts])]
     texts = read_texts(paths, args.encoding)
     for path, lines in zip(paths[:2], texts, strict=False):
@@ -118,5 +123,7 @@ def _tune(args: Arguments) -> None:
 
             upgrade(args.model)
         translator = Translator.load(args.model, **loading, **options)
-        tried = tune(translator, texts, Tuning(dict(args.tries or ()), options))
+        merit = None if by_ter else objective
+        tuning = Tuning(dict(args.tries or ()), options, merit, args.ter_case_sensitive)
+        tried = tune(translator, texts, tuning)
         store(translator.folder, tried, texts, print)

@@ -19,6 +19,13 @@ class FertilityCriterion(NatlevCriterion):
     heads = ("fertility", "token")
     counters = ("capped_fertilities",)
 
+    def __init__(self, cfg: FertilityCriterionConfig, task: Any) -> None:
+        super().__init__(cfg, task)
+        model = task.model_in_training
+        is_plain_ctc = model and model.info.uniform_copy and model.info.spare_slots
+        if is_plain_ctc and cfg.fertility_weight != FertilityCriterionConfig.fertility_weight:
+            raise NatlevError("--fertility-weight has no effect on CTC with --uniform-copy")
+
     def loss(self, output: FertilityOutput, log: Log) -> Tensor:
         """Equation 9: the fertility loss and the translation loss."""
         log["capped_fertilities"] = output.labels.capped

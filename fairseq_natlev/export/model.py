@@ -154,7 +154,8 @@ def untuned_options(start: ModelFolder, model: ModelFolder) -> dict[str, Any]:
         return {}
     stored = start.manifest.decoding
     use = Use(model.manifest.network.info, overriding(stored, {}), "ngrams" in model.tables)
-    fixed = (name for name in stored if not OPTIONS[name].tuning)
+    # The iterations are tuned only where there are drafts.
+    fixed = (name for name in stored if name == "max_iter" or not OPTIONS[name].tuning)
     return {n: stored[n] for n in fixed if all(need.is_met(use) for need in OPTIONS[n].needs)}
 
 

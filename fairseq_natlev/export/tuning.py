@@ -10,11 +10,11 @@ from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG, DataFolder
 from ..formats.destinations import write_manifest
 from ..formats.folder import Folder
 from ..formats.model_folder import ModelFolder
-from ..messages import note
+from ..messages import NatlevError, note
 from ..options import DecodingOptions, Use
 from ..options.tuning import best_options, tuning_values
 from ..results import Translation
-from ..text.metrics import Metrics
+from ..text.metrics import MOST_WORDS_FOR_TER, EditScores, Metrics, ter_metric
 from ..translator.plain import PlainTranslator
 
 Texts = Sequence[list[str]]
@@ -48,6 +48,10 @@ def by_bleu(scores: Scores) -> float:
     return float(scores["bleu"])
 
 
+def by_ter(scores: Scores) -> float:
+    return -float(scores["ter"])
+
+
 class Tunable(Protocol):
     """The plain translator, or the public one that a command has put around it."""
 
@@ -72,7 +76,9 @@ class Tuning:
     """Values to choose from, in place of the usual ones."""
     fixed: Collection[str] = ()
     """The options that stay as they are."""
-    merit: Callable[[Scores], float] = objective
+    merit: Callable[[Scores], float] | None = None
+    """By default TER if there are drafts, and else `objective`."""
+    ter_case_sensitive: bool = False
     is_quick: bool = False
 
 
@@ -84,17 +90,29 @@ def metrics_for(
     return Metrics(sources, references, folder.target_lang, raw, is_known, lowercase)
 
 
+def edit_scores_for(
+    folder: Folder, references: list[str], drafts: list[str], case_sensitive: bool
+) -> EditScores:
+    metric = ter_metric(folder.target_lang, folder.pipelines[1].reads_raw_text, case_sensitive)
+    return EditScores(metric, references, drafts)
+
+
 def summary(options: DecodingOptions, scores: Scores) -> str:
+    ter = f"TER {scores['ter']:.2f} from {scores['ter_of_drafts']:.2f}, " if "ter" in scores else ""
     chrf = "" if scores["chrf"] is None else f", chrF {scores['chrf']:.2f}"
     garbled = "" if scores["garbled"] is None else f", {scores['garbled']:.0f}% garbled"
     length = f"length {scores['length_ratio']:.3f}"
-    return f"BLEU {scores['bleu']:.2f}{chrf}{garbled}, {length}: {options.as_flags()}"
+    return f"{ter}BLEU {scores['bleu']:.2f}{chrf}{garbled}, {length}: {options.as_flags()}"
 
 
 def tune(translator: Tunable, texts: Texts, tuning: Tuning) -> Trials:
     """It starts from the translator's options, and stores nothing."""
-    (sources, references, *drafts) = texts
+    merit_of = tuning.merit or (by_ter if len(texts) > 2 else objective)
+    sources, references, *drafts = _short_lines(texts) if merit_of is by_ter else texts
     folder = translator.folder
+    edit_scores = None
+    if merit_of is by_ter:
+        edit_scores = edit_scores_for(folder, references, drafts[0], tuning.ter_case_sensitive)
     is_known = folder.tables.has_word if "words" in folder.tables else None
     metrics = metrics_for(folder, sources, references, is_known)
     if len(sources) <= _MOST_CACHED_LINES:
@@ -117,22 +135,35 @@ def tune(translator: Tunable, texts: Texts, tuning: Tuning) -> Trials:
         # The settings are the student's, so the teacher must not hide what they do.
         unverified = translator.with_options(options, verify="never")
         results = unverified.translate_detailed(sources, *drafts, steps=False)
-        scores = metrics([result.text for result in results], chrf=not tuning.is_quick)
+        lines = [result.text for result in results]
+        scores = metrics(lines, chrf=not tuning.is_quick)
+        scores |= edit_scores(lines) if edit_scores else {}
         ranked = sorted(result.score for result in results if result.match is None) or [0]
         scores["low_score"] = round(ranked[int(_LOW_SHARE * len(ranked))], 3)
         tried[options] = scores
         if not tuning.is_quick:
             note(summary(options, scores))
-        # What is chosen never has less BLEU than the start.
-        return scores["bleu"] >= tried[start]["bleu"], tuning.merit(scores)
+        # Unless TER decides, what is chosen never has less BLEU than the start.
+        is_allowed = edit_scores is not None or scores["bleu"] >= tried[start]["bleu"]
+        return is_allowed, merit_of(scores)
 
     ranked = best_options(start, values, merit, tuning.is_quick)
     return {options: tried[options] for options in ranked}
 
 
+def _short_lines(texts: Texts) -> Texts:
+    rows = zip(*texts, strict=True)
+    kept = [row for row in rows if all(len(line.split()) <= MOST_WORDS_FOR_TER for line in row)]
+    if not kept:
+        raise NatlevError(f"tuning by TER needs lines of at most {MOST_WORDS_FOR_TER} words")
+    return [list(side) for side in zip(*kept, strict=True)]
+
+
 def store(model: ModelFolder, tried: Trials, texts: Texts, say: Callable[[str], None]) -> None:
     (best, scores) = next(iter(tried.items()))
     say(f"stored {summary(best, scores)}")
+    if "ter" in scores and scores["ter"] >= scores["ter_of_drafts"]:
+        say("no setting that was tried beats the drafts on valid")
     model.manifest.decoding = best.changed()
     model.manifest.tuned = scores
     write_manifest(model.path, model.manifest)

@@ -8,7 +8,7 @@ from ..options import GeneratorOptions
 from ..symbols import FIRST_WORD
 from .base import BestTokens, Generator, length_limits
 from .boundaries import WordBoundaries
-from .extensions import ctc, first_guess
+from .extensions import ctc, first_guess, lengths
 from .extensions.drafts import MarkedStart
 from .extensions.ngram_search import PIECES_PER_POSITION, NgramSearch, PlaceholderSearch, SlotSearch
 from .extensions.one_pass import OnePassHeads
@@ -57,7 +57,7 @@ class Assembly:
     def first_pass(self) -> Generator:
         """That of a LevT with `--fertility-start`."""
         penalty = self.options.first_pass_penalty
-        options = replace(self.options, eos_penalty=penalty, collapse_repeats=True)
+        options = replace(self.options, eos_penalty=penalty, collapse_repeats=True, candidates=1)
         return replace(self, options=options, teacher=None, only_drafts=False).build(
             FertilityGenerator
         )
@@ -69,7 +69,13 @@ class Assembly:
 
     def _fertilities(self) -> Fertilities:
         spare = self.backend.info.spare_slots
-        return ctc.SpareSlots(self.options, spare) if spare else Fertilities(self.options)
+        if spare and self.backend.info.uniform_copy:
+            return lengths.FixedMultiple(self.options, spare)
+        if spare:
+            return ctc.SpareSlots(self.options, spare)
+        if self.options.candidates > 1:
+            return lengths.LengthBeam(self.options)
+        return Fertilities(self.options)
 
     def _slot_writer(self) -> SlotWriter:
         options = self.options

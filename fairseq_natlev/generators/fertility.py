@@ -61,6 +61,10 @@ class Fertilities:
     def __init__(self, options: GeneratorOptions) -> None:
         self.options = options
 
+    def copies(self, fertilities: list[int], source_length: int, uniform: bool) -> list[list[int]]:
+        """The copy indices to try for one choice. The paper has just one."""
+        return [copy_indices(fertilities, source_length, uniform)]
+
     def penalised(self, logits: Floats) -> Floats:
         """The paper has no penalty on fertility 0, and by default nor have we."""
         logits[..., 0] -= self.options.eos_penalty
@@ -129,11 +133,11 @@ class FertilityGenerator(Generator):
     ) -> list[list[Hypothesis]]:
         sources = [request.source for request in requests]
         passes = _in_passes(self._plans(requests, encoding), sources)
-        if self.teacher is None:
+        if self.teacher is None and not self.options.ranks_candidates:
             return [[found] for plans in passes for found in self._run(plans, encoding, trace)]
 
         # Equation 8, noisy parallel decoding (NPD): the teacher picks among the plans' outputs.
-        scored = self.teacher.read(sources)
+        scored = None if self.teacher is None else self.teacher.read(sources)
         ranked: list[list[Hypothesis]] = [[] for _ in requests]
         for plans in passes:
             # Different fertilities often give one output, which the teacher need score only once.
@@ -142,7 +146,8 @@ class FertilityGenerator(Generator):
                 distinct.setdefault((plan.row, *found.tokens), found)
             rows = [key[0] for key in distinct]
             hypotheses = list(distinct.values())
-            rescore(scored, rows, hypotheses)
+            if scored is not None:
+                rescore(scored, rows, hypotheses)
             for row, hypothesis in zip(rows, hypotheses, strict=True):
                 ranked[row].append(hypothesis)
             for row in set(rows):
@@ -169,8 +174,9 @@ class FertilityGenerator(Generator):
             choices: Iterable[list[int]] = [firsts[row]]
             if self.options.fertility_decoding == "npd":
                 choices = itertools.chain(choices, self._samples(source, logits))
-            for fertilities in choices:
-                copies = copy_indices(fertilities, len(source), self.backend.info.uniform_copy)
+            uniform = self.backend.info.uniform_copy
+            tried = (self.fertilities.copies(choice, len(source), uniform) for choice in choices)
+            for copies in itertools.chain.from_iterable(tried):
                 copies = copies or [least_sure_of_zero(logits)]
                 if (allowed := tuple(copies[:limit])) not in seen:
                     seen.add(allowed)

@@ -127,7 +127,8 @@ class CopyingSettings(NetworkSettings):
 
     no_positional_attention: bool = setting(False, "leave out positional attention")
     spare_slots: float = setting(
-        0.0, "slots for each source token beyond its expected fertility; above 0, train with CTC"
+        0.0,
+        "for CTC: slots for each source token beyond its fertility, or beyond 1 if uniform",
     )
     positions_alone: bool = setting(False, "give the decoder no copies of the source: an ablation")
     no_diagonal_mask: bool = setting(False, "let a position attend to itself")
@@ -273,8 +274,6 @@ class FertilitySettings(CopyingSettings):
     def check(self) -> None:
         super().check()
         require_range(self, 1, 1000, "max_fertility")
-        if self.spare_slots and self.uniform_copy:
-            raise NatlevError("--spare-slots adds to fertilities, which --uniform-copy lacks")
         if self.adapt_copies and not self.copy_encoder_states:
             raise NatlevError("--adapt-copies needs --copy-encoder-states")
         if self.encoder_embed_dim != self.decoder_embed_dim:

@@ -13,9 +13,11 @@ from typing import Any, TypeVar
 from ..formats.manifests import ModelInfo
 from ..messages import NatlevError, flag
 from .declaring import (
+    A_CHOICE_OF_SLOTS,
     FERTILITIES,
     FERTILITY,
     FIRST_PASS,
+    LENGTHS,
     LEVT,
     MAKES_A_FIRST_PASS,
     MEMORY,
@@ -39,7 +41,13 @@ INSERTION_PENALTIES = (0, 0.5, 1, 1.5, 2, 3)
 """Those that a LevT is tuned over, ours or stock's."""
 
 
+# The last leaves every draft as it is, so tuning can always do no harm.
+_BIASES_FOR_DRAFTS = (0, 0.5, 1, 1.5, 2, 3, 4, 1e4)
+
+
 def _eos_penalties(use: Use) -> Sequence[float]:
+    if use.has_drafts:
+        return (-2, -1, -0.5, *INSERTION_PENALTIES)
     if use.model.kind == "levenshtein":
         return INSERTION_PENALTIES
     return _BLANK_PENALTIES if use.model.spare_slots else (0, 0.5, 1, 1.5, 2, 3, 4)
@@ -55,6 +63,8 @@ class GeneratorOptions:
         (0, math.inf),
         fairseq="iter_decode_max_iter",
         acts_with=REFINEMENTS,
+        tuning=(0, 1, 2, 10),
+        tuned_if=lambda use: use.has_drafts,
     )
     force_max_iter: bool = option(
         False,
@@ -74,7 +84,11 @@ class GeneratorOptions:
         tuning=_eos_penalties,
     )
     candidates: int = option(
-        1, "refine this many first guesses", (1, 64), (LEVT,), "iter_decode_with_beam"
+        1,
+        "first guesses of different lengths to choose from",
+        (1, 64),
+        (LENGTHS, A_CHOICE_OF_SLOTS),
+        "iter_decode_with_beam",
     )
     nbest: int = option(1, "ranked candidates to return", (1, math.inf), fairseq="nbest")
     max_len_a: float = option(0.0, "the length limit is a * source + b", (0, 1e6), (), "max_len_a")
@@ -92,7 +106,7 @@ class GeneratorOptions:
         "above 0 edits more cautiously, below 0 more boldly",
         (-1e4, 1e4),
         (LEVT,),
-        tuning=(0, 0.5, 1, 2, 4),
+        tuning=lambda use: _BIASES_FOR_DRAFTS if use.has_drafts else (0, 0.5, 1, 2, 4),
         tuned_if=lambda use: use.is_drafted or use.has_memory or use.makes_a_fertility_pass,
     )
     first_length_scale: float = option(
@@ -106,7 +120,10 @@ class GeneratorOptions:
     )
     soft_terms: bool = option(False, "start from the terms, but allow edits", needs=(LEVT,))
     fertility_decoding: str = option(
-        "argmax", "how to choose fertilities", ("argmax", "average", "npd"), (FERTILITY,)
+        "argmax",
+        "how to choose fertilities",
+        ("argmax", "average", "npd"),
+        (FERTILITY, A_CHOICE_OF_SLOTS),
     )
     npd_samples: int = option(
         10, "NPD's candidates, the argmax included", (1, 10_000), (FERTILITY, NPD)
@@ -232,8 +249,8 @@ class GeneratorOptions:
                 if not need.is_met(Use(model, self, has_ngrams)):
                     raise NatlevError(f"{spelling(name)} needs {need.description}")
         if self.nbest > (self.npd_samples if self.fertility_decoding == "npd" else self.candidates):
-            is_editor = model.kind == "levenshtein"
-            more = spelling("candidates") if is_editor else "--npd-samples with npd"
+            has_a_beam = LENGTHS.is_met(Use(model, self))
+            more = spelling("candidates") if has_a_beam else "--npd-samples with npd"
             raise NatlevError(f"--nbest {self.nbest} needs as many candidates: raise {more}")
 
     def changed(self) -> dict[str, Any]:

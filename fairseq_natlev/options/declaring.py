@@ -51,7 +51,18 @@ NGRAMS = Need(
 )
 SEARCH = Need(lambda use: use.options.search, "--search")
 MEMORY = Need(lambda use: use.has_memory, "--memory")
-FERTILITIES = Need(lambda use: not use.model.uniform_copy, "a model without --uniform-copy")
+FERTILITIES = Need(
+    lambda use: use.model.spare_slots or not use.model.uniform_copy,
+    "a model without --uniform-copy, or with --spare-slots",
+)
+A_CHOICE_OF_SLOTS = Need(
+    lambda use: not (use.model.uniform_copy and use.model.spare_slots),
+    "a model that predicts its length, which CTC with --uniform-copy does not",
+)
+LENGTHS = Need(
+    lambda use: LEVT.is_met(use) or use.model.uniform_copy,
+    "a Levenshtein model, or one with --uniform-copy",
+)
 UNKNOWNS = Need(
     lambda use: use.model.kind == "levenshtein" or not use.model.spare_slots,
     "a model that can write <unk>, which one with --spare-slots cannot",

@@ -13,6 +13,7 @@ from ..formats.data_folder import FIRST_PASS_LANG, MEMORY_LANG
 from ..formats.model_folder import MODEL_FILE, ModelFolder
 from ..messages import NatlevError
 from ..modules.config import SIZES
+from ..registration import import_plugin
 from ..tasks.checkpoints import load_state
 from .settings import FRESH_STARTS, TYPED_FLAGS, Flags, Recipe, merged, renamed, unseeded
 from .training import Job
@@ -114,6 +115,11 @@ class Jobs:
             or bool(self._given(name).get("fertility_start"))
         )
 
+    def needs_fertilities(self, name: str) -> bool:
+        given = self._given(name)
+        is_plain_ctc = given.get("uniform_copy") and given.get("spare_slots")
+        return self.has_fertility_pass(name) and not (is_plain_ctc or self.edits_in_one_pass(name))
+
     def edits_in_one_pass(self, name: str) -> bool:
         return bool(self._given(name).get("one_pass_edits"))
 
@@ -196,6 +202,9 @@ class Jobs:
         job = self._job(recipe.model_name(name), name, flags, files)
         job.switched_off = [flag for flag, value in self._given(name).items() if value is False]
         job.data_flags = {"draft_lang": MEMORY_LANG} if edits_matches else {}
+        if settings.plugin is not None:
+            import_plugin(settings.plugin)  # it may add decoding flags, which planning reads
+            job.plugin = settings.plugin
         return job
 
     def _merged(self, name: str, usual: Flags) -> Flags:

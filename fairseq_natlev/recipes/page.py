@@ -31,7 +31,12 @@ polyline { fill: none; stroke: #0969da; stroke-width: 2 }
 circle { fill: #0969da }
 rect { fill: none; stroke: #d0d7de }
 """
-_CURVES = {"loss": "training loss", "valid_loss": "valid loss", "bleu": "valid BLEU"}
+_CURVES = {
+    "loss": "training loss",
+    "valid_loss": "valid loss",
+    "bleu": "valid BLEU",
+    "ter": "valid TER",
+}
 _LEFT = 36
 _TOP = 22
 _WIDTH = 250

@@ -204,6 +204,7 @@ def _checked(
         return value
     paths = [(folder or Path()) / name for name in as_list(value) if name]
     for path in paths if key != "report.tests" else ():
-        if not path.is_file():
-            raise NatlevError(f"{where}: {key} must be a file that exists, not {path}")
+        needed = path / "__init__.py" if key.endswith(".plugin") else path
+        if not needed.is_file():
+            raise NatlevError(f"{where}: {key} must be a file that exists, not {needed}")
     return paths if isinstance(value, list) else next(iter(paths), None)

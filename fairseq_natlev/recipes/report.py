@@ -36,6 +36,9 @@ HEADINGS = {
     "published_bleu": "Published",
     "chrf": "chrF",
     "ter": "TER",
+    "ter_p": "p of TER",
+    "improved": "Improved %",
+    "worsened": "Worsened %",
     "garbled": "Garbled %",
     "length_ratio": "Length",
     "iterations": "Iterations",
@@ -53,7 +56,7 @@ RISK_HEADINGS = {
 }
 _SAMPLES = 10
 _SIGNIFICANCE = 0.05
-_OF_THE_FIRST_SEED = ("decoding", "p_value", "differs", "bleu_interval")
+_OF_THE_FIRST_SEED = ("decoding", "p_value", "ter_p", "differs", "bleu_interval")
 
 Row = dict[str, Any]
 
@@ -71,6 +74,10 @@ def write_report(plan: Plan, stages: Stages) -> None:
     for row in rows:
         row |= latency.get("times", {}).get(row["system"], {})
     _compare_with_the_first(rows, outputs, scoring.metrics.bleu)
+    if "ter" in rows[0]:
+        tests, _ = paired_bootstrap([*outputs.values()], {"ter": scoring.ter})
+        for row, tested in zip(rows[1:], tests[1:], strict=True):
+            row["ter_p"] = tested["ter_p"]
     _score_as_papers_do(rows, outputs, plan)
     rows = _over_seeds(rows)
     _add_published(rows, scoring.recipe.report.published)
@@ -107,7 +114,8 @@ def write_report(plan: Plan, stages: Stages) -> None:
     print(f"The report is {work.path / 'report.html'}, and the models are in {work.models}.")
     print(f"Scores on {split}:")
     print(*map(as_text, tables), sep="\n", end="")
-    print(f"BLEU: {signatures['bleu']}\nchrF: {signatures['chrf']}")
+    for name, signature in signatures.items():
+        print(f"{HEADINGS[name]}: {signature}")
 
 
 def _remove_outdated(plan: Plan) -> None:

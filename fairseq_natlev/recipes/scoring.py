@@ -13,8 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sacrebleu.metrics import TER
-
 from ..backends.torch_loading import choose_device
 from ..distillation.distill import DistillSettings, open_teacher
 from ..distillation.teachers import Teacher, translate_lines
@@ -30,7 +28,7 @@ from ..localization.translator import Translator
 from ..options import INSERTION_PENALTIES, DecodingOptions
 from ..options.flags import parse_decoding_flags
 from ..results import Review
-from ..text.metrics import Metrics, word_set
+from ..text.metrics import EditScores, Metrics, ter_metric, word_set
 from ..text.reader import clean, read_lines, read_parallel, read_texts
 from .settings import Flags, Recipe, split_flags
 from .stock import StockLevenshtein
@@ -148,7 +146,8 @@ class Scoring:
                 start |= untuned_options(ModelFolder(like), folder)
                 if folder.manifest.network and folder.manifest.network.info.edits_in_one_pass:
                     fixed = first_pass_options(ModelFolder(like)) | fixed
-            ranked = self._tune(folder, start, fixed, Tuning(grid))
+            tuning = Tuning(grid, ter_case_sensitive=self.recipe.tuning.ter_case_sensitive)
+            ranked = self._tune(folder, start, fixed, tuning)
             if self.recipe.tuning.store_alone:
                 self._tune_alone(section, model, stores=True)
             self.work.publish(self.work.model(model))
@@ -167,7 +166,9 @@ class Scoring:
             fixed |= {"eos_penalty": 0} if info.kind == "fertility" else {"first_pass_penalty": 1}
         penalties = self.recipe.tuning.eos_penalties
         tuning = Tuning({"eos_penalty": penalties} if penalties else {}, merit=by_bleu)
-        return next(iter(self._tune(folder, self.fixed_options(section), fixed, tuning, stores)))
+        start = self.fixed_options(section)
+        fixed["max_iter"] = start.get("max_iter", DecodingOptions.max_iter)
+        return next(iter(self._tune(folder, start, fixed, tuning, stores)))
 
     def chosen(self, name: str, model: str | None = None) -> dict[str, Any]:
         """The best trial in the choices of `name`, or the best of one of its models."""
@@ -280,7 +281,7 @@ class Scoring:
 
     def test(self, row: str, system: System) -> None:
         """Scores a system, and writes its row."""
-        sources, references, *drafts = self.texts
+        sources, _, *drafts = self.texts
         started = time.perf_counter()
         lines, iterations = system.translate(range(len(sources)))
         speed = len(sources) / (time.perf_counter() - started)
@@ -295,14 +296,23 @@ class Scoring:
             scores["ms_alone"] = round(1e3 * statistics.median(alone), 1)
         signatures = self.metrics.signatures()
         if drafts:
-            ter = TER()
-            scores["ter"] = round(ter.corpus_score(lines, [references]).score, 2)
-            signatures["ter"] = str(ter.get_signature())
+            scores |= self._edit_scores(lines)
+            signatures["ter"] = str(self.ter.get_signature())
         with own_file(self.work.output / f"{row}.txt") as stream:
             stream.writelines(f"{line}\n" for line in lines)
         with own_file(self.work.output / f"{row}.json") as stream:
             json.dump({"row": scores, "signatures": signatures}, stream)
         print(f"   {row} has {scores['bleu']:.2f} BLEU", flush=True)
+
+    @cached_property
+    def ter(self) -> Any:
+        is_raw = self.data.pipelines[1].reads_raw_text
+        is_cased = self.recipe.tuning.ter_case_sensitive
+        return ter_metric(self.data.target_lang, is_raw, is_cased, [self.texts[1]])
+
+    @cached_property
+    def _edit_scores(self) -> EditScores:
+        return EditScores(self.ter, *self.texts[1:])
 
     @cached_property
     def metrics(self) -> Metrics:

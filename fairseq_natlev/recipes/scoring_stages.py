@@ -38,7 +38,9 @@ class ScoringStages:
         recipe = self.recipe
         jobs = self.jobs
         if recipe.edits:
-            yield self._test("drafts", {"drafts": self.scoring.drafts}, ["prepare"])
+            yield self._test(
+                "drafts", {"drafts": self.scoring.drafts}, ["prepare"], self._ter_key or None
+            )
         elif recipe.teacher.post_edit:
             yield self._test("student", {"student": self.scoring.student}, ["prepare"])
         elif jobs.teacher_path:
@@ -77,6 +79,11 @@ class ScoringStages:
                 npd = name, model, jobs.teacher_path, samples
                 test = functools.partial(self.scoring.npd, *npd)
                 yield self._test(stage, {f"{name}-npd{samples}": test}, [f"tune-{name}"])
+
+    @property
+    def _ter_key(self) -> list[str]:
+        is_cased = self.recipe.corpus.draft and self.recipe.tuning.ter_case_sensitive
+        return ["case-sensitive TER"] if is_cased else []
 
     def _models(self, name: str) -> list[str]:
         """A section's model, and perhaps the fine-tuned one."""
@@ -141,6 +148,7 @@ class ScoringStages:
         ]
         self.tuned.append(model)
         key = [grid, self.scoring.fixed_options(name), *filter(None, [tuning.store_alone])]
+        key += self._ter_key
         run = functools.partial(
             self.scoring.choose, name, self._models(name), grid, self.jobs.shipped(name)
         )

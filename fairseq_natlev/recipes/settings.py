@@ -170,6 +170,7 @@ class Student(Struct):
     model: Literal["", "fertility", "levenshtein", "autoregressive", "stock_levenshtein"] = ""
     start: str = "teacher"
     checkpoint: Path | None = None
+    plugin: Path | None = None
     updates: Count = 0
     epochs: Rate = 0.0
     minutes: Rate = 0.0
@@ -220,6 +221,7 @@ class Tuning(Struct):
     keep_biases: list[float] = []
     npd_samples: list[Positive] = []
     store_alone: bool = False
+    ter_case_sensitive: bool = False
 
 
 class Report(Struct):

@@ -71,6 +71,7 @@ class Job:
     """Those that follow from how the data was prepared."""
     switched_off: Sequence[str] = ()
     """The flags that the recipe sets to false."""
+    plugin: Path | None = None
 
     @property
     def folder(self) -> Path:
@@ -100,6 +101,7 @@ class Job:
     def arguments(self, **changes: Any) -> list[str]:
         files = {name: self.work.newest(path) for name, path in self.files.items()}
         flags = _COMMON | self._for_this_machine() | files | self.data_flags | self._scheduled()
+        flags["user_dir"] = self.plugin or flags["user_dir"]
         if flags["arch"] in _STOCK:  # ours have this by default, or what their preset says
             flags = {"label_smoothing": 0.1} | flags
         flags |= dict.fromkeys(self.switched_off, False)
@@ -249,6 +251,6 @@ def parse_event(line: str) -> dict[str, Any] | None:
     if match is None:
         return None
     logged = json.loads(match[2])
-    names = {"loss": "loss", "valid_loss": "valid_loss", "valid_bleu": "bleu"}
+    names = {"loss": "loss", "valid_loss": "valid_loss", "valid_bleu": "bleu", "valid_ter": "ter"}
     event = {ours: float(logged[theirs]) for theirs, ours in names.items() if theirs in logged}
     return event | {"update": int(logged.get("num_updates") or logged["valid_num_updates"])}

@@ -40,7 +40,7 @@ class TrainingStages:
                 yield self._stock_student(name)
                 continue
             after = [*filter(None, [recipe.origin(name)])]
-            if jobs.has_fertility_pass(name) and not jobs.edits_in_one_pass(name):
+            if jobs.needs_fertilities(name):
                 aligning = self._align(name)
                 after.append(aligning.name)
                 if aligning.name not in aligned:
@@ -94,6 +94,7 @@ class TrainingStages:
         key = [job.flags, *length, training.average, given, *filter(None, [job.minutes])]
         reads = self._unusual_inputs(job, given)
         key += [{"reads": reads}] if reads else []
+        key += sorted(job.plugin.rglob("*.py")) if job.plugin else []
         return Stage(name, run, key, after, output, job)
 
     def _unusual_inputs(self, job: Job, given: Sequence[Path]) -> list[str | Path]:

@@ -210,7 +210,9 @@ class NatlevTask(TranslationTask):
         self._limits = (self.cfg.max_source_positions, self.cfg.max_target_positions)
 
     def _begin_validating(self, model: NatlevModel) -> None:
-        if self.cfg.eval_bleu:
+        if not self.cfg.eval_ter:
+            self._refuse_changed(self.cfg, ["ter_case_sensitive"], "needs --eval-ter")
+        if self.cfg.eval_bleu or self.cfg.eval_ter:
             self._valid_bleu = bleu.ValidBleu(self.cfg, self.data())
             # In training, this refuses bad options now, and not after an epoch.
             self.begin_valid_epoch(0 if self.model_in_training else 1, model)
@@ -304,6 +306,7 @@ class NatlevTask(TranslationTask):
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         FairseqTask.reduce_metrics(self, logging_outputs, criterion)
         bleu.log_bleu(logging_outputs)
+        bleu.log_ter(logging_outputs)
 
     # Decoding
 
@@ -354,5 +357,6 @@ class NatlevTask(TranslationTask):
             generator,
             wants_history=getattr(args, "retain_iter_history", False),
             wants_constraints=bool(getattr(args, "constraints", None)),
+            wants_links=bool(getattr(args, "print_alignment", None)),
             spelling=None if self.model_with_a_loss else Spelling(self.tgt_dict, folder, export),
         )

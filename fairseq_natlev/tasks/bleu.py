@@ -1,4 +1,4 @@
-"""BLEU as a validation metric."""
+"""BLEU and TER as validation metrics."""
 
 import argparse
 import json
@@ -16,7 +16,7 @@ from ..formats.data_folder import DataFolder
 from ..messages import NatlevError, flag
 from ..modules.network import unpad
 from ..symbols import UNK
-from ..text.metrics import bleu_metric
+from ..text.metrics import bleu_metric, ter_metric
 from .flags import HANDLED_ELSEWHERE, TaskConfig
 
 logger = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ _KEYS = (
     *(f"_bleu_counts_{order}" for order in _ORDERS),
     *(f"_bleu_totals_{order}" for order in _ORDERS),
 )
+_TER_KEYS = ("_ter_edits", "_ter_words")
 
 
 class ValidBleu:
@@ -49,6 +50,7 @@ class ValidBleu:
         tokenizes = not cfg.eval_tokenized_bleu
         lowercase = folder.text_settings.lowercase
         self.metric = bleu_metric(folder.target_lang, tokenizes, lowercase)
+        self.ter = ter_metric(folder.target_lang, tokenizes, cfg.ter_case_sensitive)
         self._references: dict[str, list[str]] = {}
 
     def statistics(self, sample: dict[str, Any], outputs: list[Tensor]) -> dict[str, int]:
@@ -61,7 +63,11 @@ class ValidBleu:
             )
         bleu = self.metric.corpus_score(hypotheses, [references])
         counts = (bleu.sys_len, bleu.ref_len, *bleu.counts, *bleu.totals)
-        return dict(zip(_KEYS, counts, strict=True))
+        log = dict(zip(_KEYS, counts, strict=True))
+        if self.cfg.eval_ter:
+            ter = self.ter.corpus_score(hypotheses, [references])
+            log |= {"_ter_edits": int(ter.num_edits), "_ter_words": int(ter.ref_length)}
+        return log
 
     def _references_of(self, sample: dict[str, Any]) -> list[str]:
         split = sample["split"]
@@ -119,3 +125,16 @@ def _score(meters: Any) -> float:
     return float(
         round(BLEU.compute_bleu(counts[:4], counts[4:], system, reference, "exp").score, 2)
     )
+
+
+def log_ter(logging_outputs: list[dict[str, Any]]) -> None:
+    if not any(_TER_KEYS[0] in log for log in logging_outputs):
+        return
+    for key in _TER_KEYS:
+        metrics.log_scalar_sum(key, int(sum(log.get(key, 0) for log in logging_outputs)))
+    metrics.log_derived("ter", _edit_rate)
+
+
+def _edit_rate(meters: Any) -> float:
+    edits, words = (int(meters[key].sum) for key in _TER_KEYS)
+    return round(100 * edits / max(1, words), 2)

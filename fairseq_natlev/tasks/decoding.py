@@ -42,6 +42,7 @@ class FairseqGenerator:
     wants_history: bool = False
     wants_constraints: bool = False
     spelling: Spelling | None = None
+    wants_links: bool = False
     eos = EOS
     symbols_to_strip_from_output = frozenset({BOS, EOS})
 
@@ -89,13 +90,18 @@ class FairseqGenerator:
 
     def _as_dictionary(self, request: Request, hypothesis: Hypothesis) -> dict[str, Any]:
         tokens = self.spelling.tokens(request, hypothesis) if self.spelling else hypothesis.tokens
+        links = [(hypothesis.copies[slot], n) for n, slot in enumerate(hypothesis.slots)]
+        if self.wants_links and len(links) != len(hypothesis.tokens):
+            raise NatlevError(
+                "--print-alignment needs the fertility pass's own text: --verify never"
+            )
         # Made outside inference mode, because fairseq divides the scores in place.
         return {
             "tokens": torch.tensor([*tokens, EOS]),
             "score": hypothesis.score,
             "positional_scores": torch.tensor(hypothesis.token_scores),
             "steps": max(0, hypothesis.iterations - 1),  # as in fairseq: those after the first
-            "alignment": None,
+            "alignment": links if self.wants_links else None,
             "attention": None,
             "history": [{"tokens": self._after(step)} for step in hypothesis.steps],
         }

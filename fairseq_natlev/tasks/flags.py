@@ -48,6 +48,8 @@ class TaskConfig(_DecodingFlags):
     )
     upsample_primary: int = setting(1, "how often an epoch has train, beside train1 and so on")
     draft_lang: Optional[str] = setting(None, "the data folder's side that holds drafts")
+    eval_ter: bool = setting(False, "validate as --eval-bleu does, and give TER too")
+    ter_case_sensitive: bool = setting(False, "with --eval-ter, as post-editing tasks score")
     bf16_autocast: bool = setting(False, "train under bfloat16 autocast, on a CPU or a GPU")
     given_generation_flags: str = setting("", "set by the parser")
     plugin_flags: str = setting("", "set by the parser")
@@ -65,6 +67,7 @@ HANDLED_ELSEWHERE = {
     "constraints",
     "iter_decode_with_external_reranker",
     "prefix_size",
+    "print_alignment",
     "print_step",
     "retain_iter_history",
 }
@@ -203,6 +206,9 @@ def given_options(generation: Any, task: Any, kind: str) -> dict[str, Any]:
     if str(getattr(generation, "constraints", None)) not in ("None", "ordered"):
         given = generation.constraints
         raise NatlevError(f"--constraints {given} is not supported: terms keep their order")
+    alignment = str(getattr(generation, "print_alignment", None))
+    if alignment != "None" and (alignment != "hard" or kind != "fertility"):
+        raise NatlevError("--print-alignment needs a fertility model, whose links are hard")
     if task.soft_terms and kind == "levenshtein" and not getattr(generation, "constraints", None):
         raise NatlevError("--soft-terms needs --constraints")
     return values

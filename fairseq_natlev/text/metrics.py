@@ -1,16 +1,20 @@
 """The figures that we report: sacrebleu's scores and tests, and the share of garbled lines."""
 
+import functools
 import re
+import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.significance import PairedTest
 
 from ..messages import NatlevError
 from .languages import LETTER, base_language
 
 _LETTERS = re.compile(f"{LETTER}+")
+MOST_WORDS_FOR_TER = 250
+"""A longer line would take minutes."""
 _BOOTSTRAP_SAMPLES = 1000
 _LONGEST = (10, 20, 30, 40)
 """Where each band of lengths ends. One more band has the rest."""
@@ -30,6 +34,38 @@ def bleu_metric(language: str, raw: bool, lowercase: bool = False, references: A
     except RuntimeError:  # it has no other way to say that a tokeniser is missing
         extra = base_language(language)
         raise NatlevError(f"BLEU for {language} needs `pip install 'sacrebleu[{extra}]'`") from None
+
+
+def ter_metric(language: str, raw: bool, case_sensitive: bool, references: Any = None) -> TER:
+    is_asian = bleu_tokenizer(language, raw) not in ("13a", "none")
+    asian: dict[str, Any] = {"normalized": is_asian, "asian_support": is_asian}
+    return TER(**asian, case_sensitive=case_sensitive, references=references)
+
+
+class EditScores:
+    """The TER of edited drafts, beside that of doing nothing."""
+
+    def __init__(self, metric: TER, references: Sequence[str], drafts: Sequence[str]) -> None:
+        self._references = references
+        # TER is slow, and the trials of a tuning share most of their lines.
+        self._score = functools.cache(lambda line, wanted: metric.sentence_score(line, [wanted]))
+        self._of_drafts = self._edits(drafts)
+        self._words = sum(score.ref_length for score in map(self._score, drafts, references))
+
+    def _edits(self, lines: Sequence[str]) -> list[float]:
+        return [score.num_edits for score in map(self._score, lines, self._references)]
+
+    def __call__(self, lines: Sequence[str]) -> dict[str, float]:
+        """All are per cent: of the references' words, or of the lines."""
+        edits = self._edits(lines)
+        pairs = list(zip(edits, self._of_drafts, strict=True))
+        shares = {
+            "ter": sum(edits) / max(1, self._words),
+            "ter_of_drafts": sum(self._of_drafts) / max(1, self._words),
+            "improved": statistics.fmean(after < before for after, before in pairs),
+            "worsened": statistics.fmean(after > before for after, before in pairs),
+        }
+        return {name: round(100 * share, 2) for name, share in shares.items()}
 
 
 def words_of(line: str, raw: bool) -> list[str]:

@@ -1,7 +1,8 @@
 """Training a fertility pass with CTC (Graves et al. 2006; Libovický and Helcl 2018).
 
 The pass gets its own expected fertilities and some spare slots, as it will in decoding. Any way
-of spreading the target over them counts, with blanks and repeats in the rest.
+of spreading the target over them counts, with blanks and repeats in the rest. With uniform
+copy it gets a fixed multiple of the source instead, and needs no aligner.
 """
 
 import itertools
@@ -14,7 +15,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...batches import Sentences
-from ...copies import copy_indices, mean_fertilities, round_fertilities
+from ...copies import (
+    copy_indices,
+    fixed_multiple,
+    mean_fertilities,
+    round_fertilities,
+    uniform_copy_indices,
+)
 from ...edits.randomness import SentenceRandom
 from ...messages import NatlevError
 from ...modules import Layout, to_device
@@ -43,8 +50,11 @@ class CtcPlacing(Placing):
         fertilities: Sentences | None,
         logits: Tensor,
     ) -> Labels:
-        labels = super().labels(network, encoded, targets, fertilities, logits)
         limit = network.info.target_limit
+        if network.info.uniform_copy:
+            copies = even_copies(encoded.sources, targets, self._spare, limit)
+            return Labels([[] for _ in targets], copies, targets, 0)
+        labels = super().labels(network, encoded, targets, fertilities, logits)
         copies = spare_copies(logits, encoded.sources, targets, self._spare, limit)
         return labels._replace(copies=copies, targets=targets)
 
@@ -93,6 +103,22 @@ def _writable(targets: Sentences) -> list[list[int]]:
     return [[token for token in target if token != BLANK] for target in targets]
 
 
+def _fewest_slots(target: list[int]) -> int:
+    """A blank must stand between equal neighbours."""
+    return max(1, len(target) + sum(a == b for a, b in itertools.pairwise(target)))
+
+
+def even_copies(
+    sources: Sentences, targets: Sentences, spare: float, limit: int
+) -> list[list[int]]:
+    """A fixed multiple of each source, or more where its target would not fit."""
+    copies = []
+    for source, target in zip(sources, _writable(targets), strict=True):
+        slots = max(fixed_multiple(len(source), spare), _fewest_slots(target))
+        copies.append(uniform_copy_indices(len(source), min(slots, limit)))
+    return copies
+
+
 def spare_copies(
     logits: Tensor, sources: Sentences, targets: Sentences, spare: float, limit: int
 ) -> list[list[int]]:
@@ -104,7 +130,7 @@ def spare_copies(
     copies = []
     for slots, source, target in zip(wanted, sources, _writable(targets), strict=True):
         slots = slots[: len(source)]
-        needed = max(1, len(target) + sum(a == b for a, b in itertools.pairwise(target)))
+        needed = _fewest_slots(target)
         total = np.clip(slots.sum(), needed, (2 + spare) * max(needed, len(source)))
         fertilities = round_fertilities(slots * (min(total, limit) / slots.sum()))
         copies.append(copy_indices(fertilities.tolist(), len(source), False))
