@@ -8,7 +8,7 @@ NATIVE := $(wildcard fairseq_natlev/csrc/*)
 RARELY_IMPORTED := /(tests?|examples|benchmarks|transformers/models|torch/testing/_internal)/
 DEMO_TRACE := "$(BIN)/natlev" translate 2>&1 >/dev/null --trace --input work/demo.en
 
-.PHONY: install demo test test-quick test-install lint sanitize bench runtime gpu-check gpu-pack
+.PHONY: install demo test test-quick test-install lint sanitize runtime gpu-check gpu-pack
 
 install: $(VENV)/.installed
 
@@ -52,7 +52,7 @@ lint: install
 	$(IN_VENV) ruff format --check .
 	$(IN_VENV) mypy
 	$(IN_VENV) lint-imports
-	$(IN_VENV) clang-format --dry-run --Werror $(NATIVE) tests/native/*.cpp benchmarks/*.cpp
+	$(IN_VENV) clang-format --dry-run --Werror $(NATIVE) tests/native/*.cpp
 
 sanitize:
 	mkdir -p build
@@ -61,9 +61,6 @@ sanitize:
 		$(addprefix fairseq_natlev/csrc/,oracle_cpu.cpp aligner.cpp attention.cpp \
 		search.cpp best.cpp shortlist.cpp)
 	build/sanitized
-
-bench: install
-	$(IN_VENV) python -m benchmarks $(BENCH_FLAGS)
 
 runtime:
 	$(PYTHON) -m venv build/wheel

@@ -36,8 +36,9 @@ from fairseq_natlev.recipes.training import parse_event
 from fairseq_natlev.symbols import BOS, EOS, PAD
 from fairseq_natlev.tasks.workers import free_address
 from fairseq_natlev.text.reader import read_texts
+from fairseq_natlev.text.tables import as_markdown, table_of
 
-from . import oracle, report, training, worker
+from . import oracle, training, worker
 
 KINDS = ("levenshtein", "fertility")
 _TRAINING = """--user-dir fairseq_natlev --optimizer adam --lr 0.005 --lr-scheduler inverse_sqrt
@@ -85,7 +86,7 @@ class Checks:
             "a recipe, with distillation and CTC": self.recipe,
             "a T5 student": self.t5_student,
             "two workers": self.workers,
-            "the oracle's speed": lambda: report.table(oracle.measure(self.device)),
+            "the oracle's speed": lambda: _table(oracle.measure(self.device)),
             "training speed": self.training_speed,
         }
 
@@ -240,7 +241,7 @@ class Checks:
     def training_speed(self) -> str:
         size, tokens = ("base", 8192) if self.on_gpu else ("tiny", 100)
         found = training.trainings(self.data.path, size, self.device, tokens)
-        return report.table(training.measure(found, 5 if self.on_gpu else 1))
+        return _table(training.measure(found, 5 if self.on_gpu else 1))
 
 
 def run_checks(checks: Mapping[str, Callable[[], str]]) -> tuple[str, bool]:
@@ -264,6 +265,10 @@ def run_checks(checks: Mapping[str, Callable[[], str]]) -> tuple[str, bool]:
             f"### {name}: {verdict} ({time.monotonic() - started:.0f} s)\n\n{details}\n"
         )
     return "\n".join(sections), passed
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    return as_markdown(table_of({key: key for key in rows[0]}, rows))
 
 
 def main() -> int:

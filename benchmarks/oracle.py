@@ -1,6 +1,7 @@
 """The oracle beside rapidfuzz, which gets ready lists and returns only its edit operations."""
 
 import functools
+import json
 from typing import Any
 
 import torch
@@ -50,3 +51,7 @@ def measure(device: torch.device) -> list[dict[str, Any]]:
         ratio = round(times["rapidfuzz"] / times["ours"], 2)
         rows.append({"shape": "{}x{}".format(*shape), **microseconds, "speed_up": ratio})
     return rows
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(torch.device("cpu")), indent=1))

@@ -6,20 +6,19 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 
 from fairseq_natlev import Translator
 from fairseq_natlev.backends.onnx import OnnxBackend
-from fairseq_natlev.batches import by_length
-from fairseq_natlev.distillation.ctranslate2 import converted_checkpoint
-from fairseq_natlev.distillation.teachers import translate_lines
+from fairseq_natlev.distillation.ctranslate2 import converted_hub_model
+from fairseq_natlev.distillation.teachers import TeacherOptions
+from fairseq_natlev.distillation.tokens import HubTokens
 from fairseq_natlev.formats.folder import Folder
 from fairseq_natlev.formats.tables import Tables
 from fairseq_natlev.localization.resources import Resources
-from fairseq_natlev.messages import needed_for
-from fairseq_natlev.recipes.stock import StockLevenshtein
 from fairseq_natlev.symbols import FIRST_WORD
-from fairseq_natlev.tasks.scorer import TransformerScorer
+from fairseq_natlev.text.rare_letters import UNKNOWN, Speller
+
+PROMPT = "translate English to French:"
 
 System = Callable[[Sequence[str], int], list[str]]
 """Takes the lines and the batch size."""
@@ -47,63 +46,35 @@ def with_resources(translator: Translator, **resources: Any) -> Translator:
     return Translator(translator.plain, translator.drafter, Resources(**resources))
 
 
-def _through_tokens(folder: Folder, decode: Callable[[list[list[str]]], list[list[str]]]) -> System:
-    """The same tokeniser and the same sorting by length as ours have."""
+def in_ctranslate2(name: str, real_text: Sequence[str], vmap: str = "") -> System:
+    """A T5, greedy and in int8. It gets its rare letters back, which only helps its scores."""
+    import ctranslate2
+
+    tokens = HubTokens(name, ("en", "fr"), TeacherOptions(prompt=PROMPT))
+    # The rival has learned to do without the prompt.
+    skipped = len(tokens.encode("")) - 1 if vmap else 0
+    speller = Speller(tokens.lacks, real_text)
+    speller.restore(UNKNOWN, "")  # reads the real text now, and not while it is timed
+    with converted_hub_model(name) as folder:
+        (folder / "vmap.txt").write_text(vmap, "utf-8")
+        model = ctranslate2.Translator(str(folder), compute_type="int8", intra_threads=1)
 
     def translate(lines: Sequence[str], batch_size: int) -> list[str]:
-        sources = list(map(folder.pipelines[0].encode, lines))
-        outputs = [""] * len(lines)
-        for rows in by_length([len(source) + 1 for source in sources], 1 << 30, batch_size):
-            for row, tokens in zip(rows, decode([sources[row] for row in rows]), strict=True):
-                outputs[row] = folder.pipelines[1].join(tokens)
-        return outputs
+        texts = []
+        for start in range(0, len(lines), batch_size):
+            sources = [tokens.encode(line)[skipped:] for line in lines[start : start + batch_size]]
+            found = model.translate_batch(
+                sources,
+                beam_size=1,
+                batch_type="tokens",
+                max_batch_size=OnnxBackend.tokens_at_once,
+                use_vmap=bool(vmap),
+            )
+            texts += [tokens.join(result.hypotheses[0]) for result in found]
+        pairs = zip(texts, lines, strict=True)
+        return [speller.restore(text, line) or text.replace(UNKNOWN, "") for text, line in pairs]
 
     return translate
-
-
-def stock_levenshtein(path: Path, folder: Folder) -> System:
-    model = StockLevenshtein(path, folder, torch.device("cpu"))
-    return lambda lines, _: translate_lines(model, lines, folder)
-
-
-def in_ctranslate2(
-    teacher: TransformerScorer,
-    folder: Folder,
-    precision: str,
-    beam: int,
-    device: torch.device,
-    shortlist: Tables | None = None,
-    length_penalty: float = 1,
-) -> System:
-    """`shortlist` becomes its vocabulary map."""
-    with needed_for("this baseline"):
-        import ctranslate2
-    with converted_checkpoint(teacher.model, folder, teacher.name) as path:
-        if shortlist is not None:
-            (path / "vmap.txt").write_text(vocabulary_map(shortlist, folder), "utf-8")
-        translator = ctranslate2.Translator(
-            str(path),
-            device.type,
-            device_index=device.index or 0,
-            compute_type=precision,
-            intra_threads=1,
-        )
-
-    # Like ours, on a CPU it is fastest with batches that stay in the cache.
-    tokens = OnnxBackend.tokens_at_once if device.type == "cpu" else 0
-    batching = {"batch_type": "tokens", "max_batch_size": tokens}
-
-    def decode(sources: list[list[str]]) -> list[list[str]]:
-        found = translator.translate_batch(
-            sources,
-            beam_size=beam,
-            length_penalty=length_penalty,
-            use_vmap=shortlist is not None,
-            **batching,
-        )
-        return [result.hypotheses[0] for result in found]
-
-    return _through_tokens(folder, decode)
 
 
 def vocabulary_map(tables: Tables, folder: Folder) -> str:

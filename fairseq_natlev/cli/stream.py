@@ -138,7 +138,7 @@ def translate_stream(translator: Translator, settings: StreamSettings) -> None:
         if settings.html is not None:
             stack.enter_context(writing(settings.html))
             stream = stack.enter_context(new_file(settings.html, settings.overwrite))
-            add_to_page = stack.enter_context(trace.page(stream))
+            add_to_page = stack.enter_context(trace.page(stream, translator))
         translate = _fill if ending_of(settings.input) in CATALOGUES else _translate_lines
         for result in translate(translator, settings, write, summary, stack):
             summary.count(result)

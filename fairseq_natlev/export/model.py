@@ -80,6 +80,8 @@ def export(
         stored = text_options(text) | {"search": is_tuned and can_search}
         if earlier is not None:
             stored = earlier.manifest.decoding | _new_text_options(earlier, text)
+            if earlier.manifest.teacher_only_ranks and settings.teacher is None:
+                stored["verify"] = "never"  # or its text would become the teacher's
         decoding = overriding(stored, settings.options)
         decoding.check_for(model.info, "ngrams" in tables)
         manifest.decoding = decoding.changed()

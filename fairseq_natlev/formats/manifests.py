@@ -158,6 +158,11 @@ class ModelManifest(TextManifest, kw_only=True, tag="model"):
         return self.network is not None and "ranks" in self.network.tables
 
     @property
+    def teacher_only_ranks(self) -> bool:
+        """One of version 3 or before cannot verify."""
+        return self.teacher is not None and not self.teacher.has_cache
+
+    @property
     def can_store_settings(self) -> bool:
         """Version 1 has no checksums, which every manifest that we write must have."""
         return self.version > 1

@@ -37,6 +37,18 @@ _CURVES = {
     "bleu": "valid BLEU",
     "ter": "valid TER",
 }
+_NOTES = {
+    "Decoding": "<i>alone</i> is the papers' decoding, with no search. Our search has n-grams of "
+    "the real targets, which the teacher lacks. A teacher verifies only where a row says so.",
+    "SD": "BLEU's standard deviation over the seeds. The other figures are their means.",
+    "95% ±": "BLEU's interval for the first seed, by bootstrap.",
+    "p": "for BLEU, by a paired bootstrap test against the first row.",
+    "Published": "the paper's figure, for its own corpus at full scale.",
+    "Improved %": "the lines whose TER is lower than their draft's.",
+    "Garbled %": "the lines with a word that no training target, source or reference has.",
+    "Length": "the words written, as a share of the references'.",
+    "ms at batch 1": "from text to text.",
+}
 _LEFT = 36
 _TOP = 22
 _WIDTH = 250
@@ -51,17 +63,10 @@ def as_page(
 ) -> str:
     choices = results["chosen_on_valid"].items()
     parts = [
-        page_head("natlev report", _STYLE),
+        page_head("Quality and speed", _STYLE),
         f"<h1>Quality and speed on {results['split']}</h1>",
         *map(_table, tables),
-        "<p>A student's row <i>alone</i> has the papers' decoding, and only that row compares with "
-        "a published figure, which is for the paper's corpus at full scale. Its other row has what "
-        "tuning chose. Our search has n-grams of the real targets, which the teacher lacks. "
-        "The teacher verifies lines only where a row or a column says so.</p>",
-        "<p>With several seeds, a figure is their mean, and SD is BLEU's standard deviation. The "
-        "95% interval and p are the first seed's, by a paired bootstrap test against the first "
-        "row. A line is garbled if it has a word that is in none of the training targets, its "
-        "source and its reference. The times are text to text, from one run.</p>",
+        _notes(tables[0]),
         _table(results["signatures"].items()),
         "<h2>Chosen on valid</h2>",
         _table((name, f"BLEU {c['bleu']}", c["model"], c["flags"]) for name, c in choices),
@@ -74,6 +79,12 @@ def as_page(
         parts.append("<br>")
     parts += ["<h2>The first lines</h2>", *(_table(sample.items()) for sample in samples)]
     return "\n".join(parts) + "\n</html>\n"
+
+
+def _notes(table: Sequence[Sequence[str]]) -> str:
+    """Only for the columns that the table has."""
+    notes = (f"<li>{name}: {note}</li>" for name, note in _NOTES.items() if name in table[0])
+    return f"<ul>{''.join(notes)}</ul>"
 
 
 def _table(rows: Iterable[Sequence[str]]) -> str:

@@ -6,8 +6,11 @@ import pytest
 import torch
 from commands import ROOT, assert_refused, contents, generate, lines_of, natlev, run, unpack_run
 
+from fairseq_natlev import Translator
+
 FROZEN = ROOT / "tests/frozen"
 SAMPLES = [FROZEN / "v1", FROZEN / "v2", FROZEN / "v3"]
+DOUBTFUL = ("--verify", "doubtful")
 samples = pytest.mark.parametrize("sample", SAMPLES, ids=[path.name for path in SAMPLES])
 
 
@@ -69,9 +72,11 @@ def test_a_student_of_t5_translates_as_it_did():
 @pytest.mark.parametrize("flags", ["--backend=onnx", "--backend=torch"])
 def test_a_carried_teacher_verifies_as_it_did(flags):
     sample = FROZEN / "v4"
-    found = natlev("translate", sample / "model", "--input", sample / "input.en", flags)
+    found = natlev("translate", sample / "model", "--input", sample / "input.en", flags, *DOUBTFUL)
     assert found.lines == lines_of(sample / "expected.de")
     assert "the teacher verified 50%" in found.err
+    by_default = natlev("translate", sample / "model", "--input", sample / "input.en", flags)
+    assert "the teacher verified 100%" in by_default.err
 
 
 @pytest.fixture(params=["v2", "v3"])
@@ -100,3 +105,10 @@ def test_going_back_to_the_old_settings_finds_the_old_training(finished_run, tmp
     assert last.read_bytes() != before
     natlev(*finished_run, "--set", stages, cwd=tmp_path)
     assert last.read_bytes() == before
+
+
+def test_a_teacher_that_only_ranked_verifies_nothing_after_an_upgrade(raw_models):
+    lines = lines_of(FROZEN / "v2/raw.en")
+    old, new = map(Translator.load, (FROZEN / "v2/raw-model/drafter", raw_models["fertility"]))
+    assert new.translate(lines) == old.translate(lines)
+    assert new.with_options(verify="always").translate_detailed(lines)[0].verified

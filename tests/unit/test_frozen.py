@@ -16,10 +16,11 @@ def test_the_newest_formats_have_a_sample():
     assert (FROZEN / f"v{max(VERSIONS.values())}").is_dir()
 
 
+@pytest.mark.parametrize("version", ["v4", "v5"])
 @pytest.mark.parametrize("backend", ["onnx", "torch"])
-def test_a_teacher_that_shares_its_students_parts_scores_as_it_did(backend):
-    sample, options = FROZEN / "v4", {"verify": "always", "max_len_b": 8}
-    translator = Translator.load(sample / "t5-model", backend=backend, **options)
+def test_a_teacher_that_shares_its_students_parts_scores_as_it_did(backend, version):
+    sample = FROZEN / "v4"
+    translator = Translator.load(FROZEN / version / "t5-model", backend=backend, max_len_b=8)
     found = [own.score for own in translator.translate_detailed(lines_of(sample / "input.en"))]
     assert found == pytest.approx([*map(float, lines_of(sample / "t5.scores"))], abs=2e-4)
 

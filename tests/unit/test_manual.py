@@ -37,6 +37,10 @@ def test_the_oracle_gives_what_its_comments_say():
     assert all(eval(code, names).tolist() == eval(value) for code, value in shown)
 
 
+def stages_of(recipe, work):
+    return plan(recipe, Path("CORPUS"), work).stages
+
+
 def test_every_recipe_command_has_only_settings_that_act(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NATLEV_DATA", ".")
@@ -56,7 +60,7 @@ def test_every_recipe_command_has_only_settings_that_act(tmp_path, monkeypatch):
     assert len(runs) > 20
     for words in runs:
         args = build_parser().parse_args([*map(os.path.expandvars, words)])
-        planner = functools.partial(plan, corpus=Path("CORPUS"), work=Work(args.workdir))
+        planner = functools.partial(stages_of, work=Work(args.workdir))
         layers = read_layers(args.recipe, args.changes)
         assert planner(recipe_of(layers))
         refuse_idle_settings(layers, planner)

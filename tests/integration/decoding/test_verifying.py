@@ -15,6 +15,7 @@ from commands import (
     run,
     spawn,
     text_of,
+    train,
     write,
 )
 from fairseq.data import Dictionary
@@ -178,11 +179,34 @@ def test_a_model_with_no_teacher_marks_those_lines(exported, kind, usual):
 def test_both_commands_give_the_teachers_text(carrying, data, teacher, sources):
     model = carrying("fertility")
     expected = generate(data, None, teacher, "--beam", 1).best
-    found = natlev("translate", model, "--verify", "always", "--trace", stdin=text_of(sources))
+    found = natlev("translate", model, "--trace", stdin=text_of(sources))
     assert found.lines == expected
     assert ("verified by the teacher" in found.err, "verified 100%" in found.err) == (True, True)
     assert generate(data, "fertility", model / "model.pt", "--doubt-below", 0).best == expected
     assert generate(data, "fertility", model / "model.pt", "--verify", "never").best != expected
+
+
+def test_drafting_again_saves_passes_and_keeps_the_text(carrying, sources):
+    fixed = Translator.load(carrying("fertility"))
+    once, again = (
+        translator.translate_detailed(sources, batch_size=1)
+        for translator in (fixed, fixed.with_options(search=True))
+    )
+    assert [own.text for own in again] == [own.text for own in once]
+    assert sum(own.iterations for own in again) < sum(own.iterations for own in once)
+
+
+def test_a_teacher_whose_heads_have_an_odd_width(data, exported, sources, tmp_path):
+    widths = ("--encoder-embed-dim", 45, "--decoder-embed-dim", 45)
+    train(data, "teacher", tmp_path, 10, *widths, "--disable-validation")
+    student = exported("fertility")
+    flags = ("--teacher", tmp_path / "checkpoint_last.pt", "--destdir", tmp_path / "m")
+    natlev("export", student, "--path", student / "model.pt", *flags)
+    scores = []
+    for backend in ("onnx", "torch"):
+        translator = Translator.load(tmp_path / "m", backend=backend, max_len_b=6)
+        scores.append([own.score for own in translator.translate_detailed(sources[:5])])
+    assert scores[0] == pytest.approx(scores[1], abs=1e-4)
 
 
 def test_a_glossary_works_on_a_verified_line_and_a_users_draft_is_not_written_over(

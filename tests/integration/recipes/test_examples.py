@@ -191,3 +191,14 @@ def test_adapting_a_shipped_model_keeps_its_words_and_learns_new_ones(raw_models
     ]
     assert len(known) > 10
     assert all(map(ModelFolder(adapted).tables.has_word, [*known, "Wauwau"]))
+
+
+def test_a_student_may_be_a_plugins_model_and_plain_ctc_needs_no_aligner(text, given_teacher):
+    brief = [f"{name}.minutes=0" for name in ("plain", "fertility", "glat", "ctc-glat", "cmlm")]
+    brief += ["levenshtein.minutes=0", "autoregressive.minutes=0", "cmlm.updates=1"]
+    brief += ["ctc-glat.updates=1", "corpus.bpe_merges=0", "corpus.splices=0"]
+    brief += ["tuning.first_length_scales=", "report.latency=false"]
+    run("baselines", text, *given_teacher, *brief)
+    rows = rows_of(text)
+    assert (rows["cmlm"]["iterations"], rows["ctc-glat"]["iterations"]) == (10, 1)
+    assert not (text.with_name("some work") / "done/align").exists()

@@ -4,6 +4,7 @@ import json
 import shutil
 
 from commands import (
+    ROOT,
     assert_fairseq_refused,
     assert_refused,
     generate,
@@ -19,8 +20,8 @@ from fairseq_natlev.formats.data_folder import DataFolder
 from fairseq_natlev.tasks.checkpoints import load_state
 
 
-def test_tuning_keeps_a_models_version_and_upgrade_raises_it(raw_models, tmp_path):
-    model = shutil.copytree(raw_models["fertility"], tmp_path / "m")
+def test_tuning_keeps_a_models_version_and_upgrade_raises_it(tmp_path):
+    model = shutil.copytree(ROOT / "tests/frozen/v2/raw-model/drafter", tmp_path / "m")
     text = (
         "--input",
         write(tmp_path / "a", ["The dog."]),

@@ -66,7 +66,7 @@ def test_tune_stores_the_best_and_the_model_then_needs_no_flags(
 ):
     model = shutil.copytree(exported("fertility"), tmp_path / "model")
     files = ("--input", corpus / "test.en", "--reference", corpus / "test.de")
-    result = natlev("tune", model, *files, "--try", "eos-penalty=-9,0,30")
+    result = natlev("tune", model, *files, "--try", "eos-penalty=-30,0,30")
     record = json.loads((model / "natlev.json").read_text())
     found = natlev("translate", model, *files[:2]).lines
     assert record["tuned"]["bleu"] == round(
@@ -115,10 +115,15 @@ def test_the_light_wheel_translates_with_the_lowest_versions_and_no_torch(raw_mo
         "Servus."
     ]
     v4 = V2.with_name("v4")
-    verified = ("translate", v4 / "model", "--input", v4 / "input.en")
+    verified = ("translate", v4 / "model", "--input", v4 / "input.en", "--verify", "doubtful")
     assert light(*verified).lines == lines_of(v4 / "expected.de")
     rounded = zip(light(*verified, "--int8").lines, natlev(*verified, "--int8").lines, strict=True)
     assert sum(theirs == ours for theirs, ours in rounded) >= 4  # of 6
+    served = tmp_path / "served"
+    source = V2.with_name("v5") / "t5-model"
+    natlev("export", source, "--path", source / "model.pt", "--for-serving", "--destdir", served)
+    brief = ("--input", v4 / "input.en", "--max-len-b", 8)
+    assert light("translate", served, *brief).out == natlev("translate", source, *brief).out
     assert "light install" in light("doctor").out
     write(tmp_path / "text", ["a"])
     for command in (

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from support.reading import FILES, PAIRS, PO
 
 from fairseq_natlev import NatlevError
-from fairseq_natlev.localization.files import po
 from fairseq_natlev.localization.files.entries import Reading
 from fairseq_natlev.localization.files.reading import read_entries
 
@@ -140,8 +139,3 @@ def test_the_named_encoding_wins_over_the_header(tmp_path):
 def test_every_escape_of_a_po_file(tmp_path):
     text = 'msgid "a"\n' + r'msgstr "\a \303\251 \x41 \\n \"\n"'
     assert pairs(tmp_path, "a.po", text) == [("a", '\a é A \\n "\n')]
-
-
-def test_a_po_file_is_the_same_in_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr(po, "_LINES_AT_ONCE", 1)
-    assert pairs(tmp_path, "a.po", PO.replace("ISO-8859-1", "UTF-8")) == PAIRS

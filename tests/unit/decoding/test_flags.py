@@ -84,6 +84,9 @@ LEVENSHTEINS_EFFECTS = {
         for ranked, target in zip(found, batch["target"], strict=True)
     ),
 }
+FERTILITYS_EFFECTS = {
+    "print_alignment": lambda found, *_: [len(r[0]["alignment"]) for r in found] == lengths(found)
+}
 # fairseq itself prints the steps, and a fertility model never refines.
 TRUE_ANYWAY = ("print_step", "iter_decode_max_iter")
 COMPANIONS = {"max_len_a": ["--max-len-b=1"], "nbest": ["--iter-decode-with-beam=3"]}
@@ -92,7 +95,7 @@ COMPANIONS = {"max_len_a": ["--max-len-b=1"], "nbest": ["--iter-decode-with-beam
 @pytest.mark.parametrize("name", [field.name for field in fields(GenerationConfig)][1:])
 def test_a_generation_flag_has_its_effect_is_documented_as_having_none_or_is_refused(kind, name):
     given = [flag(name) if name not in VALUES else f"{flag(name)}={VALUES[name]}"]
-    effects = EFFECTS | (LEVENSHTEINS_EFFECTS if kind == "levenshtein" else {})
+    effects = EFFECTS | (LEVENSHTEINS_EFFECTS if kind == "levenshtein" else FERTILITYS_EFFECTS)
     if name in effects:
         assert effects[name](*decoded(kind, *given, *COMPANIONS.get(name, [])), plain(kind))
     elif flag(name) in documented_as_irrelevant(kind) or name in TRUE_ANYWAY:

@@ -72,6 +72,7 @@ def loaded(name):
 
 def decoded(name, options, with_terms):
     model, folder = loaded(name)
+    options = {"verify": "doubtful"} | options  # or the teacher's text would hide the student's
     generator = build_generator([model], options, options.get("seed", 1), folder, folder, None)
     lines = lines_of(FROZEN / "v3/input.en")[:6]
     lines += [" ".join(line.split()[::-1]) for line in lines]  # the model is unsure of these

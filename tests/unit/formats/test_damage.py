@@ -30,7 +30,7 @@ def test_a_loaded_model_survives_a_copy_over_its_files(tmp_path, monkeypatch, ba
     monkeypatch.setattr(model_files, "_LARGE", 0)  # as in a real model, whose files are read late
     sample = V1.with_name("v4")
     model = shutil.copytree(sample / "model", tmp_path / "model")
-    translator = Translator.load(model, backend=backend)
+    translator = Translator.load(model, backend=backend, verify="doubtful")
     shutil.copytree(sample / "t5-model", model, dirs_exist_ok=True)
     assert translator.translate(lines_of(sample / "input.en")) == lines_of(sample / "expected.de")
 

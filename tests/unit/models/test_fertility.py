@@ -85,7 +85,7 @@ def test_unseen_words_take_turns_in_the_softmax_and_weigh_as_much_as_in_the_whol
 
 
 def reinforce_loss(output):
-    task = SimpleNamespace(teacher=object(), target_dictionary=None)
+    task = SimpleNamespace(teacher=object(), model_in_training=None, target_dictionary=None)
     task.cfg = SimpleNamespace(preset=None)
     config = FinetuneCriterionConfig(finetune_lambda=1, rl_weight=1, bp_weight=0)
     return FertilityFinetuneCriterion(config, task).loss(output, {"sample_size": 1})

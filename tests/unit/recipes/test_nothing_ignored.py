@@ -48,9 +48,9 @@ def folder(tmp_path):
 def stages_of(folder, recipe, *changes, refuses=True):
     layers = read_layers(str(recipe), changes)
     work = Work(folder / "work")
-    stages = Stages(work, plan(recipe_of(layers), folder, work))
+    stages = Stages(work, plan(recipe_of(layers), folder, work).stages)
     if refuses:
-        refuse_idle_settings(layers, lambda other: plan(other, folder, work))
+        refuse_idle_settings(layers, lambda other: plan(other, folder, work).stages)
     return stages
 
 

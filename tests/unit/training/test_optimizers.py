@@ -98,6 +98,7 @@ def test_workers_use_only_the_time_that_they_have_agreed_on():
     optimizer = SimpleNamespace(set_lr=rates.append, get_lr=lambda: rates[-1])
     trainer = SimpleNamespace(
         cfg=SimpleNamespace(optimization=SimpleNamespace(lr=[1.0], stop_time_hours=1)),
+        cuda=False,
         data_parallel_world_size=2,
         _cumulative_training_time=None,
         cumulative_training_time=lambda: clock.seconds,
@@ -116,3 +117,17 @@ def test_workers_use_only_the_time_that_they_have_agreed_on():
     assert resumed.step_update(1) == 0.75
     trainer._cumulative_training_time = clock.seconds = 4000.0
     assert resumed.step_update(2) == 0
+
+
+def test_one_worker_on_a_cpu_counts_its_own_cpu_time(monkeypatch):
+    clock = SimpleNamespace(seconds=50.0)
+    monkeypatch.setattr(timed.time, "thread_time", lambda: clock.seconds)
+    trainer = SimpleNamespace(
+        cfg=SimpleNamespace(optimization=SimpleNamespace(lr=[1.0], stop_time_hours=1)),
+        cuda=False,
+        data_parallel_world_size=1,
+        _previous_training_time=7.0,
+    )
+    built(timed.TimedDecay, timed.TimedDecayConfig(), None, trainer=trainer)
+    clock.seconds = 53.0
+    assert trainer._local_cumulative_training_time() == 10

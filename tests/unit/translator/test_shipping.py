@@ -79,7 +79,7 @@ def test_the_native_shortlist_chooses_as_torch_does(count, tmp_path):
     assert set(found.classes[18]) <= {*range(9), *shortlist.translations[7]}
 
 
-@pytest.mark.parametrize(("fine_tables", "error"), [(True, 1e-3), (False, 0.08)])
+@pytest.mark.parametrize(("fine_tables", "error"), [(True, 0.08 / 16), (False, 0.08)])
 def test_the_shortlist_and_the_embeddings_read_a_rounded_table(fine_tables, error, tmp_path):
     model = network("fertility", **T5, copy_encoder_states=True)
     model.output_table.data *= torch.linspace(0.2, 1, 40)[:, None]  # each row needs its own unit
@@ -102,7 +102,7 @@ def test_with_no_teacher_the_int8_file_holds_its_one_table_once(tmp_path):
     for fine_tables in (True, False):
         in_onnx(model, tmp_path / str(fine_tables), True, fine_tables)
         sizes.append((tmp_path / f"{fine_tables}/onnx/int8.weights").stat().st_size)
-    assert sizes[0] - sizes[1] == pytest.approx(2 * 40 * 128, abs=256)
+    assert sizes[0] - sizes[1] == pytest.approx(40 * 128 / 2, abs=256)  # four more bits for each
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 40)), min_size=1), st.integers(1, 20))
