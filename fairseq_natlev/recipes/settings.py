@@ -266,7 +266,9 @@ class Recipe(Struct):
         starts = [student.start for student in self.trained.values()]
         is_needed = teacher.distill or "teacher" in starts
         is_given = teacher.path or teacher.translations or teacher.post_edit
-        return is_needed and not (is_given or self.edits)
+        # An editor gets a teacher only if it asks for its weights.
+        is_allowed = not self.edits or self.students.init in ("encoder", "all")
+        return is_needed and is_allowed and not is_given
 
     @property
     def distills(self) -> bool:

@@ -1,30 +1,148 @@
 """The manual's examples, run as they are printed."""
 
+import http.client
 import re
-import shlex
 import shutil
 import sys
+import threading
+from pathlib import Path
 
 import pytest
-from commands import ROOT, SMALL, lines_of, run, spawn, write
+from commands import ROOT, SMALL, lines_of, run, spawn, training_flags, write
+from fairseq import options
 from sacrebleu import corpus_bleu
 
-from fairseq_natlev import Translator
+from fairseq_natlev import Translator, cli
+from fairseq_natlev.recipes.idle import refuse_idle_settings
+from fairseq_natlev.recipes.reading import read_layers, recipe_of
+from fairseq_natlev.recipes.running import plan
+from fairseq_natlev.recipes.work import Work
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def commands_of(block):
-    return [
-        shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines() if line
-    ]
+def commands_of(block, folder):
+    """As bash expands them. With no PATH it runs none, and only prints each."""
+    record = """command_not_found_handle() { printf '%s\\t' "$@" >&3; echo >&3; }"""
+    script = f"exec 3>&1 >/dev/null; PATH=/none NATLEV_DATA=.; {record}\n{block}\nwait"
+    lines = spawn("bash", "-c", script, cwd=folder, check=False, input="").lines
+    return [line.split("\t")[:-1] for line in lines]
+
+
+def run_briefly(commands, folder):
+    """Returns the last one's result."""
+    for command in commands:
+        if command[0] == "fairseq-train":
+            command += [*SMALL, "--max-tokens", 300, "--num-workers", 0]
+            # A teacher must learn to end its lines.
+            command += ["--max-update", 40 if "transformer" in command else 2]
+        elif command[0] == "fairseq-generate":
+            command += ["--max-len-b", 20, "--num-workers", 0]
+        elif command[1] in BRIEFLY:
+            command += BRIEFLY[command[1]]
+        result = run(*command, cwd=folder)
+    return result
+
+
+BRIEFLY = {
+    "toy": ["--pairs", 300],
+    "prepare": ["--sentencepiece-size", 330],
+    "distill": ["--min-bleu", 0, "--beam", 1],
+    "translate": ["--max-len-b", 9],
+    "export": ["--no-tune", "--max-len-b", 9],
+}
+
+
+def test_every_commands_flags_exist_and_every_recipe_setting_acts(teacher, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    prefixes = ("CORPUS/train", "CORPUS/valid", "varied/everyday", "varied/health")
+    names = [f"{p}.{end}" for p in prefixes for end in ("en", "de", "fr", "ro", "draft", "mt")]
+    for name in (*names, "MORE", "stock/codes", "stock/dict.txt"):
+        write(tmp_path / name, [])
+    shutil.copy(teacher, tmp_path / "stock/teacher.pt")
+    for name in ("MODEL", "STUDENT", "work/t5/models/fertility"):
+        shutil.copytree(ROOT / "tests/frozen/v4/t5-model", tmp_path / name)
+    pages = [ROOT / "README.md", ROOT / "examples/models/README.md", *ROOT.glob("docs/*.md")]
+    text = "\n".join(block for page in pages for block in blocks(page, "bash"))
+    commands = commands_of(text, tmp_path)
+    assert len(commands) > 70
+    for command in commands:
+        check(command)
+
+
+def check(command):
+    program, *words = command
+    if "fairseq-train" in command:
+        words = [word for word in command[command.index("fairseq-train") + 1 :] if word != "FLAGS"]
+        usual = [] if "--arch" in words else training_flags("DATA", "fertility", "x", 1)
+        options.parse_args_and_arch(options.get_training_parser(), [*map(str, usual), *words])
+    elif program == "fairseq-generate":
+        options.parse_args_and_arch(options.get_generation_parser(), words)
+    elif program == "natlev":
+        args = cli._parse(words)
+        if args.command == "run":
+            check_recipe(args)
+    elif program == "make":
+        assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+    elif program == "python" and words[0] != "setup.py" and words[1] != "pytest":
+        path = f"{words[1].replace('.', '/')}.py" if words[0] == "-m" else words[0]
+        source = (ROOT / path).read_text() + (
+            ROOT / "examples/experiments/measuring.py"
+        ).read_text()
+        assert all(f'"{word}"' in source for word in words if word.startswith("--"))
+
+
+def check_recipe(args):
+    def stages(recipe):
+        return plan(recipe, Path("CORPUS"), Work(args.workdir)).stages
+
+    layers = read_layers(args.recipe, args.changes)
+    assert stages(recipe_of(layers))
+    refuse_idle_settings(layers, stages)
+
+
+def test_your_own_corpus_step_by_step(tmp_path):
+    steps = "\n".join(block for block in blocks("docs/own-corpus.md", "bash")[2:6])
+    commands = commands_of(steps, tmp_path)
+    assert len(commands) == 10
+    run_briefly(commands[:1], tmp_path)
+    for path in [*tmp_path.glob("text/valid.*"), *tmp_path.glob("text/test.*")]:
+        write(path, lines_of(path)[:3])
+    run_briefly(commands[1:], tmp_path)
+    assert (tmp_path / "finetuned/checkpoint_last.pt").exists()
+
+
+def test_hydra(data, tmp_path):
+    (tmp_path / "levt.yaml").write_text(*blocks("docs/from-fairseq.md", "yaml"))
+    shutil.copytree(data, tmp_path / "data")
+    (block,) = (block for block in blocks("docs/from-fairseq.md", "bash") if "hydra" in block)
+    (command,) = commands_of(block, tmp_path)
+    brief = ("optimization.max_update=1", "+dataset.disable_validation=true")
+    assert "as in its paper" in spawn(*command, *brief, cwd=tmp_path).log
+    assert (tmp_path / "levt/checkpoint_last.pt").exists()
+
+
+def test_from_a_checkpoint_to_a_service(data, checkpoint, tmp_path, monkeypatch):
+    (tmp_path / "DATA").symlink_to(data)
+    shutil.copy(checkpoint("fertility"), tmp_path / "checkpoint_best.pt")
+    run_briefly(commands_of(blocks("docs/shipping.md", "bash")[0], tmp_path)[:2], tmp_path)
+    (service,) = blocks("docs/shipping.md", "python")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(service.replace("8000", "0").replace("server.serve_forever()", ""), names)
+    with names["server"] as server:
+        threading.Thread(target=server.handle_request).start()
+        connection = http.client.HTTPConnection(*server.server_address)
+        connection.request("POST", "/", "the dog .\nthe cat .")
+        found = connection.getresponse().read().decode().split("\n")
+    assert found == names["translator"].translate(["the dog .", "the cat ."])
 
 
 def test_the_python_api(raw_models, tmp_path):
     shutil.copytree(raw_models["levenshtein"], tmp_path / "editor")
-    write(tmp_path / "terms.csv", ["English,German", "report,Bericht"])
     printed = spawn(
         sys.executable, "-c", blocks("docs/python-api.md", "python")[0], cwd=tmp_path
     ).out
@@ -47,13 +165,12 @@ def test_filling_a_po_file(exported, tmp_path):
 def test_fairseqs_commands(page, folder, data, tmp_path):
     shutil.copytree(data, tmp_path / folder)
     block = next(block for block in blocks(page, "bash") if "fairseq-train" in block)
-    train, decode = (command for command in commands_of(block) if command[0].startswith("fairseq-"))
-    run(*train, *SMALL, "--max-update", 2, "--max-tokens", 300, "--num-workers", 0, cwd=tmp_path)
-    assert "BLEU" in run(*decode, "--max-len-b", 20, "--num-workers", 0, cwd=tmp_path).log
+    assert "BLEU" in run_briefly(commands_of(block, tmp_path), tmp_path).log
 
 
-def test_the_readmes_example_models_print_what_it_shows(tmp_path):
-    (block,) = (block for block in blocks("README.md", "bash") if "examples/models" in block)
+@pytest.mark.parametrize("page", ["README.md", "docs/post-editing.md"])
+def test_the_example_models_print_what_the_manual_shows(page, tmp_path):
+    block = "".join(block for block in blocks(page, "bash") if "examples/models" in block)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     shown = re.findall(r"^# (.*)", block, re.MULTILINE)
     assert spawn("bash", "-ec", block, cwd=tmp_path).lines == shown

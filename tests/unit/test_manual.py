@@ -1,31 +1,16 @@
 """The manual's examples, run as they are printed."""
 
-import functools
-import os
 import re
-import shlex
-import shutil
-from pathlib import Path
+from dataclasses import fields
 
-from commands import ROOT, write
+from commands import ROOT
 
-from fairseq_natlev.cli import build_parser
-from fairseq_natlev.recipes.idle import refuse_idle_settings
-from fairseq_natlev.recipes.reading import read_layers, recipe_of
-from fairseq_natlev.recipes.running import plan
-from fairseq_natlev.recipes.work import Work
-
-FROZEN = ROOT / "tests/frozen"
+from fairseq_natlev.messages import flag
+from fairseq_natlev.options import OPTIONS, DecodingOptions
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-def commands_of(block):
-    return [
-        shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines() if line
-    ]
 
 
 def test_the_oracle_gives_what_its_comments_say():
@@ -37,30 +22,26 @@ def test_the_oracle_gives_what_its_comments_say():
     assert all(eval(code, names).tolist() == eval(value) for code, value in shown)
 
 
-def stages_of(recipe, work):
-    return plan(recipe, Path("CORPUS"), work).stages
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
+PAGES.append(ROOT / "examples/models/README.md")
 
 
-def test_every_recipe_command_has_only_settings_that_act(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("NATLEV_DATA", ".")
-    monkeypatch.setenv("TESTS", "report.tests=varied/everyday")
-    monkeypatch.setenv("VARIED", "corpus.extra_sources=MORE")
-    prefixes = ("CORPUS/train", "CORPUS/valid", "varied/everyday", "varied/health")
-    names = [f"{prefix}.{end}" for prefix in prefixes for end in ("en", "de", "fr", "ro", "draft")]
-    names += ["MORE", "FRENCH", "varied/train.en.gz", "stock/teacher.pt", "stock/codes"]
-    for name in (*names, "stock/dict.txt"):
-        write(tmp_path / name, [])
-    for name in ("MODEL", "STUDENT", "work/t5/models/fertility"):
-        shutil.copytree(FROZEN / "v4/t5-model", tmp_path / name)
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    found = [block for page in pages for block in blocks(page, "bash") if "natlev run" in block]
-    lines = [line for block in found for line in commands_of(block)]
-    runs = [line[1:] for line in lines if line[:2] == ["natlev", "run"] and line[2] != "RECIPE"]
-    assert len(runs) > 20
-    for words in runs:
-        args = build_parser().parse_args([*map(os.path.expandvars, words)])
-        planner = functools.partial(stages_of, work=Work(args.workdir))
-        layers = read_layers(args.recipe, args.changes)
-        assert planner(recipe_of(layers))
-        refuse_idle_settings(layers, planner)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_every_decoding_option_is_in_the_list_of_flags():
+    page = (ROOT / "docs/flags.md").read_text()
+    names = (OPTIONS[field.name].fairseq or field.name for field in fields(DecodingOptions))
+    assert [name for name in names if f"`{flag(name)}" not in page] == []

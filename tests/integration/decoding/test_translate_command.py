@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 import pytest
 from commands import (
     BIN,
+    ROOT,
     assert_refused,
     generate,
     interactive,
@@ -199,7 +200,8 @@ def test_the_page_holds_users_text_as_text(exported, kind, tmp_path):
     parser.handle_data = text.append
     parser.feed(page.read_text())
     assert line in text
-    assert tags <= set("html meta title style p section table tr th td del ins mark sub".split())
+    allowed = "html meta title style h1 p section table tr th td del ins mark sub"
+    assert tags <= set(allowed.split())
     assert_refused(natlev("translate", exported(kind), "--html", page, check=False), "--overwrite")
 
 
@@ -242,3 +244,13 @@ def test_real_raw_text_goes_in(real_data, tmp_path):
     )
     assert "train: 1014 pairs" in result.err
     assert "test: 1000 pairs" in result.err
+
+
+def test_the_page_shows_words_and_blanks_and_no_raw_pieces(tmp_path):
+    for version, model, line in (("v3", "t5-model", "The dog."), ("v4", "model", "the catking .")):
+        page = tmp_path / f"{version}.html"
+        flags = ("--html", page, "--verify", "never", "--no-search", "--eos-penalty", -3)
+        natlev("translate", ROOT / "tests/frozen" / version / model, *flags, stdin=line)
+        rows = page.read_text().split("</p>")[1]
+        assert not any(raw in rows for raw in ("▁", "@@", "unk"))
+        assert "·" in rows

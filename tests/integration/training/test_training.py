@@ -75,7 +75,7 @@ def test_eval_bleu_is_real_bleu_and_picks_the_best(data, checkpoint, references,
         "test",
     )
     best = ("--best-checkpoint-metric", "bleu", "--maximize-best-checkpoint-metric")
-    drafts = ["--draft-lang", "mt"] * (kind == "levenshtein")
+    drafts = ["--draft-lang", "mt"] if kind == "levenshtein" else ["--collapse-repeats"]
     start = ("--finetune-from-model", checkpoint(kind), "--max-tokens-valid", 100)
     result = train(
         data, kind, tmp_path, 3, *bleu, *best, *drafts, *start, "--save-interval-updates", 1

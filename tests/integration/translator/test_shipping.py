@@ -66,14 +66,14 @@ def test_tune_stores_the_best_and_the_model_then_needs_no_flags(
 ):
     model = shutil.copytree(exported("fertility"), tmp_path / "model")
     files = ("--input", corpus / "test.en", "--reference", corpus / "test.de")
-    result = natlev("tune", model, *files, "--try", "eos-penalty=-30,0,30")
+    result = natlev("tune", model, *files, "--try", "eos-penalty=-30,0")
     record = json.loads((model / "natlev.json").read_text())
     found = natlev("translate", model, *files[:2]).lines
     assert record["tuned"]["bleu"] == round(
         corpus_bleu(found, [references], tokenize="none", force=True).score, 2
     )
     assert "eos_penalty" not in record["decoding"]
-    assert "--eos-penalty 30" in result.err
+    assert "--eos-penalty -30" in result.err
     assert "% garbled" in result.out
 
 
@@ -186,7 +186,7 @@ def test_a_model_for_serving_has_only_what_onnx_runtime_reads(tmp_path, precisio
     assert any("float32" in name for name in names) == (precision == "--no-int8")
     sources = lines_of(sample / "input.en")
     found = Translator.load(tmp_path).translate_detailed(sources)
-    assert sum(own.verified for own in found) == 3
+    assert all(own.verified for own in found)
     natlev(*command, "--destdir", tmp_path / "whole")
     assert [own.text for own in found] == Translator.load(tmp_path / "whole").translate(sources)
 

@@ -141,7 +141,7 @@ def test_the_graphs_match_torch_and_int8_stays_close(kind, settings, tmp_path):
         return max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs)
 
     assert error(in_onnx(model, tmp_path / "float")) < 1e-5
-    # Random T5 layers lose up to 0.1. The trained students are measured in docs/results.md.
+    # Random T5 layers lose up to 0.1. The trained students are measured in docs/pretrained.md.
     most = 0.12 if "t5_layers" in settings else 0.05
     assert 1e-4 < error(in_onnx(model, tmp_path / "int8", int8=True)) < most
     assert 1e-4 < error(TorchBackend(model, int8=True)) < most
