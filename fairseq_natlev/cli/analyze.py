@@ -35,7 +35,8 @@ def _analyze(args: Arguments) -> None:
     texts = read_texts([args.input, *filter(None, [args.drafts])], args.encoding)
     if not any(texts[0]):
         raise NatlevError(f"{args.input}: holds no text")
-    options = {"verify": "never"} | decoding_options(args)
+    options = decoding_options(args)
+    options.setdefault("verify", "never")
     loading = {name: getattr(args, name) for name in _LOADING}
     with tempfile.TemporaryDirectory() as scratch:
         translator = Translator.load(_as_a_model(args, Path(scratch)), **loading, **options)

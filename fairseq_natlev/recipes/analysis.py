@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..formats.folder import Folder
+from ..formats.model_folder import ModelFolder
 from ..localization.translator import Translator
 from ..results import Translation
 from .timing import seconds
@@ -63,7 +64,7 @@ def analyze(
     return {"by_length": by_length, "all": {"length": "all", **row(every_line)}}
 
 
-def _figures(results: Sequence[Translation], folder: Folder) -> Row:
+def _figures(results: Sequence[Translation], folder: ModelFolder) -> Row:
     outputs = [folder.as_ids(result.text, 1) for result in results]
     repeats = sum(a == b for tokens in outputs for a, b in itertools.pairwise(tokens))
     figures = {

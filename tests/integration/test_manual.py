@@ -121,7 +121,7 @@ def test_hydra(data, tmp_path):
     (command,) = commands_of(block, tmp_path)
     brief = ("optimization.max_update=1", "dataset.disable_validation=true")
     assert "as in its paper" in spawn(*command, *brief, cwd=tmp_path).log
-    assert (tmp_path / "levt/checkpoint_last.pt").exists()
+    assert any(tmp_path.glob("outputs/**/checkpoint_last.pt"))
 
 
 def test_from_a_checkpoint_to_a_service(data, checkpoint, tmp_path, monkeypatch):

@@ -215,3 +215,9 @@ def test_a_signal_is_the_cause_of_the_training_that_it_ends(tmp_path, monkeypatc
     job.log.parent.mkdir()
     with pytest.raises(NatlevError, match="ended by SIGKILL"):
         job.run()
+
+
+def test_an_editor_gets_a_teacher_only_if_it_asks_for_its_weights(folder):
+    assert "teacher" not in commands_of(stages_of(folder, "ape"))
+    commands = commands_of(stages_of(folder, "ape", "students.init=all"))
+    assert ("teacher" in commands, "--teacher-init" in commands["train"]) == (True, True)
