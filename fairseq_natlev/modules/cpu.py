@@ -9,6 +9,8 @@ from torch import Tensor
 _LANES = 16
 _FEWEST_ROWS = 64
 _SIZES_IN_AN_OCTAVE = 16
+# With fewer weights, a call to oneDNN costs a decoding pass more than it saves.
+_FEWEST_WEIGHTS = 512 * 512
 
 
 def is_training(states: Tensor) -> bool:
@@ -44,7 +46,7 @@ def spare_rows(rows: int) -> int:
 def linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
     rows = len(states)
-    if not is_training(states) or states.dim() != 2 or rows < _FEWEST_ROWS:
+    if states.dim() != 2 or not (_decodes_in_onednn(states, weight) or _is_a_large_step(states)):
         return F.linear(states, weight, bias)
     if spare := spare_rows(rows):
         return linear(F.pad(states, (0, 0, 0, spare)), weight, bias)[:rows]
@@ -54,6 +56,17 @@ def linear(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
+
+
+def _is_a_large_step(states: Tensor) -> bool:
+    return is_training(states) and len(states) >= _FEWEST_ROWS
+
+
+def _decodes_in_onednn(states: Tensor, weight: Tensor) -> bool:
+    if not states.is_cpu or torch.compiler.is_compiling():
+        return False
+    is_wide = weight.numel() >= _FEWEST_WEIGHTS
+    return torch.is_inference_mode_enabled() and is_wide and len(states) > 0
 
 
 def _times_transposed(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -79,6 +79,15 @@ def test_a_projection_has_the_values_and_gradients_of_torch(shape):
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("rows", [0, 1, 7, 70])
+def test_a_wide_projection_decodes_with_the_values_of_torch(rows):
+    layer = Projection(512, 520)
+    states = torch.randn(rows, 512)
+    with torch.inference_mode():
+        expected = F.linear(states, layer.weight, layer.bias)
+        torch.testing.assert_close(layer(states), expected, atol=1e-4, rtol=1e-4)
+
+
 def test_rows_are_rounded_to_a_few_sizes_that_stay_as_they_are():
     sizes = {rows: rows + spare_rows(rows) for rows in range(1024, 4096)}
     assert len(set(sizes.values())) == 33
