@@ -25,10 +25,11 @@ def blocks(page, language):
 
 def commands_of(block, folder):
     """As bash expands them. With no PATH it runs none, and only prints each."""
-    record = """command_not_found_handle() { printf '%s\\t' "$@" >&3; echo >&3; }"""
+    # One write for each, or the lines of commands in the background would mix.
+    record = """command_not_found_handle() { local IFS=$'\\t'; echo "$*" >&3; }"""
     script = f"exec 3>&1 >/dev/null; PATH=/none NATLEV_DATA=.; {record}\n{block}\nwait"
     lines = spawn("bash", "-c", script, cwd=folder, check=False, input="").lines
-    return [line.split("\t")[:-1] for line in lines]
+    return [line.split("\t") for line in lines]
 
 
 def run_briefly(commands, folder):

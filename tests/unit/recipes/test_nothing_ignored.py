@@ -118,7 +118,7 @@ def test_every_setting_changes_a_key_or_is_refused(folder, base):
 
 def test_the_manual_lists_the_settings_that_change_no_stage():
     page = (ROOT / "docs/recipes.md").read_text()
-    listed = page.split("These change no stage")[1].split("\n\n")[0]
+    listed = page.split("change no stage, and are allowed")[1].split("\n\n")[0]
     assert set(re.findall(r"`(\w+\.\w+)`", listed)) == set(CHANGE_NO_STAGE)
 
 
