@@ -24,6 +24,7 @@ def page_head(title: str, style: str) -> str:
 
 
 _STYLE = """
+body { max-width: 96em }
 table { border-collapse: collapse; margin: .8em 0; border-top: 1px solid #d0d7de }
 th, td { padding: .15em 1.2em .15em 0 }
 svg { font-size: 11px; margin-right: 1em }
