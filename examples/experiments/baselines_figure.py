@@ -14,6 +14,7 @@ _OURS = {
     "ctc-glat-alone": "CTC with glancing",
     "cmlm-alone": "CMLM",
     "levenshtein-alone": "LevT",
+    "paper-alone": "LevT, paper's roll-in",
 }
 _OTHERS = {
     "teacher": "Teacher, beam 4",
