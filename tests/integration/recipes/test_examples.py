@@ -197,7 +197,7 @@ def test_a_student_may_be_a_plugins_model_and_plain_ctc_needs_no_aligner(text, g
     brief = [f"{name}.minutes=0" for name in ("plain", "fertility", "glat", "ctc-glat", "cmlm")]
     brief += ["levenshtein.minutes=0", "autoregressive.minutes=0", "cmlm.updates=1"]
     brief += ["ctc-glat.updates=1", "corpus.bpe_merges=0", "corpus.splices=0"]
-    brief += ["stock.minutes=0", "stock-muon.minutes=0"]
+    brief += ["stock.minutes=0", "stock-muon.minutes=0", "paper.minutes=0"]
     brief += ["tuning.first_length_scales=", "report.latency=false"]
     run("baselines", text, *given_teacher, *brief)
     rows = rows_of(text)
