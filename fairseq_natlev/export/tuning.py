@@ -130,6 +130,7 @@ def tune(translator: Tunable, texts: Texts, tuning: Tuning) -> Trials:
         return grid[name] if name in grid else tuning_values(name, use)
 
     tried: Trials = {}
+    runaways: dict[DecodingOptions, int] = {}
 
     def merit(options: DecodingOptions) -> tuple[bool, float]:
         # The settings are the student's, so the teacher must not hide what they do.
@@ -145,10 +146,20 @@ def tune(translator: Tunable, texts: Texts, tuning: Tuning) -> Trials:
             note(summary(options, scores))
         # Unless TER decides, what is chosen never has less BLEU than the start.
         is_allowed = edit_scores is not None or scores["bleu"] >= tried[start]["bleu"]
+        # A strong length penalty mends the corpus's length while it makes a few lines run away.
+        runaways[options] = _runaways(lines, sources, references)
+        if merit_of is objective and runaways[options] > runaways[start]:
+            is_allowed = False
         return is_allowed, merit_of(scores)
 
     ranked = best_options(start, values, merit, tuning.is_quick)
     return {options: tried[options] for options in ranked}
+
+
+def _runaways(lines: list[str], sources: list[str], references: list[str]) -> int:
+    """How many lines are over twice as long as both their source and their reference."""
+    rows = zip(lines, sources, references, strict=True)
+    return sum(len(line) > 2 * max(len(source), len(wanted)) for line, source, wanted in rows)
 
 
 def _short_lines(texts: Texts) -> Texts:
