@@ -14,7 +14,6 @@ _OURS = {
     "ctc-glat-alone": "CTC with glancing",
     "cmlm-alone": "CMLM",
     "levenshtein-alone": "LevT",
-    "paper-alone": "LevT, paper's roll-in",
 }
 _OTHERS = {
     "teacher": "Teacher, beam 4",
@@ -23,6 +22,7 @@ _OTHERS = {
     "stock": "Stock LevT",
     "stock-muon": "Stock LevT, Muon",
 }
+_TICKS = [0.5, 1, 2, 5, 10, 20]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -36,7 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if label := (_OURS | _OTHERS).get(row["system"]):
             point = row["ms_alone"], row["bleu"]
             plot.plot(*point, "o", color="tab:blue" if row["system"] in _OURS else "tab:grey")
-            plot.annotate(label, point, (5, 3), textcoords="offset points", fontsize=8)
+            offset = (5, -10) if row["system"] in _OURS else (5, 3)
+            plot.annotate(label, point, offset, textcoords="offset points", fontsize=8)
+    plot.set_xticks(_TICKS, labels=[str(tick) for tick in _TICKS])
     plot.margins(0.15)
     plot.grid(alpha=0.3, which="both")
     figure.savefig(args.image, dpi=100)
