@@ -45,6 +45,14 @@ class OnnxTeacher(OnnxBackend):
             tables[name] = self._student.tables[name]._replace(first=tables[name])
         return tables
 
+    def look_up(self, side: str, tokens: NDArray[np.int64]) -> Floats:
+        vectors = super().look_up(side, tokens)
+        if side == "source" and "encoder" in self._shares:
+            # Its own rows are rounded otherwise, and would not give the student's states.
+            is_control = tokens < UNK
+            vectors[is_control] = self._student.look_up(side, tokens[is_control])
+        return vectors
+
     def encode(self, sources: Sentences, states: Sequence[Floats | None] = ()) -> OnnxEncoding:
         if "encoder" not in self._shares:
             return super().encode(sources)

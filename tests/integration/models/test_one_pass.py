@@ -52,6 +52,19 @@ def test_post_edits_are_verified_drafts_of_the_last_sources(work):
     assert drafts != targets
 
 
+def test_in_int8_the_teacher_scores_alike_with_and_without_the_students_states(work):
+    student = Translator.load(work / "student/models/fertility", int8=True, verify="always")
+    backend = student.generator.backend
+    teacher = student.generator.verifier
+    source = [5, 9, 20]
+    reused = backend.encoder_states(backend.encode([source]), 0)
+    verdicts = [
+        teacher.begin([source], [states]).step([[teacher.start_token]], [0], [[7]], 0)
+        for states in (reused, None)
+    ]
+    assert verdicts[0] == verdicts[1]
+
+
 def test_only_the_heads_train_and_the_reader_is_the_teachers_decoder(work, sources):
     paths = work / "student/models/fertility", work / "editor/models/levenshtein"
     student, editor = (Translator.load(path, verify="never") for path in paths)
