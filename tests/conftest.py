@@ -106,7 +106,9 @@ def teacher(built, data):
 def checkpoint(built, data):
     """checkpoint(kind) is a partly trained model: it makes sentences, and errors too."""
     flags = {"levenshtein": ["--draft-lang", "mt"], "fertility": []}
-    return lambda kind: _checkpoint(built, data, kind, 200, *flags[kind])
+    # After 200 updates the NAT's BLEU depends on the seed and the CPU too much for the tests.
+    updates = {"levenshtein": 200, "fertility": 260}
+    return lambda kind: _checkpoint(built, data, kind, updates[kind], *flags[kind])
 
 
 @pytest.fixture(scope="session")
