@@ -42,16 +42,13 @@ class OnnxTeacher(OnnxBackend):
     def _read_tables(self, graphs: Graphs, rounded: bool) -> dict[str, Table]:
         tables = super()._read_tables(graphs, rounded)
         for name in tables.keys() & self._student.tables.keys() & set(self._shares):
-            tables[name] = self._student.tables[name]._replace(first=tables[name])
+            shared = self._student.tables[name]
+            own = tables[name]
+            if name == "source" and "encoder" in self._shares:
+                # Its own rows before <unk> are rounded otherwise, and would give other states.
+                own = own._replace(first=shared._replace(values=shared.values[:UNK]))
+            tables[name] = shared._replace(first=own)
         return tables
-
-    def look_up(self, side: str, tokens: NDArray[np.int64]) -> Floats:
-        vectors = super().look_up(side, tokens)
-        if side == "source" and "encoder" in self._shares:
-            # Its own rows are rounded otherwise, and would not give the student's states.
-            is_control = tokens < UNK
-            vectors[is_control] = self._student.look_up(side, tokens[is_control])
-        return vectors
 
     def encode(self, sources: Sentences, states: Sequence[Floats | None] = ()) -> OnnxEncoding:
         if "encoder" not in self._shares:
