@@ -1,9 +1,6 @@
 """A network as ONNX graphs. Each block here mirrors one of `modules/blocks.py`."""
 
 import copy
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,112 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..backends.int8 import quantize_rows
-from ..backends.onnx import decoder_name
-from ..backends.onnx_sessions import PRECISIONS, graph_file, weight_file
 from ..backends.onnx_steps import CACHE_MULTIPLE
-from ..formats.manifests import Graphs
 from ..messages import NatlevError
 from ..modules.layout import sinusoids
 from ..symbols import FIRST_WORD
 from .graph_builder import MICROSOFT, GraphBuilder, WeightFile, as_array
 
-WeightFiles = Mapping[str, WeightFile]
-"""By precision."""
 
-
-def tables_of(network: Any) -> dict[str, Tensor]:
-    """What the back end looks up itself."""
-    adapter = getattr(network, "adapter", None)
-    bias = network.word_output.bias
-    named = {
-        "output": network.output_table,
-        "bias": None if bias is None else bias[:, None],
-        "ranks": adapter and adapter.ranks,
-    }
-    for side, embed in (("source", network.encoder.embed), ("target", network.decoder.embed)):
-        named |= {side: embed.table, f"{side}_positions": embed.positions}
-    return {name: table for name, table in named.items() if table is not None}
-
-
-@torch.no_grad()
-def write_graphs(
-    network: Any,
-    folder: Path,
-    student: Any = None,
-    students_files: WeightFiles | None = None,
-    shares: Sequence[str] = (),
-    screen: tuple[Tensor, Tensor] | None = None,
-    fine_tables: bool = False,
-) -> tuple[Graphs, WeightFiles]:
-    """In float32 and in int8. Returns what the manifest must say of them, and their files.
-
-    A teacher `shares` some parts with its student, and in int8 may have a `screen`. Its exact
-    logits then need `fine_tables`, with four more bits, which the student holds for it.
-    """
-    folder.mkdir(parents=True)
-    info = network.info
-    theirs = students_files or {}
-    files = {name: WeightFile(folder / weight_file(name), theirs.get(name)) for name in PRECISIONS}
-    graphs: dict[str, Callable[[_Graph], None]] = {
-        "words": _Graph.words,
-        "attention": _Graph.attention,
-    }
-    graphs |= (
-        {"memory": _Graph.memory_by_layer} if "encoder" in shares else {"encoder": _Graph.encoder}
-    )
-    for layers in info.layers.values():
-        graphs[decoder_name(layers)] = functools.partial(_Graph.decoder, indices=range(*layers))
-    if "output" in shares:
-        graphs["words"] = functools.partial(_Graph.shared_words, table=student.output_table)
-    if info.kind == "teacher":
-        graphs["step"] = _Graph.step
-    if info.edits_in_one_pass:
-        graphs["reader"] = functools.partial(
-            _Graph.decoder, indices=range(network.cfg.reader_layers)
-        )
-        graphs |= {"reader_attention": _Graph.attention, "reader_words": _Graph.words}
-    if info.kind == "levenshtein":
-        graphs["edits"] = _Graph.one_pass_edits if info.edits_in_one_pass else _Graph.edits
-    for precision, weights in files.items():
-        if screen and precision == "int8":  # the last of the two
-            graphs["screen"] = functools.partial(_Graph.screen, factors=screen)
-        for name, build in graphs.items():
-            graph = _Graph(network, weights, precision == "int8")
-            if name.startswith("reader"):
-                graph.turn_to_the_reader()
-            build(graph)
-            graph.save(graph_file(name, precision))
-
-    copies_states = not info.has_fertility_pass or network.cfg.copies_encoder_states
-    facts = Graphs(info, network.decoder.mask_kind, copies_states, {})
-    for name, table in tables_of(network).items():
-        own = table[: FIRST_WORD + 1] if name in shares else table
-        facts.tables[name] = files["float32"].add(as_array(own)), (len(own), own.shape[1])
-        if own is network.output_table and not (fine_tables and own.shape[1] % 2):
-            _add_bytes(name, own, fine_tables, facts, files["int8"])
-        else:
-            step = max(float(own.abs().max()), 1e-9) / np.iinfo(np.int16).max
-            rounded = np.round(as_array(own) / step).astype(np.int16)
-            facts.rounded_tables[name] = files["int8"].add(rounded), step
-    facts.has_cache = "step" in graphs
-    facts.shares = list(shares)
-    facts.has_screen = screen is not None
-    return facts, files
-
-
-def _add_bytes(name: str, table: Tensor, is_fine: bool, facts: Graphs, file: WeightFile) -> None:
-    """The output layer has put these very bytes in the file."""
-    rounded, steps = quantize_rows(table)
-    facts.rounded_tables[name] = file.add(as_array(rounded)), 1.0
-    facts.row_steps[name] = file.add(as_array(steps))
-    if is_fine:
-        errors = table / steps[:, None] - rounded
-        low, high = (16 * errors + 8).clamp(0, 15).byte().chunk(2, 1)
-        facts.residuals[name] = file.add(as_array(low | high << 4))
-
-
-class _Graph(GraphBuilder):
+class NetworkGraph(GraphBuilder):
     """States are packed, [T, D]. `owners` [B, W] pads them, and `slots` [T] packs them again."""
 
     def __init__(self, network: Any, weights: WeightFile, int8: bool) -> None:

@@ -15,7 +15,7 @@ from ..models.extensions.assembly import NETWORKS
 from ..modules.network import Network, Vocabularies
 from ..tasks.checkpoints import load_state
 from ..tasks.stored import settings_of_the_loss
-from .graphs import WeightFiles, write_graphs
+from .onnx_files import WeightFiles, write_graphs
 
 Groups = dict[str, dict[str, Any]]
 # A subclass that overrides one of these decodes differently. The others only train.

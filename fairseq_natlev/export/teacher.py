@@ -18,7 +18,7 @@ from ..symbols import FIRST_WORD, UNK
 from ..tasks.checkpoints import load_state
 from ..tasks.scorer import TransformerScorer
 from ..tasks.stored import as_mapping
-from .graphs import WeightFiles, tables_of, write_graphs
+from .onnx_files import WeightFiles, tables_of, write_graphs
 
 _MOST_STARTS = 8
 _LEAST_SCREENED = 8000

@@ -10,7 +10,7 @@ from support.shipping import network
 from fairseq_natlev.backends.base import Restrictions, Shortlist
 from fairseq_natlev.backends.onnx import OnnxBackend
 from fairseq_natlev.backends.torch import TorchBackend
-from fairseq_natlev.export.graphs import write_graphs
+from fairseq_natlev.export.onnx_files import write_graphs
 from fairseq_natlev.export.tuning import objective
 from fairseq_natlev.formats.model_files import ModelFiles, file_checksum
 from fairseq_natlev.formats.tables import Tables
