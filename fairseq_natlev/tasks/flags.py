@@ -115,6 +115,21 @@ def _unsupported_generation_flags(generation: Any) -> list[str]:
     return refusals
 
 
+def _apply_shards(parsed: argparse.Namespace, generates: bool) -> list[str]:
+    """fairseq-generate takes its shard from the workers' flags. Returns what must be refused."""
+    count = getattr(parsed, "num_shards", 1)
+    shard = getattr(parsed, "shard_id", 0)
+    if count == 1 and shard == 0:
+        return []
+    if not generates:
+        return ["--num-shards and --shard-id are for fairseq-generate"]
+    if not 0 <= shard < count:
+        return [f"--shard-id must be from 0 to {count - 1}"]
+    parsed.distributed_world_size = count
+    parsed.distributed_rank = shard
+    return []
+
+
 def _refuse_all_at_once(parser: argparse.ArgumentParser, decodes: bool) -> None:
     """So that a command from stock fairseq is mended in one go."""
     parse = parser.parse_known_args
@@ -130,6 +145,7 @@ def _refuse_all_at_once(parser: argparse.ArgumentParser, decodes: bool) -> None:
             refusals.append("--bf16 is for a TPU; use --bf16-autocast")
         if decodes:
             refusals += _unsupported_generation_flags(parsed)
+        refusals += _apply_shards(parsed, generates=decodes and "buffer_size" not in parsed)
         if refusals:
             refusals += [f"{word} is unknown" for word in unknown if word.startswith("--")]
             raise NatlevError(". ".join(refusals))

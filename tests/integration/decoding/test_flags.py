@@ -28,11 +28,24 @@ def test_prefixes_and_constraints(data, checkpoint, exported, sources, reference
         "--prefix-size=2",
         "--draft-lang=mt",
         "--constraints=unordered",
+        "--num-shards=2",
     ],
 )
 def test_what_interactive_would_ignore(exported, given):
     result = interactive(exported("levenshtein"), "levenshtein", ["the dog"], given, check=False)
     assert_fairseq_refused(result, given.split("=")[0])
+
+
+def test_shards_write_each_line_once(data, checkpoint, sources):
+    def numbers(shard):
+        flags = ("--batch-size", 8, "--num-shards", 2, "--shard-id", shard)
+        found = generate(data, "fertility", checkpoint("fertility"), *flags)
+        return [int(number) for number in re.findall(r"^D-(\d+)", found.out, re.M)]
+
+    first, second = numbers(0), numbers(1)
+    assert first
+    assert second
+    assert sorted(first + second) == list(range(len(sources)))
 
 
 def test_the_other_models_task_is_refused(data, checkpoint):
