@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..formats.folder import split_paths
-from ..messages import NatlevError
+from ..messages import NatlevError, note
 from ..options import OPTIONS, type_of
 from ..options.flags import add_decoding_flags, decoding_options
 from .arguments import Arguments, Parser, add_data, add_shared, given
@@ -53,7 +53,10 @@ def _export(args: Arguments) -> None:
     settings = ExportSettings(decoding_options(args), **given(args, ExportSettings))
     with sole_writer(args.destdir):  # DATA may be the destination
         data = open_folder(args.data, args.source_lang, args.target_lang)
-        export(data, split_paths(args.path), args.destdir, settings)
+        paths = split_paths(args.path)
+        export(data, paths, args.destdir, settings)
+    advice = "; `natlev upgrade` makes it faster" * settings.compact
+    note(f"wrote {args.destdir}: a model from {len(paths)} checkpoint(s){advice}")
 
 
 def add_upgrade(parser: Parser) -> None:

@@ -107,8 +107,6 @@ def export(
             check_int8(translator.folder, valid_sample(translator.folder, data))
         if settings.for_serving:
             _keep_what_serves(ModelFolder(path))
-    advice = "; `natlev upgrade` makes it faster" * settings.compact
-    note(f"wrote {destdir}: a {model.kind} model from {len(paths)} checkpoint(s){advice}")
 
 
 def _familiar_spans(data: Folder, model: Folder) -> list[tuple[str, str]]:
@@ -135,6 +133,7 @@ def upgrade(model: Path, destdir: Path | None = None, overwrite: bool = False) -
         if folder.manifest.needs_upgrade:
             settings = ExportSettings(overwrite=overwrite or destdir is None)
             export(folder, [model / MODEL_FILE], destdir or model, settings)
+            note(f"wrote {destdir or model}")
         elif destdir is None:
             note(f"{model} is up to date")
         else:

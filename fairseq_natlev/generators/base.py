@@ -126,14 +126,15 @@ def rescore(scored: ScoredSources, rows: Sequence[int], hypotheses: Sequence[Hyp
 
 
 def steps_between(iteration: int, draft: Sequence[int], tokens: Sequence[int]) -> list[TokenStep]:
-    """What was taken out of the draft, and what was put in."""
+    """What was taken out of the draft, and what was put in. Each is a step only if any was."""
     edits = Indel.editops(draft, tokens)
     deleted = {edit.src_pos for edit in edits if edit.tag == "delete"}
     new = {edit.dest_pos for edit in edits if edit.tag == "insert"}
-    return [
+    steps = [
         TokenStep(iteration, "delete", draft, [int(n in deleted) for n in range(len(draft))]),
         TokenStep(iteration, "fill", tokens, [int(n in new) for n in range(len(tokens))]),
     ]
+    return [step for step in steps if any(step.marks)]
 
 
 def best_distinct(hypotheses: Sequence[Hypothesis], count: int) -> list[Hypothesis]:

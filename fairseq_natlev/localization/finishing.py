@@ -42,6 +42,8 @@ class Finisher:
         has_blanks = info.kind == "fertility" and info.spare_slots
         usual = _LOW_SCORE_WITH_BLANKS if has_blanks else _LOW_SCORE
         self._low_score = (folder.manifest.tuned or {}).get("low_score") or usual
+        # Tuning may find that fewer iterations do better. A line that stops there is as intended.
+        self._stops_as_stored = folder.manifest.decoding.get("max_iter") == options.max_iter
 
     def finish(
         self, segment: Segment, found: Translation, links: Callable[[], Links]
@@ -87,7 +89,7 @@ class Finisher:
             Review.WORDS_KEPT: holds_words(segment.source.parts),
             Review.IN_PARTS: segment.is_a_clause,
             Review.LENGTH_LIMIT: found.hit_length_limit,
-            Review.ITERATION_LIMIT: not found.converged,
+            Review.ITERATION_LIMIT: not (found.converged or self._stops_as_stored),
             Review.LOW_SCORE: found.score < low_score and segment.match is None,
         }
         return [reason for reason, holds in doubts.items() if holds]

@@ -81,8 +81,7 @@ class _Editing:
                 tokens += canvas.tokens[new:new_end]
                 scores += canvas.scores[new:new_end]
         if canvas.steps is not None:
-            steps = steps_between(canvas.iterations + 1, canvas.tokens[1:-1], tokens[1:])
-            canvas.steps += [step for step in steps if any(step.marks)]
+            canvas.steps += steps_between(canvas.iterations + 1, canvas.tokens[1:-1], tokens[1:])
         canvas.tokens[:-1] = tokens
         canvas.scores[:-1] = scores
 

@@ -85,7 +85,9 @@ def test_the_analysis_of_a_checkpoint_counts_what_its_model_does(
     checkpoint, exported, kind, corpus, sources
 ):
     flags = ("--input", corpus / "test.en", "--format", "json")
-    found = json.loads(natlev("analyze", checkpoint(kind), *flags).out)
+    analyzed = natlev("analyze", checkpoint(kind), *flags)
+    assert "wrote" not in analyzed.err
+    found = json.loads(analyzed.out)
     translator = Translator.load(exported(kind))
     results = translator.translate_detailed(sources)
     whole = found["all"]

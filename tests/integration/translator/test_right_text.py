@@ -20,7 +20,7 @@ def finished(language, source, text):
     """What becomes of `text`, as a model's translation of `source`."""
     plain = SimpleNamespace(lowercase=False)
     folder = SimpleNamespace(languages=("en", language), pipelines=(plain, plain))
-    folder.manifest = SimpleNamespace(tuned=None)
+    folder.manifest = SimpleNamespace(tuned=None, decoding={})
     finisher = Finisher(folder, DecodingOptions(protect=True), SimpleNamespace(kind=""))
     segment = Segment(source, Masker({}).mask(source))
     found = Translation(source, text, 0, 1, True)

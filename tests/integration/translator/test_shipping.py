@@ -25,6 +25,18 @@ def test_int8_needs_none_of_the_float32_files(exported, kind, sources, tmp_path)
     assert_refused(natlev("translate", model, check=False), "float32.weights: is missing")
 
 
+def test_a_stored_number_of_iterations_is_no_reason_for_review(data, exported, sources, tmp_path):
+    model = exported("levenshtein")
+    natlev(
+        "export", data, "--path", model / "model.pt", "--max-iter", 0, "--destdir", tmp_path / "m"
+    )
+    (given,) = Translator.load(model, max_iter=0).translate_detailed(sources[:1])
+    (stored,) = Translator.load(tmp_path / "m").translate_detailed(sources[:1])
+    assert (given.text, given.converged) == (stored.text, stored.converged)
+    assert "ITERATION_LIMIT" in given.review_codes
+    assert "ITERATION_LIMIT" not in stored.review_codes
+
+
 def test_a_flag_overrides_what_is_stored(raw_models):
     stored = Translator.load(raw_models["levenshtein"])
     assert (stored.generator.options.keep_bias, stored.drafter.generator.options.search) == (

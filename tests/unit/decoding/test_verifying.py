@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_natlev.generators.base import Hypothesis
+from fairseq_natlev.generators.base import Hypothesis, steps_between
 from fairseq_natlev.generators.extensions.verifying import verify
 from fairseq_natlev.symbols import EOS
 from fairseq_natlev.text.rare_letters import with_gaps_filled
@@ -95,3 +95,12 @@ def test_a_letter_that_the_teacher_lacks_comes_from_the_source_or_the_word_list(
 
     assert filled("\ufffd l'\ufffduvre de \ufffdhm") == "À l'œuvre de Œhm"
     assert filled("le \ufffdx") == "le \ufffdx"
+
+
+@given(TOKENS, TOKENS)
+def test_a_trace_shows_only_edits_that_were_made(draft, text):
+    steps = steps_between(2, draft, text)
+    marked = {step.action: sum(step.marks) for step in steps}
+    assert all(marked.values())
+    assert bool(steps) == (draft != text)
+    assert len(draft) - marked.get("delete", 0) + marked.get("fill", 0) == len(text)
