@@ -82,7 +82,7 @@ def _with_plugin_by_name(module: ModuleType, load: Load) -> None:
 
 def _with_plugin_if_imported(module: ModuleType, load: Load) -> None:
     """Importing the plugin loads nothing, so it registers when fairseq arrives."""
-    load(module)
+    _without_collecting(module, load)
     if hasattr(sys.modules.get(PLUGIN), "register"):
         sys.modules[PLUGIN].register()
 
@@ -120,7 +120,23 @@ def _with_threads_that_soon_sleep(module: ModuleType, load: Load) -> None:
     """On a busy machine, a spinning OpenMP thread takes the core of the one that it waits for."""
     if PLUGIN in sys.modules or "fairseq_cli" in sys.modules:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    load(module)
+    _without_collecting(module, load)
+
+
+def _without_collecting(module: ModuleType, load: Load) -> None:
+    """Searching torch's and fairseq's objects for garbage takes a quarter of a command's start."""
+    import gc
+
+    is_a_command = "fairseq_cli" in sys.modules or f"{PLUGIN}.cli" in sys.modules
+    if not (is_a_command and gc.isenabled()):
+        load(module)
+        return
+    gc.disable()
+    try:
+        load(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _means_installed_plugin(user_dir: str) -> bool:

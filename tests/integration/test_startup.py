@@ -35,6 +35,13 @@ def test_our_threads_soon_stop_spinning_and_other_programs_keep_theirs(before, c
     assert python(code + "print(os.environ.get('GOMP_SPINCOUNT'))").lines == [count]
 
 
+@pytest.mark.parametrize("is_a_command", [True, False])
+def test_only_a_command_skips_collecting_while_torch_loads(is_a_command):
+    code = f"import gc, fairseq_natlev{'.cli' * is_a_command}, torch\n"
+    code += "print(gc.isenabled(), gc.get_freeze_count() > 0)"
+    assert python(code).lines == [f"True {is_a_command}"]
+
+
 def test_fairseq_imports_and_other_dataclasses_are_untouched(tmp_path):
     code = """
 import dataclasses, sys
