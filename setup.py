@@ -60,7 +60,7 @@ class BuildWithCuda(build_ext):
             raise CompileError("nvcc is neither on PATH nor in CUDA_HOME")
         kernel = Path(self.build_temp, "oracle_cuda.o")
         kernel.parent.mkdir(parents=True, exist_ok=True)
-        flags = ["-O3", "-std=c++17", "-Xcompiler=-fPIC", *architecture_flags(nvcc)]
+        flags = ["-O3", "-std=c++17", "-Xcompiler=-fPIC", "--threads=0", *architecture_flags(nvcc)]
         subprocess.run([nvcc, *flags, "-c", source, "-o", kernel], check=True)
         ext.extra_objects = [str(kernel)]
         ext.library_dirs = toolkit_library_folders(nvcc, source)

@@ -1,9 +1,7 @@
 """Runs the real commands, through their console-script entry points."""
 
 import contextlib
-import copy
 import functools
-import gc
 import importlib.metadata
 import multiprocessing
 import os
@@ -22,11 +20,7 @@ ROOT = Path(__file__).parent.parent
 
 # A fork of a process that has only imported us and fairseq starts in a fraction of the time.
 _FORKS = multiprocessing.get_context("forkserver")
-_LIBRARIES = """fairseq torch._dynamo sacrebleu sacremoses onnx onnxruntime xopen ctranslate2
-    transformers.models.t5.modeling_t5 transformers.models.auto.modeling_auto
-    transformers.models.auto.tokenization_auto fairseq_natlev fairseq_cli.train
-    fairseq_cli.generate fairseq_natlev.cli.stream fairseq_natlev.recipes.running"""
-_FORKS.set_forkserver_preload(_LIBRARIES.split())
+_FORKS.set_forkserver_preload(["tests.warm"])
 
 SMALL = """--encoder-embed-dim 48 --encoder-ffn-embed-dim 96 --encoder-layers 2
     --encoder-attention-heads 3 --decoder-embed-dim 48 --decoder-ffn-embed-dim 96
@@ -72,30 +66,7 @@ def _trainer(parent, module, arguments, **pipes):
     yield SimpleNamespace(stdout=result.log.splitlines(keepends=True), **done)
 
 
-def _copy_settings_quickly():
-    """omegaconf copies the whole tree for each setting: much of a command of two updates."""
-    import omegaconf
-
-    def without_the_parent(node):
-        parent = node._get_parent()  # the caller replaces it at once
-        return copy.deepcopy(node, {id(parent): parent})
-
-    def copy_value(node, memo):
-        own = object.__new__(type(node))
-        metadata = object.__new__(type(node._metadata))
-        vars(metadata).update(vars(node._metadata), flags=dict(node._metadata.flags))
-        parent = copy.deepcopy(node._get_parent(), memo)
-        vars(own).update(vars(node), _metadata=metadata, _parent=parent)
-        return own
-
-    omegaconf.basecontainer.copy = SimpleNamespace(deepcopy=without_the_parent)
-    for name in ("StringNode", "IntegerNode", "FloatNode", "BooleanNode"):
-        getattr(omegaconf, name).__deepcopy__ = copy_value
-
-
 def _child(arguments, folder, cwd, parent):
-    gc.freeze()  # or each collection would walk, and so copy, all of torch
-    _copy_settings_quickly()
     os.chdir(cwd)
     for number, name in enumerate(("in", "out", "err")):
         os.dup2(os.open(Path(folder, name), os.O_RDWR | os.O_CREAT), number)

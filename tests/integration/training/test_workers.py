@@ -204,7 +204,7 @@ def test_two_nodes_reach_the_weights_of_one_node_with_two_workers(six_pairs, tmp
     agent += ["--master-port", free_port(), "--local-addr", "127.0.0.1", "--node-rank"]
     with ThreadPoolExecutor() as pool:
         nodes = [
-            pool.submit(spawn, *agent, node, BIN / "fairseq-train", *arguments("two"), timeout=300)
+            pool.submit(run, *agent, node, BIN / "fairseq-train", *arguments("two"))
             for node in range(2)
         ]
         assert "training on 2 devices" in "".join(node.result().log for node in nodes)
