@@ -57,9 +57,11 @@ def test_every_commands_flags_exist_and_every_recipe_setting_acts(teacher, tmp_p
     monkeypatch.chdir(tmp_path)
     prefixes = ("CORPUS/train", "CORPUS/valid", "varied/everyday", "varied/health")
     names = [f"{p}.{end}" for p in prefixes for end in ("en", "de", "fr", "ro", "draft", "mt")]
-    for name in (*names, "MORE", "stock/codes", "stock/dict.txt"):
+    subwords = ("stock/codes", "stock/dict.txt", "europarl/spm.model", "europarl/dict.txt")
+    for name in (*names, "MORE", *subwords):
         write(tmp_path / name, [])
-    shutil.copy(teacher, tmp_path / "stock/teacher.pt")
+    for folder in ("stock", "europarl"):
+        shutil.copy(teacher, tmp_path / folder / "teacher.pt")
     for name in ("MODEL", "STUDENT", "work/t5/models/fertility"):
         shutil.copytree(ROOT / "tests/frozen/v4/t5-model", tmp_path / name)
     pages = [ROOT / "README.md", ROOT / "examples/models/README.md", *ROOT.glob("docs/*.md")]
