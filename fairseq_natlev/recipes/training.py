@@ -29,7 +29,7 @@ from .settings import Flags, Training, as_arguments, as_list, whole_number
 from .work import Work
 
 LAST = "checkpoint_last.pt"
-_EVENT = re.compile(r"\| (train_inner|valid) \| (\{.*\})$")
+_EVENT = re.compile(r"\| (train_inner|train|valid) \| (\{.*\})$")
 # A worker with fewer tokens spends its time on exchanging gradients.
 _TOKENS_FOR_A_WORKER = 1000
 _STOCK = ("transformer", "levenshtein_transformer")
@@ -246,11 +246,12 @@ class Job:
 
 
 def parse_event(line: str) -> dict[str, Any] | None:
-    """The update, and the training loss or the valid scores, of a line of fairseq's JSON log."""
+    """The update, and any training loss or valid scores, of a line of fairseq's JSON log."""
     match = _EVENT.search(line)
     if match is None:
         return None
     logged = json.loads(match[2])
     names = {"loss": "loss", "valid_loss": "valid_loss", "valid_bleu": "bleu", "valid_ter": "ter"}
     event = {ours: float(logged[theirs]) for theirs, ours in names.items() if theirs in logged}
-    return event | {"update": int(logged.get("num_updates") or logged["valid_num_updates"])}
+    key = "num_updates" if match[1] == "train_inner" else f"{match[1]}_num_updates"
+    return event | {"update": int(logged[key])} if key in logged else None
