@@ -27,7 +27,7 @@ def points(results: Path, student: str) -> list[tuple[float, float]]:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("short", type=Path, help="of level_short")
-    parser.add_argument("long", type=Path, help="of level or baselines")
+    parser.add_argument("long", type=Path, help="of level")
     parser.add_argument("image", type=Path)
     args = parser.parse_args(arguments)
     figure = Figure(figsize=(7, 4.2), layout="constrained")

@@ -1,7 +1,6 @@
 """The plots are drawn from a recipe's results."""
 
 import json
-import tomllib
 
 import baselines_figure
 import level_figure
@@ -21,19 +20,8 @@ def test_the_baselines_plot_comes_from_the_results_in_the_repository(tmp_path):
 
 
 def test_the_level_plot_comes_from_the_results_in_the_repository(tmp_path):
-    results = [ROOT / f"benchmarks/results/{name}.json" for name in ("level_short", "baselines")]
+    results = [ROOT / f"benchmarks/results/{name}.json" for name in ("level_short", "level")]
     level_figure.main([*map(str, results), str(tmp_path / "plot.png")])
-    assert has_blue_points(tmp_path / "plot.png")
-
-
-def test_the_level_plot_needs_only_the_students_of_its_recipe(tmp_path):
-    recipe = tomllib.loads((ROOT / "examples/experiments/level.toml").read_text())
-    minutes = {name: section["minutes"] for name, section in recipe.items() if "minutes" in section}
-    rows = [{"system": name, "bleu": bleu} for bleu, name in enumerate(["teacher", *minutes])]
-    results = tmp_path / "results.json"
-    results.write_text(json.dumps({"rows": rows, "cpu_minutes": minutes}))
-    short = ROOT / "benchmarks/results/level_short.json"
-    level_figure.main([str(short), str(results), str(tmp_path / "plot.png")])
     assert has_blue_points(tmp_path / "plot.png")
 
 
